@@ -1,0 +1,117 @@
+//! What commands find: objects kept, problems, and checks.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::object::Id;
+
+/// Stable codes for scripts; `docs/json.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    ForeignController,
+    TakenOver,
+    ForeignCrd,
+    ForeignObject,
+    Unmarked,
+    SandboxObject,
+    ClaimHasVolume,
+    Workload,
+    NamespaceContent,
+    NamespaceNotEmpty,
+    DiscoveryFailed,
+    InUse,
+    NoController,
+    NoExtensions,
+    VersionNotServed,
+    StoredVersion,
+    NewerInstall,
+    NoGpu,
+    Terminating,
+    Forbidden,
+    ReadFailed,
+    WriteFailed,
+    Locked,
+    Timeout,
+    Unhealthy,
+    Interrupted,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub object: Option<Id>,
+    pub owner: Option<String>,
+    pub evidence: String,
+    pub reason: Reason,
+}
+
+impl Finding {
+    pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
+        Self { object: None, owner: None, evidence: evidence.into(), reason }
+    }
+
+    pub fn about(object: &Id, reason: Reason, evidence: impl Into<String>) -> Self {
+        Self { object: Some(object.clone()), ..Self::new(reason, evidence) }
+    }
+
+    pub fn owned_by(self, owner: impl Into<String>) -> Self {
+        Self { owner: Some(owner.into()), ..self }
+    }
+}
+
+impl From<anyhow::Error> for Finding {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::new(Reason::Error, format!("{error:#}")))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.object {
+            Some(object) => write!(formatter, "{object}: {}", self.evidence),
+            None => formatter.write_str(&self.evidence),
+        }
+    }
+}
+
+impl std::error::Error for Finding {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    Warn,
+    Fail,
+}
+
+/// One row of `status` or `doctor`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub state: State,
+    pub detail: String,
+    pub fix: Option<String>,
+    pub object: Option<Id>,
+}
+
+impl Check {
+    pub fn new(state: State, name: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), state, detail: detail.into(), fix: None, object: None }
+    }
+
+    pub fn ok(name: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self::new(State::Ok, name, detail)
+    }
+
+    pub fn of(object: &Id, health: Result<String, String>) -> Self {
+        let state = if health.is_ok() { State::Ok } else { State::Fail };
+        Self { object: Some(object.clone()), ..Self::new(state, object.to_string(), health.unwrap_or_else(|why| why)) }
+    }
+
+    /// The fix is kept only where there is something to fix.
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: (self.state != State::Ok).then(|| fix.into()), ..self }
+    }
+}

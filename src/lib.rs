@@ -1,0 +1,25 @@
+//! k3d-gpu's modules. Each imports only from those listed after it.
+
+#![deny(unsafe_code)]
+
+pub mod apply;
+
+pub mod ownership;
+
+pub mod host;
+
+pub mod controller;
+
+pub mod runtime;
+
+pub mod api;
+
+pub mod finding;
+pub mod lease;
+pub mod object;
+pub mod progress;
+pub mod signal;
+pub mod transport;
+pub mod yaml;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
