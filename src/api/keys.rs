@@ -1,0 +1,31 @@
+//! Label and annotation keys.
+
+pub const NAME_HASH: &str = "agents.x-k8s.io/sandbox-name-hash";
+pub const POD_NAME: &str = "agents.x-k8s.io/pod-name";
+pub const ADOPTABLE: &str = "agents.x-k8s.io/adoptable";
+pub const PROPAGATED_LABELS: &str = "agents.x-k8s.io/propagated-labels";
+pub const PROPAGATED_ANNOTATIONS: &str = "agents.x-k8s.io/propagated-annotations";
+pub const TEMPLATE_REF: &str = "agents.x-k8s.io/sandbox-template-ref";
+pub const TEMPLATE_REF_HASH: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
+pub const TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-template-hash";
+pub const POD_TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-pod-template-hash";
+pub const WARM_POOL: &str = "agents.x-k8s.io/warm-pool-sandbox";
+pub const LAUNCH_TYPE: &str = "agents.x-k8s.io/launch-type";
+pub const CREATED_BY: &str = "agents.x-k8s.io/created-by";
+pub const CLAIM_UID: &str = "agents.x-k8s.io/claim-uid";
+pub const SANDBOX_NAME: &str = "agents.x-k8s.io/sandbox-name";
+pub const FIRST_OBSERVED: &str = "agents.x-k8s.io/controller-first-observed-at";
+pub const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// On the profile's pods: `efficient` or `any`.
+pub const CORES: &str = "k3d-gpu.io/cores";
+
+/// Upstream's label value for a name: 32-bit FNV-1a in hex.
+pub fn hash(text: &str) -> String {
+    format!("{:08x}", text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
+}
+
+#[test]
+fn hash_is_upstreams() {
+    assert_eq!(hash("sandbox-name"), "ab179450");
+}
