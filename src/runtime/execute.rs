@@ -1,0 +1,119 @@
+//! `POST /execute`: one command, with no shell.
+
+use std::{os::unix::process::ExitStatusExt, process::Stdio, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{
+    Json,
+    extract::{State, rejection::JsonRejection},
+};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Command,
+};
+
+use super::{Failure, Settings};
+
+/// For each of stdout and stderr.
+const OUTPUT_LIMIT: usize = 8 << 20;
+/// How long output is awaited after the command has ended: a process that it left running may hold the pipes for good.
+const LAST_OUTPUT: Duration = Duration::from_millis(200);
+
+#[derive(Deserialize)]
+pub(super) struct Request {
+    command: String,
+    timeout_seconds: Option<f64>,
+}
+
+pub(super) async fn execute(
+    State(settings): State<Arc<Settings>>,
+    request: Result<Json<Request>, JsonRejection>,
+) -> Result<Json<Value>, Failure> {
+    let Json(request) = request.map_err(|refusal| Failure(refusal.status(), refusal.body_text()))?;
+    let asked = request.timeout_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let limit = asked.filter(|asked| !asked.is_zero()).unwrap_or(Duration::MAX).min(settings.time_limit);
+    let failed = |error| json!({"stdout": "", "stderr": format!("Cannot run the command: {error:#}"), "exit_code": 1});
+    Ok(Json(run(&settings, &request.command, limit).await.unwrap_or_else(failed)))
+}
+
+async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Value> {
+    let words = split(command).context("a quote is not closed")?;
+    let (program, arguments) = words.split_first().context("it is empty")?;
+    let mut child = Command::new(program)
+        .args(arguments)
+        .current_dir(&settings.root)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .with_context(|| program.clone())?;
+    let mut group = Group(child.id().map(|id| Pid::from_raw(id as i32)));
+    let (mut out_pipe, mut err_pipe) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let status = {
+        let reading = async { tokio::join!(capture(&mut out_pipe, &mut stdout), capture(&mut err_pipe, &mut stderr)) };
+        let mut reading = std::pin::pin!(futures::future::maybe_done(reading));
+        let mut ending = std::pin::pin!(tokio::time::timeout(limit, child.wait()));
+        let status = tokio::select! {
+            status = &mut ending => status,
+            () = &mut reading => ending.await,
+        };
+        if status.is_ok() {
+            group.0 = None;
+        }
+        drop(group);
+        let _ = tokio::time::timeout(LAST_OUTPUT, reading).await;
+        status.ok().transpose()?
+    };
+    // What the command left running would die of SIGPIPE if its pipes were closed.
+    tokio::spawn(async move { tokio::join!(discard(out_pipe), discard(err_pipe)) });
+
+    let truncated = stdout.len().max(stderr.len()) > OUTPUT_LIMIT;
+    let [stdout, mut stderr] =
+        [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_LIMIT)]).into_owned());
+    if truncated {
+        stderr.push_str("\n[output cut at 8 MiB; write it to a file and download that]\n");
+    }
+    Ok(match status {
+        // Python, which upstream's runtime is written in, reports a signal as its negative.
+        Some(status) => json!({"stdout": stdout, "stderr": stderr, "exit_code": status.code().or(status.signal().map(|n| -n))}),
+        None => {
+            stderr.push_str(&format!("The command timed out after {limit:?}\n"));
+            json!({"stdout": stdout, "stderr": stderr, "exit_code": 124, "timed_out": true})
+        }
+    })
+}
+
+/// POSIX quoting with no comments: shlex drops a word that starts with `#`, so a NUL, which no argument can hold,
+/// stands in for it meanwhile.
+fn split(command: &str) -> Option<Vec<String>> {
+    let words = shlex::split(&command.replace('\0', "").replace('#', "\0"))?;
+    Some(words.into_iter().map(|word| word.replace('\0', "#")).collect())
+}
+
+/// Killed on drop, so also when the client goes away.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = killpg(leader, Signal::SIGKILL);
+        }
+    }
+}
+
+async fn capture(pipe: &mut (impl AsyncRead + Unpin), kept: &mut Vec<u8>) {
+    while kept.len() <= OUTPUT_LIMIT && pipe.read_buf(kept).await.is_ok_and(|read| read > 0) {}
+    discard(pipe).await;
+}
+
+async fn discard(mut pipe: impl AsyncRead + Unpin) {
+    let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
+}

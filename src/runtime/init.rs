@@ -1,0 +1,37 @@
+//! A container's first process inherits every orphan. It stays apart from the server, so that it can reap them all
+//! without taking the exit code of a command from under it.
+
+use std::process::Command;
+
+use anyhow::Result;
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::signal::Stop;
+
+/// Runs this program again as a child, and returns its exit code.
+pub async fn supervise() -> Result<u8> {
+    let (mut stop, mut child_ended) = (Stop::catch()?, signal(SignalKind::child())?);
+    let server = Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn()?;
+    let server = Pid::from_raw(server.id() as i32);
+    loop {
+        tokio::select! {
+            _ = stop.received() => kill(server, Signal::SIGTERM)?,
+            _ = child_ended.recv() => {}
+        }
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::Exited(pid, code)) if pid == server => return Ok(code as u8),
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == server => return Ok(128 + signal as u8),
+                Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD) => break,
+                _ => {}
+            }
+        }
+    }
+}
