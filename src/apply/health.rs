@@ -1,0 +1,111 @@
+//! Reads the health of pods and workloads.
+
+use super::{
+    Source,
+    wait::{State, View, Wait},
+};
+use crate::{
+    finding::{Finding, Reason},
+    object::{Id, Meta, Object, kinds, text},
+};
+
+/// Waiting reasons that time alone rarely mends.
+const HOPELESS: [&str; 8] = [
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+];
+
+/// `Met` for a ready pod, else the pod's own reason.
+pub fn pod(pod: &Object) -> State {
+    let stuck = |why: String| State::Stuck(Finding::about(&pod.id, Reason::Unhealthy, why.trim_end_matches([':', ' '])));
+    let waiting = |why: &str| State::Waiting(pod.id.clone(), why.into());
+    if pod.meta.terminating() {
+        return waiting("terminating");
+    } else if pod.is("Ready") {
+        return State::Met;
+    } else if pod.text("/status/phase") == "Failed" && !pod.text("/status/reason").is_empty() {
+        return stuck(format!("{}: {}", pod.text("/status/reason"), pod.text("/status/message")));
+    } else if let Some(unscheduled) = pod.condition("PodScheduled").filter(|condition| condition["reason"] == "Unschedulable") {
+        return stuck(format!("Unschedulable: {}", text(&unscheduled["message"])));
+    }
+    for container in [pod.items("/status/initContainerStatuses"), pod.items("/status/containerStatuses")].concat() {
+        let (reason, message) = (text(&container["state"]["waiting"]["reason"]), text(&container["state"]["waiting"]["message"]));
+        let ended = &container["state"]["terminated"];
+        let initialises = pod.items("/spec/initContainers").iter().any(|init| init["name"] == container["name"]);
+        if reason == "ErrImageNeverPull" {
+            return stuck(format!("{reason}: {message}; load it with `k3d-gpu image import FILE`"));
+        } else if HOPELESS.contains(&reason) {
+            return stuck(format!("{reason}: {message}"));
+        } else if ended.is_object() && !(initialises && ended["exitCode"] == 0) {
+            return stuck(format!("{} with exit code {}: {}", text(&ended["reason"]), ended["exitCode"], text(&ended["message"])));
+        } else if !reason.is_empty() {
+            return waiting(reason);
+        }
+    }
+    waiting(if pod.text("/status/phase") == "Running" { "running, but its readiness probe fails" } else { "pending" })
+}
+
+/// The worst state among `pods`, if any is not ready.
+pub fn worst<'a>(pods: impl Iterator<Item = &'a Object>) -> Option<State> {
+    pods.map(pod).filter(|state| *state != State::Met).max_by_key(|state| matches!(state, State::Stuck(_)))
+}
+
+/// The pods of a Deployment, StatefulSet or DaemonSet.
+pub fn pods_of(workload: &Object) -> Source {
+    let labels = workload.at("/spec/selector/matchLabels").as_object().into_iter().flatten();
+    let labels = labels.map(|(key, value)| format!("{key}={}", text(value))).collect::<Vec<_>>().join(",");
+    Source { labels, ..Source::within(&kinds::POD, workload.id.namespace.as_deref().unwrap_or_default()) }
+}
+
+/// `view` holds the workload and its pods.
+pub fn rollout(id: &Id, view: &View) -> State {
+    let Some(workload) = view.get(id) else { return State::Vanished(id.clone()) };
+    let wanted = workload.at("/spec/replicas").as_i64().unwrap_or(1);
+    if wanted == 0 {
+        let fix = format!("scaled to zero; `kubectl scale {} --replicas=1` starts it", id.kubectl());
+        return State::Stuck(Finding::about(id, Reason::Unhealthy, fix));
+    }
+    let counts = ["replicas", "updatedReplicas", "readyReplicas"].map(|count| workload.number(&format!("/status/{count}")));
+    let seen = Some(workload.number("/status/observedGeneration")) >= workload.meta.generation;
+    let images = |containers: &[serde_json::Value]| Vec::from_iter(containers.iter().map(|it| text(&it["image"]).to_owned()));
+    let wanted_images = images(workload.items("/spec/template/spec/containers"));
+    // A pod of the last rollout may be broken without this one being so.
+    let current = view.all(kinds::POD).filter(|pod| {
+        let running = images(pod.items("/spec/containers"));
+        !pod.meta.terminating() && pod.text("/status/phase") != "Failed"
+            && wanted_images.iter().all(|image| running.iter().any(|it| crate::ownership::image::same(it, image)))
+    });
+    match worst(current) {
+        Some(trouble) => trouble,
+        None if seen && counts == [wanted; 3] => State::Met,
+        None => {
+            let failure = workload.condition("ReplicaFailure").map(|condition| text(&condition["message"]).to_owned());
+            State::Waiting(id.clone(), failure.unwrap_or_else(|| format!("{} of {wanted} up to date and ready", counts[1].min(counts[2]))))
+        }
+    }
+}
+
+pub fn rolled_out(workload: &Object) -> Wait {
+    let id = workload.id.clone();
+    Wait::new("the controller", vec![Source::one(&id), pods_of(workload)], move |view| rollout(&id, view))
+}
+
+impl State {
+    /// For a row of `status`: `ready` if met, else the reason.
+    pub fn health(self, ready: impl Into<String>) -> Result<String, String> {
+        match self {
+            Self::Met => Ok(ready.into()),
+            Self::Waiting(id, why) | Self::Stuck(Finding { object: Some(id), evidence: why, .. }) if id.kind == kinds::POD => {
+                Err(format!("pod {}: {why}", id.name))
+            }
+            Self::Waiting(_, why) | Self::Stuck(Finding { evidence: why, .. }) => Err(why),
+            Self::Vanished(_) => Err("missing".into()),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A plan is data. Every write to a live object carries the title that the ownership rules gave.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Action, Change, Scope, wait::Wait};
+use crate::{
+    finding::{Finding, Reason},
+    object::{Id, Meta, Object, covers, kinds},
+    ownership::{self, APPLIED, LABEL, Loan, Title, US, Verdict},
+};
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Fails if the object exists by then.
+    Create(Object),
+    Update(Title, Object),
+    /// A merge patch.
+    Patch(Title, Value),
+    /// A merge patch that marks an object as ours. Its failure is a warning.
+    Label(Title, Value),
+    Widen(Loan, Value),
+    Delete(Title),
+    /// A delete that the garbage collector would make too, only later.
+    Collect(Title),
+}
+
+impl Write {
+    pub fn id(&self) -> &Id {
+        match self {
+            Self::Create(object) => &object.id,
+            Self::Widen(loan, _) => loan.id(),
+            Self::Update(title, _) | Self::Patch(title, _) | Self::Label(title, _) | Self::Delete(title) | Self::Collect(title) => title.id(),
+        }
+    }
+
+    pub fn change(&self) -> Change {
+        let (action, evidence) = match self {
+            Self::Create(_) => (Action::Created, "it did not exist"),
+            Self::Update(title, _) | Self::Patch(title, _) => (Action::Configured, title.evidence()),
+            Self::Label(title, _) => (Action::Labelled, title.evidence()),
+            Self::Widen(..) => (Action::Widened, "no other controller uses it, and it lacked fields"),
+            Self::Delete(title) | Self::Collect(title) => (Action::Deleted, title.evidence()),
+        };
+        Change { object: self.id().clone(), owner: (action != Action::Widened).then_some(US), evidence: evidence.into(), action }
+    }
+
+    /// Marks the object at birth.
+    pub fn create(wanted: Object) -> Self {
+        Self::Create(stamped(wanted))
+    }
+
+    /// Labels an object that is ours by other evidence, and inherits kubectl's fields.
+    pub fn label(live: &Object, title: &Title) -> Option<Self> {
+        let fields = ownership::inherited_fields(live);
+        let mut metadata = json!({"labels": {LABEL: US}});
+        if let Some(fields) = &fields {
+            metadata["managedFields"] = json!(fields);
+        }
+        (fields.is_some() || !ownership::labelled(live)).then(|| Self::Label(title.clone(), json!({"metadata": metadata})))
+    }
+
+    /// The write that brings an object to `wanted`, if one is needed, or the reason why we may not.
+    pub fn towards(wanted: Object, live: Option<(&Object, &Verdict)>) -> Result<Option<Self>, Box<Finding>> {
+        let Some((live, verdict)) = live else { return Ok(Some(Self::create(wanted))) };
+        let Some(title) = verdict.title() else {
+            return verdict.finding(&live.id, Reason::ForeignObject).map_or(Ok(None), |finding| Err(finding.into()));
+        };
+        let wanted = stamped(wanted);
+        let marks = |object: &Object| json!({"labels": object.meta.labels, "annotations": object.meta.annotations});
+        let unchanged = covers(&marks(live), &marks(&wanted))
+            && if live.id.kind == kinds::SECRET { live.body["data"] == wanted.body["data"] } else { covers(&live.body, &wanted.body) };
+        Ok((!unchanged).then(|| Self::Update(title.clone(), wanted)))
+    }
+}
+
+fn stamped(mut object: Object) -> Object {
+    object.meta.set_label(LABEL, US);
+    // A Secret's hash would help to guess it, and CRDs are compared field by field.
+    if ![kinds::SECRET, kinds::CRD].contains(&object.id.kind) {
+        let hash: String = Sha256::digest(object.to_json().to_string()).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+        object.meta.set_annotation(APPLIED, &hash);
+    }
+    object
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// Sent at once, in no order.
+    Write(Vec<Write>),
+    Wait(Wait),
+    /// Deny new objects, then observe and plan again, before the steps that follow.
+    Fence(Scope),
+    Lift,
+    Replan,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub kept: Vec<Finding>,
+    /// With no steps, a refusal. Otherwise the run fails after them.
+    pub problems: Vec<Finding>,
+    pub summary: Option<String>,
+    pub ways_out: Vec<(String, String)>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn refusal(summary: impl Into<String>, problems: Vec<Finding>) -> Self {
+        Self { summary: Some(summary.into()), problems, ..Self::default() }
+    }
+
+    pub fn way_out(mut self, command: impl Into<String>, effect: impl Into<String>) -> Self {
+        self.ways_out.push((command.into(), effect.into()));
+        self
+    }
+
+    pub fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
+        let writes = Vec::from_iter(writes);
+        self.steps.extend((!writes.is_empty()).then_some(Step::Write(writes)));
+    }
+
+    pub fn wait(&mut self, wait: impl Into<Option<Wait>>) {
+        self.steps.extend(wait.into().map(Step::Wait));
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.steps.iter().flat_map(|step| if let Step::Write(writes) = step { writes.as_slice() } else { &[] })
+    }
+}

@@ -1,0 +1,89 @@
+//! What a command did, kept and could not do.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    finding::{Check, Finding, Reason, State},
+    object::Id,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    #[default]
+    Done,
+    /// A dry run.
+    Planned,
+    Refused,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Created,
+    Configured,
+    Labelled,
+    Widened,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub object: Id,
+    pub owner: Option<&'static str>,
+    /// What gave us the right.
+    pub evidence: String,
+    #[serde(rename = "reason")]
+    pub action: Action,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// One sentence: the result, or what is wrong.
+    pub summary: Option<String>,
+    pub changes: Vec<Change>,
+    pub kept: Vec<Finding>,
+    pub problems: Vec<Finding>,
+    /// Commands that lead out of a refusal, each with what it does.
+    #[serde(rename = "waysOut")]
+    pub ways_out: Vec<(String, String)>,
+    pub warnings: Vec<String>,
+    pub checks: Vec<Check>,
+    /// Fields that only some commands have.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
+}
+
+impl Report {
+    pub fn saying(summary: impl Into<String>) -> Self {
+        Self { summary: Some(summary.into()), ..Self::default() }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        matches!(self.outcome, Outcome::Done | Outcome::Planned)
+    }
+
+    pub fn fail(&mut self, problem: impl Into<Finding>) {
+        self.outcome = Outcome::Failed;
+        self.problems.push(problem.into());
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    pub fn add_checks(&mut self, checks: impl IntoIterator<Item = Check>) {
+        for check in checks {
+            if check.state == State::Fail {
+                let evidence = if check.object.is_some() { check.detail.clone() } else { format!("{}: {}", check.name, check.detail) };
+                self.fail(Finding { object: check.object.clone(), ..Finding::new(Reason::Unhealthy, evidence) });
+            }
+            self.checks.push(check);
+        }
+    }
+}

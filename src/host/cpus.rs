@@ -1,0 +1,149 @@
+//! Finds the efficiency cores: the smallest core design of a machine that has several.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+use super::cpuset::CpuSet;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Efficiency {
+    Cpus(CpuSet),
+    Uniform,
+    Unknown,
+}
+
+/// Arm's in-order designs (Cortex-A5, A7, A32, A34, A35, A53, A55, A510, A520), for when no figure ranks them.
+const LITTLE_ARM_PARTS: [u64; 9] = [0xc05, 0xc07, 0xd01, 0xd02, 0xd04, 0xd03, 0xd05, 0xd46, 0xd80];
+const ARM_LIMITED: u64 = 0x41;
+
+const MAX_FREQUENCY: &str = "cpufreq/cpuinfo_max_freq";
+const CAPACITY: &str = "cpu_capacity";
+/// The step between neighbouring values that tells two designs apart. Favoured cores differ by about 5%, and a
+/// uniform Ryzen's figures spread widely but in small steps.
+const STEPS: [(&str, f64); 3] = [(MAX_FREQUENCY, 1.2), ("acpi_cppc/highest_perf", 1.25), (CAPACITY, 1.3)];
+
+/// One figure for every online CPU.
+type Figures = BTreeMap<u32, u64>;
+
+/// A file that cannot be understood, or that only some CPUs have.
+struct Garbled;
+
+struct Machine<'a> {
+    root: &'a Path,
+    online: CpuSet,
+}
+
+pub fn online(root: &Path) -> Option<CpuSet> {
+    fs::read_to_string(root.join("sys/devices/system/cpu/online")).ok()?.parse().ok()
+}
+
+pub fn detect(root: &Path) -> Efficiency {
+    let Some(online) = online(root) else { return Efficiency::Unknown };
+    let machine = Machine { root, online };
+    match machine.efficient() {
+        Ok(cpus) if cpus.is_empty() || cpus == machine.online.0 => Efficiency::Uniform,
+        Ok(cpus) => Efficiency::Cpus(CpuSet(cpus)),
+        Err(Garbled) => Efficiency::Unknown,
+    }
+}
+
+fn number(text: &str) -> Result<u64, Garbled> {
+    let text = text.trim();
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).map_err(|_| Garbled)
+}
+
+fn cpus_where(figures: &Figures, test: impl Fn(u64) -> bool) -> BTreeSet<u32> {
+    figures.iter().filter(|(_, figure)| test(**figure)).map(|(cpu, _)| *cpu).collect()
+}
+
+/// The CPUs below the highest step of at least `ratio`.
+fn below_step(figures: &Figures, ratio: f64) -> BTreeSet<u32> {
+    let values = Vec::from_iter(BTreeSet::from_iter(figures.values().copied()));
+    let step = values.windows(2).rfind(|pair| pair[1] as f64 >= pair[0] as f64 * ratio);
+    cpus_where(figures, |figure| step.is_some_and(|pair| figure <= pair[0]))
+}
+
+impl Machine<'_> {
+    fn read(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.root.join(path)).ok()?).into_owned())
+    }
+
+    fn complete(&self, figures: Figures) -> Result<Option<Figures>, Garbled> {
+        match figures.len() {
+            0 => Ok(None),
+            count if count == self.online.0.len() => Ok(Some(figures)),
+            _ => Err(Garbled),
+        }
+    }
+
+    fn figures(&self, file: &str) -> Result<Option<Figures>, Garbled> {
+        let texts = self.online.0.iter().filter_map(|cpu| Some((*cpu, self.read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}"))?)));
+        let mut figures: Figures = texts.map(|(cpu, text)| Ok((cpu, number(&text)?))).collect::<Result<_, _>>()?;
+        // Firmware that does not know a figure reports zero.
+        figures.retain(|_, figure| *figure > 0);
+        self.complete(figures)
+    }
+
+    fn efficient(&self) -> Result<BTreeSet<u32>, Garbled> {
+        let lists = ["cpu_atom", "cpu_lowpower"].map(|kind| self.read(&format!("sys/devices/{kind}/cpus")));
+        if lists.iter().any(Option::is_some) {
+            let mut cpus = BTreeSet::new();
+            for list in lists.iter().flatten().filter(|list| !list.trim().is_empty()) {
+                cpus.extend(list.parse::<CpuSet>().map_err(|_| Garbled)?.0);
+            }
+            return Ok(&cpus & &self.online.0);
+        }
+        if let Some(designs) = self.arm_designs()? {
+            return self.smallest_design(&designs);
+        }
+        if let Some(base) = self.figures("cpufreq/base_frequency")? {
+            // Xeons can give cores of one design different base frequencies, but then they peak alike.
+            let peak_alike = self.figures(MAX_FREQUENCY)?.is_some_and(|peaks| below_step(&peaks, 1.1).is_empty());
+            return Ok(if peak_alike { BTreeSet::new() } else { below_step(&base, 1.1) });
+        }
+        let mut any_evidence = self.read("proc/cpuinfo").is_some_and(|text| text.contains("processor"));
+        for (file, ratio) in STEPS {
+            let Some(figures) = self.figures(file)? else { continue };
+            let slower = below_step(&figures, ratio);
+            if !slower.is_empty() {
+                return Ok(slower);
+            }
+            any_evidence = true;
+        }
+        if any_evidence { Ok(BTreeSet::new()) } else { Err(Garbled) }
+    }
+
+    /// Each CPU's implementer and part, as `implementer << 12 | part`.
+    fn arm_designs(&self) -> Result<Option<Figures>, Garbled> {
+        if let Some(registers) = self.figures("regs/identification/midr_el1")? {
+            return Ok(Some(registers.into_iter().map(|(cpu, id)| (cpu, (id >> 24 & 0xff) << 12 | id >> 4 & 0xfff)).collect()));
+        }
+        let (mut designs, mut cpu, mut implementer) = (Figures::new(), None, 0);
+        for (key, value) in self.read("proc/cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':')) {
+            match key.trim() {
+                "processor" => cpu = value.trim().parse().ok().filter(|cpu| self.online.0.contains(cpu)),
+                "CPU implementer" => implementer = number(value)? & 0xff,
+                "CPU part" => designs.extend(cpu.zip(Some(implementer << 12 | number(value)? & 0xfff))),
+                _ => {}
+            }
+        }
+        self.complete(designs)
+    }
+
+    fn smallest_design(&self, designs: &Figures) -> Result<BTreeSet<u32>, Garbled> {
+        let all = BTreeSet::from_iter(designs.values().copied());
+        let little = |design: u64| design >> 12 == ARM_LIMITED && LITTLE_ARM_PARTS.contains(&(design & 0xfff));
+        let by_part = designs.iter().map(|(cpu, design)| (*cpu, u64::from(!little(*design)))).collect();
+        for figures in [self.figures(CAPACITY)?, Some(by_part), self.figures(MAX_FREQUENCY)?].into_iter().flatten() {
+            let best = |design: u64| cpus_where(designs, |it| it == design).iter().filter_map(|cpu| figures.get(cpu)).max();
+            let lowest = all.iter().map(|design| best(*design)).min();
+            if let [smallest] = Vec::from_iter(all.iter().filter(|design| Some(best(**design)) == lowest))[..] {
+                return Ok(cpus_where(designs, |design| design == *smallest));
+            }
+        }
+        Err(Garbled)
+    }
+}

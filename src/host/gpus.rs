@@ -1,0 +1,86 @@
+//! This machine's NVIDIA GPUs, and the files that a container needs to use them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde::Serialize;
+
+use super::{programs, sysroot, vendor_choice};
+
+const LIBRARY_FOLDERS: [&str; 6] =
+    ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib", "usr/local/nvidia/lib64", "usr/lib/wsl/lib"];
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gpu {
+    pub name: String,
+    pub memory_mib: Option<u64>,
+    pub driver: Option<String>,
+}
+
+fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let found = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut found: Vec<_> = found.filter(|entry| entry.file_name().to_str().is_some_and(&wanted)).map(|entry| entry.path()).collect();
+    found.sort();
+    found
+}
+
+/// The GPUs, or why a driver that is there does not work.
+pub fn detect() -> Result<Vec<Gpu>, String> {
+    if vendor_choice("nvidia") == Some(false) {
+        return Ok(Vec::new());
+    }
+    let is_card = |name: &str| name.strip_prefix("nvidia").is_some_and(|index| index.parse::<u32>().is_ok());
+    let cards = entries(&sysroot().join("dev"), is_card);
+    let Some(smi) = smi() else {
+        return Ok(cards.iter().map(|_| Gpu { name: "NVIDIA GPU".into(), memory_mib: None, driver: None }).collect());
+    };
+    let query = ["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"];
+    let output = Command::new(smi).args(query).output().map_err(|error| format!("cannot run nvidia-smi: {error}"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    match output.status.code() {
+        Some(0) => Ok(stdout.lines().filter_map(parse).collect()),
+        // No device, or no driver for one that shows no sign of being there: the tool alone is installed.
+        Some(6 | 9) if cards.is_empty() => Ok(Vec::new()),
+        _ => Err(format!("nvidia-smi failed: {} {}", stdout.trim(), String::from_utf8_lossy(&output.stderr).trim()).trim().into()),
+    }
+}
+
+fn parse(line: &str) -> Option<Gpu> {
+    let mut fields = line.rsplitn(3, ',').map(str::trim);
+    let (driver, memory, name) = (fields.next()?, fields.next()?, fields.next()?);
+    let driver = driver.starts_with(|c: char| c.is_ascii_digit()).then(|| driver.into());
+    Some(Gpu { name: name.into(), memory_mib: memory.trim_end_matches(" MiB").parse().ok(), driver })
+}
+
+pub fn smi() -> Option<PathBuf> {
+    programs::find("nvidia-smi")
+}
+
+pub fn toolkit_runtime() -> Option<PathBuf> {
+    programs::find("nvidia-container-runtime")
+}
+
+pub fn device_files() -> Vec<PathBuf> {
+    entries(&sysroot().join("dev"), |name| name.starts_with("nvidia") || name == "dxg")
+}
+
+pub fn driver_libraries() -> Vec<PathBuf> {
+    let of_driver = |name: &str| name.contains(".so") && ["libcuda.", "libnvidia-", "libnvcuvid.", "libdxcore."].iter().any(|it| name.starts_with(it));
+    let mut libraries: Vec<_> = LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&sysroot().join(folder), of_driver)).collect();
+    libraries.retain(|library| library.is_file());
+    libraries.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    libraries.dedup_by(|a, b| a.file_name() == b.file_name());
+    libraries
+}
+
+#[test]
+fn reads_each_form_that_nvidia_smi_prints() {
+    let gpu = |name: &str, memory_mib, driver: Option<&str>| Some(Gpu { name: name.into(), memory_mib, driver: driver.map(Into::into) });
+    assert_eq!(parse("NVIDIA GB10, [N/A], 580.126.09"), gpu("NVIDIA GB10", None, Some("580.126.09")));
+    assert_eq!(parse("RTX 2070, Max-Q, 7979 MiB, [Unknown Error]"), gpu("RTX 2070, Max-Q", Some(7979), None));
+    assert_eq!(parse(""), None);
+}
