@@ -39,6 +39,12 @@ pub enum Reason {
     Error,
 }
 
+impl Reason {
+    pub fn of(error: &anyhow::Error) -> Self {
+        error.downcast_ref::<Finding>().map_or(Self::Error, |finding| finding.reason)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub object: Option<Id>,

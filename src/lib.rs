@@ -2,6 +2,8 @@
 
 #![deny(unsafe_code)]
 
+pub mod cluster;
+
 pub mod apply;
 
 pub mod ownership;

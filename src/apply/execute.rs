@@ -8,15 +8,15 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Connection, Plan, Rejection, Report, Step, Write,
+    Connection, Detail, Plan, Rejection, Report, Step, Write,
     connection::parse,
     fence::{self, Fence},
     wait,
 };
 use crate::{
     finding::{Finding, Reason},
-    object::{Meta, Object, kinds},
-    ownership::US,
+    object::{Id, Meta, Object, kinds},
+    ownership::{US, judge},
 };
 
 const AT_ONCE: usize = 16;
@@ -55,6 +55,23 @@ pub(super) async fn send(cluster: &Connection, write: &Write, version: Option<&s
 /// One write outside a plan. Returns the object, unless it was deleted.
 pub async fn perform(cluster: &Connection, write: &Write) -> Result<Option<Object>, Rejection> {
     send(cluster, write, None, false).await
+}
+
+/// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
+pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
+    let mut existed = false;
+    while let Some(live) = cluster.get(id, Detail::Metadata).await? {
+        existed = true;
+        let verdict = judge(&live);
+        let Some(title) = verdict.title() else { return verdict.finding(id, Reason::ForeignObject).map_or(Ok(true), |it| Err(it.into())) };
+        let write = Write::Delete(title.clone());
+        match perform(cluster, &write).await {
+            Ok(_) => break,
+            Err(Rejection { code: 409, .. }) => {}
+            Err(rejection) => return Err(failure(&write, &rejection).into()),
+        }
+    }
+    Ok(existed)
 }
 
 fn failure(write: &Write, rejection: &Rejection) -> Finding {

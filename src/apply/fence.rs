@@ -45,7 +45,7 @@ pub fn lift_command() -> String {
 /// The fence's objects, binding first. One that we may not read, we could not have made.
 pub(super) async fn standing(cluster: &Connection) -> Result<Vec<Object>> {
     let read = async |kind: Kind| match cluster.get(&kind.named(NAME), Detail::Metadata).await {
-        Err(error) if error.downcast_ref::<crate::finding::Finding>().is_some_and(|it| it.reason == Reason::Forbidden) => Ok(None),
+        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(None),
         other => other,
     };
     let (binding, policy) = tokio::try_join!(read(kinds::POLICY_BINDING), read(kinds::POLICY))?;

@@ -14,7 +14,7 @@ pub mod wait;
 pub use connection::{Connection, Detail, Rejection, Source};
 pub use converge::{Mode, converge};
 pub use discovery::deletable_kinds;
-pub use execute::perform;
+pub use execute::{discard, perform};
 pub use fence::Scope;
 pub use plan::{Plan, Step, Write};
 pub use report::{Action, Change, Outcome, Report};

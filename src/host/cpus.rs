@@ -36,8 +36,13 @@ struct Machine<'a> {
     online: CpuSet,
 }
 
-pub fn online(root: &Path) -> Option<CpuSet> {
+fn online(root: &Path) -> Option<CpuSet> {
     fs::read_to_string(root.join("sys/devices/system/cpu/online")).ok()?.parse().ok()
+}
+
+/// This machine's, unless `K3D_GPU_VENDORS` turns them off.
+pub fn of_host() -> Efficiency {
+    if super::vendor_choice("hybrid") == Some(false) { Efficiency::Uniform } else { detect(&super::sysroot()) }
 }
 
 pub fn detect(root: &Path) -> Efficiency {

@@ -8,11 +8,18 @@ const LIMIT: u32 = 8192;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CpuSet(pub BTreeSet<u32>);
 
+impl CpuSet {
+    /// The CPUs that a `/proc/PID/status` allows.
+    pub fn allowed(status: &str) -> Option<Self> {
+        status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.parse().ok()
+    }
+}
+
 impl FromStr for CpuSet {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let number = |text: &str| text.trim().parse().ok().filter(|cpu| *cpu < LIMIT);
+        let number = |text: &str| text.trim().parse::<u32>().ok().filter(|cpu| *cpu < LIMIT);
         let mut cpus = BTreeSet::new();
         for part in list.split(',') {
             let (first, last) = part.split_once('-').unwrap_or((part, part));

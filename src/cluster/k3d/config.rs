@@ -1,0 +1,61 @@
+//! The configuration file from which k3d creates a cluster.
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::cluster::{abilities::DRIVER, share};
+
+/// A label on the node's container. k3d lists only labels that start with `k3d`.
+pub const MARK: &str = "k3d-gpu.io/managed-by";
+pub const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
+/// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
+pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
+const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
+
+/// `variable` reads the environment.
+pub fn simple(name: &str, port: u16, nvidia: bool, timeout: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String> {
+    let literal = |text: &str| text.replace('$', &format!("${{{DOLLAR}}}"));
+    let list = |name: &str, separator: char| -> Vec<String> {
+        variable(name).unwrap_or_default().split(separator).map(str::trim).filter(|it| !it.is_empty()).map(literal).collect()
+    };
+    let each = |key: &str, values: Vec<String>, nodes: &[&str]| Value::from_iter(values.iter().map(|it| json!({key: it, "nodeFilters": nodes})));
+    let (server, all) = (&["server:*"], &["server:*", "agent:*"]);
+
+    // The GPU image ships both as addons, which k3s would put back over any change at each start.
+    let mut arguments = ["--disable=traefik", "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
+    arguments.extend(nvidia.then(|| NVIDIA_BY_DEFAULT.into()));
+    arguments.extend(list("K3D_GPU_K3S_ARGS", ' '));
+    let mut labels = list("K3D_GPU_NODE_LABELS", ',');
+    ensure!(labels.iter().all(|label| label.contains('=')), "K3D_GPU_NODE_LABELS must be a list such as team=ml,tier=dev");
+    labels.push(format!("{DRIVER}=k3d"));
+    let volume = |volume: &String| match volume.split(':').collect::<Vec<_>>()[..] {
+        [host, node] if !host.is_empty() && node.starts_with('/') => Ok(format!("{volume}:ro")),
+        [host, node, "ro" | "rw"] if !host.is_empty() && node.starts_with('/') => Ok(volume.clone()),
+        _ => bail!("K3D_GPU_VOLUMES has {volume:?}; write each as HOST:NODE or HOST:NODE:rw"),
+    };
+    let volumes = list("K3D_GPU_VOLUMES", ',').iter().map(volume).collect::<Result<_>>()?;
+    // By reference, so that a password in one never reaches the file.
+    let proxies = PROXIES.iter().filter(|name| variable(name).is_some()).map(|name| format!("{name}=${{{name}}}")).collect();
+    let image = variable("K3D_GPU_IMAGE").map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
+
+    let mut config = json!({
+        "apiVersion": "k3d.io/v1alpha5",
+        "kind": "Simple",
+        "metadata": {"name": name},
+        "servers": 1,
+        "image": image,
+        "kubeAPI": {"host": "127.0.0.1", "hostIP": "127.0.0.1", "hostPort": port.to_string()},
+        "volumes": each("volume", volumes, all),
+        "env": each("envVar", proxies, all),
+        "options": {
+            "k3d": {"wait": true, "timeout": timeout, "disableLoadbalancer": true},
+            "k3s": {"extraArgs": each("arg", arguments, server), "nodeLabels": each("label", labels, all)},
+            "kubeconfig": {"updateDefaultKubeconfig": false, "switchCurrentContext": false},
+            "runtime": {"labels": each("label", vec![format!("{MARK}=k3d-gpu")], server)},
+        },
+    });
+    if nvidia {
+        config["options"]["runtime"]["gpuRequest"] = "all".into();
+    }
+    Ok(serde_json::to_string_pretty(&config)?)
+}

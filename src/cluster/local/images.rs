@@ -1,0 +1,130 @@
+//! The built-in images, made of this binary, busybox and the host's Python, with no registry.
+
+use std::{
+    io::Write,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Command,
+    rc::Rc,
+};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::oci::{self, Image, Layer, LayerWriter};
+use crate::host::programs;
+
+pub const PAUSE: &str = "localhost/k3d-gpu/pause:1";
+pub const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
+const RUNTIME: &str = "localhost/k3d-gpu/python-runtime";
+const PROGRAM: &str = "/usr/local/bin/k3d-gpu";
+const THIS_BINARY: &str = "/proc/self/exe";
+/// Of no use in a sandbox, or not part of the standard library.
+const LEFT_OUT: [&str; 8] = ["test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3", "site-packages", "dist-packages"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Builtin {
+    pub controller: String,
+    pub runtime: String,
+}
+
+/// The system's own comes first: one on PATH may be a shim or a virtual environment.
+pub fn python() -> Option<PathBuf> {
+    Some(PathBuf::from("/usr/bin/python3")).filter(|python| python.exists()).or_else(|| programs::find("python3"))
+}
+
+impl Builtin {
+    /// The tag changes with the binary and with Python, so that `up` after an upgrade loads new images.
+    pub fn of_this_binary() -> Result<Self> {
+        let mut hash = Sha256::new();
+        for file in [Some(THIS_BINARY.into()), python()].into_iter().flatten() {
+            let facts = file.metadata()?;
+            hash.update(format!("{} {} {}\n", facts.len(), facts.mtime(), facts.mtime_nsec()));
+        }
+        let tag = format!("{}-{:.8}", crate::VERSION, oci::hex(hash));
+        Ok(Self { controller: format!("{CONTROLLER}:{tag}"), runtime: format!("{RUNTIME}:{tag}") })
+    }
+
+    pub fn images(&self) -> Result<[Image; 3]> {
+        self.images_of(THIS_BINARY.as_ref())
+    }
+
+    /// The pause, controller and runtime images, around a given k3d-gpu binary.
+    pub fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
+        let (shell, program, python) = (shell_layer()?, program_layer(binary)?, python_layer()?);
+        let image = |name: &str, layers: &[&Rc<Layer>], mut config: serde_json::Value| {
+            config["Env"] = json!(["PATH=/usr/local/bin:/usr/bin:/bin", "LANG=C.UTF-8"]);
+            Image { name: name.into(), config, layers: layers.iter().copied().cloned().collect() }
+        };
+        Ok([
+            image(PAUSE, &[&shell], json!({"Cmd": ["/bin/sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"]})),
+            image(&self.controller, &[&shell, &program], json!({"Entrypoint": [PROGRAM, "controller"], "User": "65532"})),
+            image(&self.runtime, &[&shell, &program, &python], json!({"Cmd": [PROGRAM, "runtime"], "User": "1000", "WorkingDir": "/app"})),
+        ])
+    }
+
+    pub fn write(&self, to: &mut dyn Write) -> Result<()> {
+        oci::write(&self.images()?, to)
+    }
+}
+
+fn add_libraries(layer: &mut LayerWriter, of: &[PathBuf]) -> Result<()> {
+    // ldd fails on a static program, which needs nothing.
+    let listing = programs::command("ldd")?.args(of).output()?.stdout;
+    for line in String::from_utf8_lossy(&listing).lines().filter(|line| line.starts_with('\t')) {
+        let library = line.rsplit("=>").next().and_then(|found| found.rsplit_once(" (")).map(|(path, _)| Path::new(path.trim()));
+        if let Some(library) = library.filter(|library| library.is_absolute()) {
+            layer.copy(library, library)?;
+        }
+    }
+    Ok(())
+}
+
+fn shell_layer() -> Result<Rc<Layer>> {
+    let (mut layer, busybox) = (LayerWriter::new()?, programs::find("busybox").context("busybox is not installed")?);
+    layer.copy(&busybox, "/bin/busybox".as_ref())?;
+    for applet in programs::output(Command::new(&busybox).arg("--list"))?.lines() {
+        layer.link(&format!("/bin/{applet}"), "busybox")?;
+    }
+    add_libraries(&mut layer, &[busybox])?;
+    layer.link("/usr/bin/env", "/bin/busybox")?;
+    layer.text("/etc/passwd", "root:x:0:0::/root:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n")?;
+    layer.text("/etc/group", "root:x:0:\nsandbox:x:1000:\n")?;
+    layer.folder("/tmp", 0o1777, 0)?;
+    layer.folder("/app", 0o755, 1000)?;
+    layer.finish()
+}
+
+fn program_layer(binary: &Path) -> Result<Rc<Layer>> {
+    let mut layer = LayerWriter::new()?;
+    layer.copy(binary, PROGRAM.as_ref())?;
+    add_libraries(&mut layer, &[binary.canonicalize()?])?;
+    layer.finish()
+}
+
+fn python_layer() -> Result<Rc<Layer>> {
+    const ASK: &str = "import os, sys; print(os.path.realpath(sys.executable)); print(os.path.dirname(os.__file__))";
+    let answer = programs::output(Command::new(python().context("python3 is not installed")?).args(["-I", "-S", "-c", ASK]))?;
+    let (interpreter, library) = answer.trim_end().split_once('\n').context("python3 did not say where it is")?;
+    let (mut layer, mut linked, mut open) = (LayerWriter::new()?, vec![PathBuf::from(interpreter)], vec![PathBuf::from(library)]);
+    layer.copy(interpreter.as_ref(), interpreter.as_ref())?;
+    while let Some(folder) = open.pop() {
+        let mut entries = Vec::from_iter(folder.read_dir()?.flatten());
+        entries.sort_by_key(std::fs::DirEntry::file_name);
+        for entry in entries {
+            let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            if entry.file_type()?.is_dir() {
+                open.extend((!LEFT_OUT.contains(&&*name) && !name.starts_with("config-")).then_some(path));
+            } else if path.is_file() && !name.contains(".opt-") && !name.starts_with("_tkinter") && !name.starts_with("sitecustomize") {
+                layer.copy(&path, &path)?;
+                linked.extend(name.ends_with(".so").then_some(path));
+            }
+        }
+    }
+    add_libraries(&mut layer, &linked)?;
+    for name in ["/usr/bin/python3", "/usr/bin/python"] {
+        layer.link(name, interpreter)?;
+    }
+    layer.finish()
+}

@@ -1,0 +1,80 @@
+//! Gives the cluster namespaces of its own, and a private view of the machine within them.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context, Result};
+use nix::{
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sched::{CloneFlags, unshare},
+};
+
+use super::{Folder, INSIDE, cgroups, folder::Record, process::Process};
+
+/// kubelet would write these for the whole machine, so it is shown files that already hold its values.
+const MACHINE_WIDE: [(&str, u32); 6] = [
+    ("vm/overcommit_memory", 1),
+    ("vm/panic_on_oom", 0),
+    ("kernel/panic", 10),
+    ("kernel/panic_on_oops", 1),
+    ("kernel/keys/root_maxkeys", 1_000_000),
+    ("kernel/keys/root_maxbytes", 25_000_000),
+];
+
+/// The state folder is the working directory of `launch` and of the first process.
+pub(super) fn record_here() -> Result<Record> {
+    Folder(".".into()).record()?.context("only `k3d-gpu up` runs this")
+}
+
+/// Starts the first process, which inherits the API's listening socket as stdin. Must run with one thread.
+pub fn launch() -> Result<()> {
+    nix::unistd::setsid()?;
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    cgroups::join(&record_here()?.cgroups)?;
+    let own = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
+    unshare(own | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWCGROUP)
+        .context("cannot create namespaces; in a container, run it with --privileged")?;
+    let mut init = Command::new(std::env::current_exe()?).args(["local", "init"]).spawn()?;
+    let saved = Process::find(init.id()).context("the first process ended at once").and_then(|it| Folder(".".into()).save_init(&it));
+    saved.inspect_err(|_| drop(init.kill()))
+}
+
+fn attach(source: &str, target: impl AsRef<Path>, filesystem: Option<&str>, flags: MsFlags, options: Option<&str>) -> Result<()> {
+    let target = target.as_ref();
+    mount(Some(source), target, filesystem, flags, options).with_context(|| format!("cannot mount {source} on {}", target.display()))
+}
+
+fn bind(source: &str, target: &str) -> Result<()> {
+    attach(source, target, None, MsFlags::MS_BIND, None)
+}
+
+pub(super) fn furnish(record: &Record) -> Result<()> {
+    // First of all, so that nothing below reaches the host.
+    attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)?;
+    attach("proc", "/proc", Some("proc"), MsFlags::empty(), None)?;
+    nix::unistd::sethostname(record.node())?;
+    for hierarchy in cgroups::hierarchies()? {
+        umount2(&hierarchy.mount_point, MntFlags::MNT_DETACH)?;
+        let kept = hierarchy.options.split(',').filter(|option| !option.starts_with("release_agent="));
+        let options = Vec::from_iter(hierarchy.options.contains("name=").then_some("none").into_iter().chain(kept)).join(",");
+        attach(&hierarchy.filesystem, &hierarchy.mount_point, Some(&hierarchy.filesystem), MsFlags::empty(), Some(&options))?;
+    }
+    if cgroups::is_v2() {
+        cgroups::hand_down(cgroups::ROOT.as_ref(), "services")?;
+    }
+    attach("tmpfs", "/run", Some("tmpfs"), MsFlags::empty(), Some("mode=755"))?;
+    for folder in [INSIDE, "lib", "log"] {
+        fs::create_dir_all(folder)?;
+    }
+    bind(".", INSIDE)?;
+    std::env::set_current_dir(INSIDE)?;
+    bind("lib", "/var/lib")?;
+    bind("log", "/var/log")?;
+    for (setting, value) in MACHINE_WIDE {
+        let (real, stand_in) = (format!("/proc/sys/{setting}"), format!("/run/{}", setting.replace('/', ".")));
+        if Path::new(&real).exists() {
+            fs::write(&stand_in, format!("{value}\n"))?;
+            bind(&stand_in, &real)?;
+        }
+    }
+    attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_SHARED, None)
+}
