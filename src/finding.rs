@@ -36,6 +36,7 @@ pub enum Reason {
     Timeout,
     Unhealthy,
     Interrupted,
+    Usage,
     Error,
 }
 

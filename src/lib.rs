@@ -2,6 +2,16 @@
 
 #![deny(unsafe_code)]
 
+pub mod cli;
+
+pub mod report;
+
+pub mod install;
+
+pub mod profile;
+
+pub mod client;
+
 pub mod cluster;
 
 pub mod apply;

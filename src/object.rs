@@ -32,7 +32,8 @@ pub mod kinds {
     pub const DEPLOYMENT: Kind = Kind::new("apps", "v1", "Deployment", "deployments");
     pub const STATEFUL_SET: Kind = Kind::new("apps", "v1", "StatefulSet", "statefulsets");
     pub const DAEMON_SET: Kind = Kind::new("apps", "v1", "DaemonSet", "daemonsets");
-    pub const CRD: Kind = Kind::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const CRD: Kind =
+        Kind::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
     pub const LEASE: Kind = Kind::new("coordination.k8s.io", "v1", "Lease", "leases");
     pub const NETWORK_POLICY: Kind = Kind::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
@@ -212,7 +213,8 @@ impl Object {
     }
 
     pub fn to_json(&self) -> Value {
-        let mut value = json!({"apiVersion": self.id.kind.api_version(), "kind": self.id.kind.name, "metadata": self.meta});
+        let mut value =
+            json!({"apiVersion": self.id.kind.api_version(), "kind": self.id.kind.name, "metadata": self.meta});
         for (key, field) in self.body.as_object().into_iter().flatten() {
             value[key] = field.clone();
         }

@@ -17,7 +17,8 @@ impl Stop {
     /// The exit code that a shell gives for the signal.
     pub async fn received(&mut self) -> u8 {
         std::future::poll_fn(|context| {
-            let fired = self.0.iter_mut().find_map(|(kind, signal)| signal.poll_recv(context).is_ready().then_some(kind));
+            let fired =
+                self.0.iter_mut().find_map(|(kind, signal)| signal.poll_recv(context).is_ready().then_some(kind));
             fired.map_or(Poll::Pending, |kind| Poll::Ready(128 + kind.as_raw_value() as u8))
         })
         .await

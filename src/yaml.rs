@@ -18,7 +18,11 @@ pub fn read_text(path: &Path) -> Result<String> {
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() <= MAX_BYTES, "{} is over the limit of 16 MiB; check that it is the right file", path.display());
+    ensure!(
+        bytes.len() <= MAX_BYTES,
+        "{} is over the limit of 16 MiB; check that it is the right file",
+        path.display()
+    );
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "{} is not text; save it as UTF-8", path.display());
     Ok(text.into_owned())

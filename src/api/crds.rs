@@ -26,8 +26,15 @@ const SETS: &[&str] = &[".exitCodes.values"];
 const UNTYPED_LISTS: &[&str] = &[".conditions", ".podIPs", ".networkPolicy.ingress", ".networkPolicy.egress"];
 
 /// References to a Secret or ConfigMap: each is replaced whole, and its `name` defaults to empty.
-const REFERENCES: &[&str] =
-    &[".configMapKeyRef", ".secretKeyRef", ".configMapRef", "ecretRef", ".configMap", ".sources.secret", ".imagePullSecrets"];
+const REFERENCES: &[&str] = &[
+    ".configMapKeyRef",
+    ".secretKeyRef",
+    ".configMapRef",
+    "ecretRef",
+    ".configMap",
+    ".sources.secret",
+    ".imagePullSecrets",
+];
 const OTHER_REFERENCES: &[&str] = &[".fieldRef", ".resourceFieldRef", ".fileKeyRef", ".dataSource"];
 const SELECTORS: &[&str] = &[
     ".labelSelector",

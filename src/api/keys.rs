@@ -22,7 +22,10 @@ pub const CORES: &str = "k3d-gpu.io/cores";
 
 /// Upstream's label value for a name: 32-bit FNV-1a in hex.
 pub fn hash(text: &str) -> String {
-    format!("{:08x}", text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)))
+    format!(
+        "{:08x}",
+        text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    )
 }
 
 #[test]

@@ -103,7 +103,8 @@ impl Rejection {
 fn is_outage(error: &(dyn Error + 'static)) -> bool {
     let mut chain = std::iter::successors(Some(error), |error| (*error).source());
     let tls = |error: &(dyn Error + 'static)| error.to_string().contains("certificate");
-    !chain.clone().any(tls) && chain.any(|error| error.is::<hyper::Error>() || error.is::<hyper_util::client::legacy::Error>())
+    !chain.clone().any(tls)
+        && chain.any(|error| error.is::<hyper::Error>() || error.is::<hyper_util::client::legacy::Error>())
 }
 
 impl Connection {
@@ -111,7 +112,16 @@ impl Connection {
         let client = transport::client(config.clone(), Protocol::Multiplexed, US)
             .with_context(|| format!("cannot use context {name}; check its cluster and user in the kubeconfig"))?;
         let (config, upgradable, seconds_behind_server) = (Arc::new(config), Arc::default(), Arc::default());
-        Ok(Self { name, client, deadline: Instant::now() + timeout, timeout, outage, config, upgradable, seconds_behind_server })
+        Ok(Self {
+            name,
+            client,
+            deadline: Instant::now() + timeout,
+            timeout,
+            outage,
+            config,
+            upgradable,
+            seconds_behind_server,
+        })
     }
 
     /// The same connection with a new deadline.
@@ -145,21 +155,32 @@ impl Connection {
     }
 
     /// Every write of ours is conditional, so sending one twice is safe.
-    pub async fn send(&self, method: Method, path: &str, media: &str, body: Option<&Value>) -> Result<Bytes, Rejection> {
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        media: &str,
+        body: Option<&Value>,
+    ) -> Result<Bytes, Rejection> {
         let (began, mut pause, mut tries) = (Instant::now(), Duration::from_millis(50), 0);
         loop {
             tries += 1;
             let attempt = tokio::time::timeout_at(self.deadline, self.attempt(&method, path, media, body)).await;
-            let late = |_| Rejection { code: 0, message: format!("no answer from {} within {:?}; raise --timeout", self.server(), self.timeout) };
+            let late = |_| Rejection {
+                code: 0,
+                message: format!("no answer from {} within {:?}; raise --timeout", self.server(), self.timeout),
+            };
             let (rejection, again) = match attempt.map_err(late)? {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err((rejection, retry_after))) => {
                     pause = pause.max(retry_after);
-                    let again = matches!(rejection.code, 429 | 502..=504) || (rejection.code == 500 && tries < TRIES_ON_500);
+                    let again =
+                        matches!(rejection.code, 429 | 502..=504) || (rejection.code == 500 && tries < TRIES_ON_500);
                     (rejection, again)
                 }
                 Err(error) => {
-                    let message = format!("{} does not answer ({}); is the cluster up?", self.server(), error.root_cause());
+                    let message =
+                        format!("{} does not answer ({}); is the cluster up?", self.server(), error.root_cause());
                     (Rejection { code: 0, message }, is_outage(error.as_ref()) && began.elapsed() < self.outage)
                 }
             };
@@ -175,21 +196,31 @@ impl Connection {
         }
     }
 
-    async fn attempt(&self, method: &Method, path: &str, media: &str, body: Option<&Value>) -> Result<Result<Bytes, (Rejection, Duration)>> {
+    async fn attempt(
+        &self,
+        method: &Method,
+        path: &str,
+        media: &str,
+        body: Option<&Value>,
+    ) -> Result<Result<Bytes, (Rejection, Duration)>> {
         let header = if body.is_some() { header::CONTENT_TYPE } else { header::ACCEPT };
         let body = body.map(serde_json::to_vec).transpose()?.unwrap_or_default();
         let request = Request::builder().method(method).uri(path).header(header, media).body(body.into())?;
         let (head, body) = self.client.send(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        if let Some(date) = header(header::DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()) {
+        if let Some(date) =
+            header(header::DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
+        {
             self.seconds_behind_server.store(date.as_second() - Timestamp::now().as_second(), Ordering::Relaxed);
         }
         if head.status.is_success() {
             return Ok(Ok(body));
         }
         let status: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let message = status["message"].as_str().map_or_else(|| format!("{} {:.200}", head.status, String::from_utf8_lossy(&body).trim()), Into::into);
+        let message = status["message"]
+            .as_str()
+            .map_or_else(|| format!("{} {:.200}", head.status, String::from_utf8_lossy(&body).trim()), Into::into);
         let retry_after = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok()).unwrap_or(0);
         Ok(Err((Rejection { code: head.status.as_u16(), message }, Duration::from_secs(retry_after.into()))))
     }
@@ -201,13 +232,20 @@ impl Connection {
     pub async fn get(&self, id: &Id, detail: Detail) -> Result<Option<Object>> {
         match self.read(&id.path(), &accept(detail, "")).await {
             Err(Rejection { code: 404, .. }) => Ok(None),
-            Err(rejection) => Err(Finding { object: Some(id.clone()), ..rejection.finding(Reason::ReadFailed, "read it") }.into()),
+            Err(rejection) => {
+                Err(Finding { object: Some(id.clone()), ..rejection.finding(Reason::ReadFailed, "read it") }.into())
+            }
             Ok(answer) => parse(&id.kind, &answer).map(Some),
         }
     }
 
     /// Reads every page, and holds on only to what `keep` returns.
-    pub async fn list<T>(&self, source: &Source, detail: Detail, mut keep: impl FnMut(Object) -> Option<T>) -> Result<Vec<T>> {
+    pub async fn list<T>(
+        &self,
+        source: &Source,
+        detail: Detail,
+        mut keep: impl FnMut(Object) -> Option<T>,
+    ) -> Result<Vec<T>> {
         #[derive(Deserialize)]
         struct Page<'a> {
             metadata: kube::core::ListMeta,
@@ -216,12 +254,18 @@ impl Connection {
         }
         let Source { kind, namespace, labels, fields } = source;
         let what = format!("list {} in {}", kind.resource(), namespace.as_deref().unwrap_or("the cluster"));
-        let path = format!("{}?limit={PAGE}&labelSelector={}&fieldSelector={}", kind.path(namespace.as_deref()), escape(labels), escape(fields));
+        let path = format!(
+            "{}?limit={PAGE}&labelSelector={}&fieldSelector={}",
+            kind.path(namespace.as_deref()),
+            escape(labels),
+            escape(fields)
+        );
         let (mut kept, mut next) = (Vec::new(), String::new());
         loop {
             let answer = self.read(&format!("{path}&continue={}", escape(&next)), &accept(detail, "List")).await;
             let answer = answer.map_err(|rejection| rejection.finding(Reason::ReadFailed, &what))?;
-            let page: Page = serde_json::from_slice(&answer).with_context(|| format!("cannot {what}: the answer is not a list"))?;
+            let page: Page =
+                serde_json::from_slice(&answer).with_context(|| format!("cannot {what}: the answer is not a list"))?;
             for item in page.items.into_iter().flatten() {
                 kept.extend(keep(parse(kind, item.get().as_bytes())?));
             }

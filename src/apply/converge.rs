@@ -35,7 +35,12 @@ struct Run<'a, P> {
 }
 
 /// `planner` observes the cluster and plans. The fence and the lock are given up however the run ends.
-pub async fn converge(cluster: &Connection, mode: Mode, stop: &mut Stop, planner: impl AsyncFn() -> Result<Plan>) -> Report {
+pub async fn converge(
+    cluster: &Connection,
+    mode: Mode,
+    stop: &mut Stop,
+    planner: impl AsyncFn() -> Result<Plan>,
+) -> Report {
     let run = Run { cluster, planner, report: RefCell::default(), locking: Cell::new(false) };
     let mut fence = Fence::default();
     let outcome = tokio::select! {
@@ -60,7 +65,8 @@ pub async fn converge(cluster: &Connection, mode: Mode, stop: &mut Stop, planner
 
 impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
     async fn start(&self, mode: Mode, fence: &mut Fence) -> Result<()> {
-        let (plan, standing, abandoned) = tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
+        let (plan, standing, abandoned) =
+            tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
         let (mut plan, fenced) = (plan?, !standing?.is_empty());
         if mode == Mode::DryRun {
             self.report.borrow_mut().changes = plan.writes().map(Write::change).collect();
@@ -79,7 +85,9 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
         self.locking.set(true);
         let mut lease = lock::lease(self.cluster);
         if let Some(denial) = lock::take(self.cluster, &mut lease).await? {
-            self.report.borrow_mut().warn(format!("going on without the lock, so do not run k3d-gpu twice at once: {denial}"));
+            self.report
+                .borrow_mut()
+                .warn(format!("going on without the lock, so do not run k3d-gpu twice at once: {denial}"));
             return self.change(fence).await;
         }
         tokio::select! {
@@ -94,7 +102,9 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
         if !standing?.is_empty() {
             *fence = Fence::Rising;
             fence.lift(self.cluster).await?;
-            self.report.borrow_mut().warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
+            self.report
+                .borrow_mut()
+                .warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
         }
         let (mut plan, mut checked, mut setbacks) = (plan?, false, 0);
         loop {
@@ -102,7 +112,10 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
                 checked = true;
                 let problems = execute::preflight(self.cluster, &plan).await;
                 if !problems.is_empty() {
-                    plan = Plan::refusal("the cluster would reject some of the changes; docs/ci.md lists the permissions needed", problems);
+                    plan = Plan::refusal(
+                        "the cluster would reject some of the changes; docs/ci.md lists the permissions needed",
+                        problems,
+                    );
                 }
             }
             match self.attempt(plan, fence, &mut setbacks).await? {
@@ -133,6 +146,7 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
             report.outcome = if refused { Outcome::Refused } else { Outcome::Failed };
         }
         plan.warnings.into_iter().for_each(|warning| report.warn(warning));
-        (report.summary, report.kept, report.problems, report.ways_out) = (plan.summary, plan.kept, plan.problems, plan.ways_out);
+        (report.summary, report.kept, report.problems, report.ways_out) =
+            (plan.summary, plan.kept, plan.problems, plan.ways_out);
     }
 }

@@ -1,11 +1,27 @@
 //! Which kinds a namespace can hold.
 
+use anyhow::Result;
 use serde_json::Value;
 
-use super::Connection;
-use crate::object::{Kind, items, text};
+use super::{Connection, Rejection};
+use crate::{
+    finding::Reason,
+    object::{Kind, items, text},
+};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// Whether the server offers this kind at this version.
+pub async fn is_served(cluster: &Connection, kind: &Kind) -> Result<bool> {
+    match cluster.read(&format!("/apis/{}", kind.api_version()), "application/json").await {
+        Err(Rejection { code: 404, .. }) => Ok(false),
+        answer => {
+            let list: Value =
+                serde_json::from_slice(&answer.map_err(|it| it.finding(Reason::ReadFailed, "read the API's kinds"))?)?;
+            Ok(items(&list["resources"]).iter().any(|resource| resource["name"] == *kind.plural))
+        }
+    }
+}
 
 /// Every namespaced kind that can be listed and deleted, and what could not be discovered.
 pub async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<String>) {
@@ -30,7 +46,8 @@ pub async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<String>) {
                 if version["freshness"] == "Stale" {
                     failures.push(format!("API {group_name}/{} does not answer", text(&version["version"])));
                 }
-                for resource in items(&version["resources"]).iter().filter(|resource| resource["scope"] == "Namespaced") {
+                for resource in items(&version["resources"]).iter().filter(|resource| resource["scope"] == "Namespaced")
+                {
                     let own = |value| text(value).to_owned().into();
                     let kind = Kind {
                         group: group_name.to_owned().into(),

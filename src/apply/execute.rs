@@ -22,7 +22,12 @@ use crate::{
 const AT_ONCE: usize = 16;
 
 /// Sends one write. `version` replaces the title's, where a write of ours has moved it on.
-pub(super) async fn send(cluster: &Connection, write: &Write, version: Option<&str>, dry: bool) -> Result<Option<Object>, Rejection> {
+pub(super) async fn send(
+    cluster: &Connection,
+    write: &Write,
+    version: Option<&str>,
+    dry: bool,
+) -> Result<Option<Object>, Rejection> {
     const APPLY: &str = "application/apply-patch+yaml";
     const MERGE: &str = "application/merge-patch+json";
     let unchanged = |uid: &str, judged: &str| json!({"uid": uid, "resourceVersion": version.unwrap_or(judged)});
@@ -34,14 +39,21 @@ pub(super) async fn send(cluster: &Connection, write: &Write, version: Option<&s
         // No live object has this version, so the server creates it or answers 409. A POST would stall on a new CRD,
         // and our next apply would conflict with it.
         Write::Create(object) => (APPLY, "", guarded(object.to_json(), json!({"resourceVersion": "1"}))),
-        Write::Update(title, object) => (APPLY, "&force=true", guarded(object.to_json(), unchanged(title.uid(), title.version()))),
-        Write::Patch(title, patch) | Write::Label(title, patch) => (MERGE, "", guarded(patch.clone(), unchanged(title.uid(), title.version()))),
+        Write::Update(title, object) => {
+            (APPLY, "&force=true", guarded(object.to_json(), unchanged(title.uid(), title.version())))
+        }
+        Write::Patch(title, patch) | Write::Label(title, patch) => {
+            (MERGE, "", guarded(patch.clone(), unchanged(title.uid(), title.version())))
+        }
         Write::Widen(loan, patch) => (MERGE, "", guarded(patch.clone(), unchanged(loan.uid(), loan.version()))),
         Write::Delete(title) | Write::Collect(title) => {
             let dry_run = Vec::from_iter(dry.then_some("All"));
             let options = json!({"preconditions": unchanged(title.uid(), title.version()), "propagationPolicy": "Background", "dryRun": dry_run});
             let query = if dry { "?dryRun=All" } else { "" };
-            return match cluster.send(Method::DELETE, &(title.id().path() + query), "application/json", Some(&options)).await {
+            return match cluster
+                .send(Method::DELETE, &(title.id().path() + query), "application/json", Some(&options))
+                .await
+            {
                 Ok(_) | Err(Rejection { code: 404, .. }) => Ok(None),
                 Err(rejection) => Err(rejection),
             };
@@ -63,7 +75,9 @@ pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
     while let Some(live) = cluster.get(id, Detail::Metadata).await? {
         existed = true;
         let verdict = judge(&live);
-        let Some(title) = verdict.title() else { return verdict.finding(id, Reason::ForeignObject).map_or(Ok(true), |it| Err(it.into())) };
+        let Some(title) = verdict.title() else {
+            return verdict.finding(id, Reason::ForeignObject).map_or(Ok(true), |it| Err(it.into()));
+        };
         let write = Write::Delete(title.clone());
         match perform(cluster, &write).await {
             Ok(_) => break,
@@ -86,19 +100,24 @@ fn failure(write: &Write, rejection: &Rejection) -> Finding {
 
 /// The cluster is no longer as it was observed.
 fn overtaken(rejection: &Rejection) -> bool {
-    let passing = ["being terminated", "is terminating", fence::NAME].iter().any(|sign| rejection.message.contains(sign));
+    let passing =
+        ["being terminated", "is terminating", fence::NAME].iter().any(|sign| rejection.message.contains(sign));
     matches!(rejection.code, 404 | 409) || passing
 }
 
 /// Tries the writes as server-side dry runs, and returns what would fail.
 pub(super) async fn preflight(cluster: &Connection, plan: &Plan) -> Vec<Finding> {
-    let mut writes: Vec<_> = plan.writes().filter(|write| !matches!(write, Write::Label(..) | Write::Collect(_))).collect();
+    let mut writes: Vec<_> =
+        plan.writes().filter(|write| !matches!(write, Write::Label(..) | Write::Collect(_))).collect();
     writes.dedup_by(|a, b| matches!((&a, &b), (Write::Delete(a), Write::Delete(b)) if a.id().kind == b.id().kind && a.id().namespace.is_some()));
     let tries = writes.into_iter().map(|write| async move {
         let rejection = send(cluster, write, None, true).await.err()?;
         // An earlier step makes its namespace or CRD. The right to patch has been checked by now; to create, not yet.
         if rejection.code == 404 && matches!(write, Write::Create(_)) && !may_create(cluster, write).await {
-            return Some(failure(write, &Rejection { code: 403, message: "this user may not create its kind there".into() }));
+            return Some(failure(
+                write,
+                &Rejection { code: 403, message: "this user may not create its kind there".into() },
+            ));
         }
         (!overtaken(&rejection)).then(|| failure(write, &rejection))
     });
@@ -137,17 +156,19 @@ impl<'a> Executor<'a> {
         let changes_before = self.report.borrow().changes.len();
         for step in steps {
             let progress = match step {
-                Step::Write(writes) => match writes.iter().find(|write| is_sweeping(write)).filter(|_| !self.fence.holds()) {
-                    // With no fence, each such delete comes straight after a list of its own.
-                    Some(first) if self.report.borrow().changes.len() == changes_before => {
-                        match self.write_all(std::slice::from_ref(first)).await? {
-                            Progress::Finished => Progress::Replan(None),
-                            overtaken => overtaken,
+                Step::Write(writes) => {
+                    match writes.iter().find(|write| is_sweeping(write)).filter(|_| !self.fence.holds()) {
+                        // With no fence, each such delete comes straight after a list of its own.
+                        Some(first) if self.report.borrow().changes.len() == changes_before => {
+                            match self.write_all(std::slice::from_ref(first)).await? {
+                                Progress::Finished => Progress::Replan(None),
+                                overtaken => overtaken,
+                            }
                         }
+                        Some(_) => Progress::Replan(None),
+                        None => self.write_all(writes).await?,
                     }
-                    Some(_) => Progress::Replan(None),
-                    None => self.write_all(writes).await?,
-                },
+                }
                 Step::Wait(wait) => match wait::until(self.cluster, wait).await? {
                     wait::Ending::Met(_) => Progress::Finished,
                     wait::Ending::Vanished(finding) => Progress::Replan(Some(finding)),
@@ -176,7 +197,8 @@ impl<'a> Executor<'a> {
     async fn write_all(&self, writes: &[Write]) -> Result<Progress> {
         for batch in writes.chunks(AT_ONCE) {
             let outcomes = futures::future::join_all(batch.iter().map(|write| self.write(write))).await;
-            let mut rejected: Vec<_> = batch.iter().zip(outcomes).filter_map(|(write, outcome)| Some((write, outcome.err()?))).collect();
+            let mut rejected: Vec<_> =
+                batch.iter().zip(outcomes).filter_map(|(write, outcome)| Some((write, outcome.err()?))).collect();
             rejected.sort_by_key(|(_, rejection)| overtaken(rejection));
             match rejected.first() {
                 Some((write, rejection)) if overtaken(rejection) => {
@@ -192,16 +214,21 @@ impl<'a> Executor<'a> {
 
     async fn write(&self, write: &Write) -> Result<(), Rejection> {
         let version = match write {
-            Write::Update(title, _) | Write::Patch(title, _) | Write::Delete(title) => self.versions.borrow().get(title.uid()).cloned(),
+            Write::Update(title, _) | Write::Patch(title, _) | Write::Delete(title) => {
+                self.versions.borrow().get(title.uid()).cloned()
+            }
             _ => None,
         };
         match (send(self.cluster, write, version.as_deref(), false).await, write) {
             (Ok(written), _) => {
-                let made = written.and_then(|object| Some((object.meta.uid().to_owned(), object.meta.resource_version?)));
+                let made =
+                    written.and_then(|object| Some((object.meta.uid().to_owned(), object.meta.resource_version?)));
                 self.versions.borrow_mut().extend(made);
                 self.report.borrow_mut().changes.push(write.change());
             }
-            (Err(rejection), Write::Label(..)) if !overtaken(&rejection) => self.report.borrow_mut().warn(failure(write, &rejection).to_string()),
+            (Err(rejection), Write::Label(..)) if !overtaken(&rejection) => {
+                self.report.borrow_mut().warn(failure(write, &rejection).to_string())
+            }
             (Err(Rejection { code: 403, .. }), Write::Collect(_)) => {}
             (Err(rejection), _) => return Err(rejection),
         }

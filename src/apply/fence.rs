@@ -60,7 +60,10 @@ impl Fence {
     /// Whether raising it for `scope` would change nothing.
     pub fn settled(&self, scope: &Scope) -> bool {
         match self {
-            Self::Up(up) => scope.kinds.iter().all(|it| up.kinds.contains(it)) && scope.namespaces.iter().all(|it| up.namespaces.contains(it)),
+            Self::Up(up) => {
+                scope.kinds.iter().all(|it| up.kinds.contains(it))
+                    && scope.namespaces.iter().all(|it| up.namespaces.contains(it))
+            }
             Self::Unavailable => true,
             Self::Down | Self::Rising => false,
         }
@@ -110,7 +113,11 @@ impl Fence {
             probe = standing.last().and_then(|object| object.meta.annotation(PROBE)).map(str::to_owned);
             match send(cluster, &Write::Delete(title), None, false).await {
                 Ok(_) | Err(Rejection { code: 409, .. }) => {}
-                Err(rejection) => return Err(rejection.finding(Reason::WriteFailed, format!("lift {NAME} (`{}` does)", lift_command())).into()),
+                Err(rejection) => {
+                    return Err(rejection
+                        .finding(Reason::WriteFailed, format!("lift {NAME} (`{}` does)", lift_command()))
+                        .into());
+                }
             }
         }
         *self = Self::Down;
@@ -154,5 +161,11 @@ fn objects(scope: &Scope, probe: &str) -> [Object; 2] {
     }});
     let mut policy = Object::new(kinds::POLICY.named(NAME), policy);
     policy.meta.set_annotation(PROBE, probe);
-    [policy, Object::new(kinds::POLICY_BINDING.named(NAME), json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}}))]
+    [
+        policy,
+        Object::new(
+            kinds::POLICY_BINDING.named(NAME),
+            json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}}),
+        ),
+    ]
 }

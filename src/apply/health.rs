@@ -23,7 +23,8 @@ const HOPELESS: [&str; 8] = [
 
 /// `Met` for a ready pod, else the pod's own reason.
 pub fn pod(pod: &Object) -> State {
-    let stuck = |why: String| State::Stuck(Finding::about(&pod.id, Reason::Unhealthy, why.trim_end_matches([':', ' '])));
+    let stuck =
+        |why: String| State::Stuck(Finding::about(&pod.id, Reason::Unhealthy, why.trim_end_matches([':', ' '])));
     let waiting = |why: &str| State::Waiting(pod.id.clone(), why.into());
     if pod.meta.terminating() {
         return waiting("terminating");
@@ -31,11 +32,12 @@ pub fn pod(pod: &Object) -> State {
         return State::Met;
     } else if pod.text("/status/phase") == "Failed" && !pod.text("/status/reason").is_empty() {
         return stuck(format!("{}: {}", pod.text("/status/reason"), pod.text("/status/message")));
-    } else if let Some(unscheduled) = pod.condition("PodScheduled").filter(|condition| condition["reason"] == "Unschedulable") {
+    } else if let Some(unscheduled) = pod.condition("PodScheduled").filter(|_| is_unschedulable(pod)) {
         return stuck(format!("Unschedulable: {}", text(&unscheduled["message"])));
     }
     for container in [pod.items("/status/initContainerStatuses"), pod.items("/status/containerStatuses")].concat() {
-        let (reason, message) = (text(&container["state"]["waiting"]["reason"]), text(&container["state"]["waiting"]["message"]));
+        let (reason, message) =
+            (text(&container["state"]["waiting"]["reason"]), text(&container["state"]["waiting"]["message"]));
         let ended = &container["state"]["terminated"];
         let initialises = pod.items("/spec/initContainers").iter().any(|init| init["name"] == container["name"]);
         if reason == "ErrImageNeverPull" {
@@ -43,12 +45,21 @@ pub fn pod(pod: &Object) -> State {
         } else if HOPELESS.contains(&reason) {
             return stuck(format!("{reason}: {message}"));
         } else if ended.is_object() && !(initialises && ended["exitCode"] == 0) {
-            return stuck(format!("{} with exit code {}: {}", text(&ended["reason"]), ended["exitCode"], text(&ended["message"])));
+            return stuck(format!(
+                "{} with exit code {}: {}",
+                text(&ended["reason"]),
+                ended["exitCode"],
+                text(&ended["message"])
+            ));
         } else if !reason.is_empty() {
             return waiting(reason);
         }
     }
     waiting(if pod.text("/status/phase") == "Running" { "running, but its readiness probe fails" } else { "pending" })
+}
+
+pub fn is_unschedulable(pod: &Object) -> bool {
+    pod.condition("PodScheduled").is_some_and(|condition| condition["reason"] == "Unschedulable")
 }
 
 /// The worst state among `pods`, if any is not ready.
@@ -71,14 +82,17 @@ pub fn rollout(id: &Id, view: &View) -> State {
         let fix = format!("scaled to zero; `kubectl scale {} --replicas=1` starts it", id.kubectl());
         return State::Stuck(Finding::about(id, Reason::Unhealthy, fix));
     }
-    let counts = ["replicas", "updatedReplicas", "readyReplicas"].map(|count| workload.number(&format!("/status/{count}")));
+    let counts =
+        ["replicas", "updatedReplicas", "readyReplicas"].map(|count| workload.number(&format!("/status/{count}")));
     let seen = Some(workload.number("/status/observedGeneration")) >= workload.meta.generation;
-    let images = |containers: &[serde_json::Value]| Vec::from_iter(containers.iter().map(|it| text(&it["image"]).to_owned()));
+    let images =
+        |containers: &[serde_json::Value]| Vec::from_iter(containers.iter().map(|it| text(&it["image"]).to_owned()));
     let wanted_images = images(workload.items("/spec/template/spec/containers"));
     // A pod of the last rollout may be broken without this one being so.
     let current = view.all(kinds::POD).filter(|pod| {
         let running = images(pod.items("/spec/containers"));
-        !pod.meta.terminating() && pod.text("/status/phase") != "Failed"
+        !pod.meta.terminating()
+            && pod.text("/status/phase") != "Failed"
             && wanted_images.iter().all(|image| running.iter().any(|it| crate::ownership::image::same(it, image)))
     });
     match worst(current) {
@@ -86,7 +100,10 @@ pub fn rollout(id: &Id, view: &View) -> State {
         None if seen && counts == [wanted; 3] => State::Met,
         None => {
             let failure = workload.condition("ReplicaFailure").map(|condition| text(&condition["message"]).to_owned());
-            State::Waiting(id.clone(), failure.unwrap_or_else(|| format!("{} of {wanted} up to date and ready", counts[1].min(counts[2]))))
+            State::Waiting(
+                id.clone(),
+                failure.unwrap_or_else(|| format!("{} of {wanted} up to date and ready", counts[1].min(counts[2]))),
+            )
         }
     }
 }
@@ -101,7 +118,9 @@ impl State {
     pub fn health(self, ready: impl Into<String>) -> Result<String, String> {
         match self {
             Self::Met => Ok(ready.into()),
-            Self::Waiting(id, why) | Self::Stuck(Finding { object: Some(id), evidence: why, .. }) if id.kind == kinds::POD => {
+            Self::Waiting(id, why) | Self::Stuck(Finding { object: Some(id), evidence: why, .. })
+                if id.kind == kinds::POD =>
+            {
                 Err(format!("pod {}: {why}", id.name))
             }
             Self::Waiting(_, why) | Self::Stuck(Finding { evidence: why, .. }) => Err(why),

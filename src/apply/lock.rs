@@ -25,7 +25,8 @@ fn process_space() -> Option<String> {
 }
 
 fn has_ended(holder: &str) -> bool {
-    let pid = process_space().and_then(|space| holder.strip_suffix(&format!(" ({space})"))?.rsplit(' ').next()?.parse::<i32>().ok());
+    let pid = process_space()
+        .and_then(|space| holder.strip_suffix(&format!(" ({space})"))?.rsplit(' ').next()?.parse::<i32>().ok());
     pid.is_some_and(|pid| kill(Pid::from_raw(pid), None) == Err(nix::Error::ESRCH))
 }
 
@@ -51,7 +52,9 @@ pub(super) async fn take(cluster: &Connection, lease: &mut Lease) -> Result<Opti
         match timeout_at(cluster.deadline, lease.try_take(has_ended)).await {
             Ok(Ok(None)) => return Ok(None),
             Ok(Ok(Some(holder))) => blocker = format!("held by {}", holder.split(" (").next().unwrap_or_default()),
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403 | 422) => return Ok(Some(status.message)),
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 401 | 403 | 422) => {
+                return Ok(Some(status.message));
+            }
             Ok(Err(error)) => blocker = error.to_string(),
             Err(_) => break,
         }

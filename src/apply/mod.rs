@@ -13,7 +13,7 @@ pub mod wait;
 
 pub use connection::{Connection, Detail, Rejection, Source};
 pub use converge::{Mode, converge};
-pub use discovery::deletable_kinds;
+pub use discovery::{deletable_kinds, is_served};
 pub use execute::{discard, perform};
 pub use fence::Scope;
 pub use plan::{Plan, Step, Write};

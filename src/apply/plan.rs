@@ -30,7 +30,11 @@ impl Write {
         match self {
             Self::Create(object) => &object.id,
             Self::Widen(loan, _) => loan.id(),
-            Self::Update(title, _) | Self::Patch(title, _) | Self::Label(title, _) | Self::Delete(title) | Self::Collect(title) => title.id(),
+            Self::Update(title, _)
+            | Self::Patch(title, _)
+            | Self::Label(title, _)
+            | Self::Delete(title)
+            | Self::Collect(title) => title.id(),
         }
     }
 
@@ -42,7 +46,12 @@ impl Write {
             Self::Widen(..) => (Action::Widened, "no other controller uses it, and it lacked fields"),
             Self::Delete(title) | Self::Collect(title) => (Action::Deleted, title.evidence()),
         };
-        Change { object: self.id().clone(), owner: (action != Action::Widened).then_some(US), evidence: evidence.into(), action }
+        Change {
+            object: self.id().clone(),
+            owner: (action != Action::Widened).then_some(US),
+            evidence: evidence.into(),
+            action,
+        }
     }
 
     /// Marks the object at birth.
@@ -57,7 +66,8 @@ impl Write {
         if let Some(fields) = &fields {
             metadata["managedFields"] = json!(fields);
         }
-        (fields.is_some() || !ownership::labelled(live)).then(|| Self::Label(title.clone(), json!({"metadata": metadata})))
+        (fields.is_some() || !ownership::labelled(live))
+            .then(|| Self::Label(title.clone(), json!({"metadata": metadata})))
     }
 
     /// The write that brings an object to `wanted`, if one is needed, or the reason why we may not.
@@ -69,7 +79,11 @@ impl Write {
         let wanted = stamped(wanted);
         let marks = |object: &Object| json!({"labels": object.meta.labels, "annotations": object.meta.annotations});
         let unchanged = covers(&marks(live), &marks(&wanted))
-            && if live.id.kind == kinds::SECRET { live.body["data"] == wanted.body["data"] } else { covers(&live.body, &wanted.body) };
+            && if live.id.kind == kinds::SECRET {
+                live.body["data"] == wanted.body["data"]
+            } else {
+                covers(&live.body, &wanted.body)
+            };
         Ok((!unchanged).then(|| Self::Update(title.clone(), wanted)))
     }
 }
@@ -78,7 +92,8 @@ fn stamped(mut object: Object) -> Object {
     object.meta.set_label(LABEL, US);
     // A Secret's hash would help to guess it, and CRDs are compared field by field.
     if ![kinds::SECRET, kinds::CRD].contains(&object.id.kind) {
-        let hash: String = Sha256::digest(object.to_json().to_string()).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+        let hash: String =
+            Sha256::digest(object.to_json().to_string()).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
         object.meta.set_annotation(APPLIED, &hash);
     }
     object

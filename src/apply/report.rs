@@ -62,6 +62,11 @@ impl Report {
         Self { summary: Some(summary.into()), ..Self::default() }
     }
 
+    pub fn with(mut self, detail: &str, value: impl Serialize) -> Self {
+        self.details.insert(detail.into(), serde_json::json!(value));
+        self
+    }
+
     pub fn succeeded(&self) -> bool {
         matches!(self.outcome, Outcome::Done | Outcome::Planned)
     }
@@ -80,7 +85,12 @@ impl Report {
     pub fn add_checks(&mut self, checks: impl IntoIterator<Item = Check>) {
         for check in checks {
             if check.state == State::Fail {
-                let evidence = if check.object.is_some() { check.detail.clone() } else { format!("{}: {}", check.name, check.detail) };
+                self.summary = None;
+                let evidence = if check.object.is_some() {
+                    check.detail.clone()
+                } else {
+                    format!("{}: {}", check.name, check.detail)
+                };
                 self.fail(Finding { object: check.object.clone(), ..Finding::new(Reason::Unhealthy, evidence) });
             }
             self.checks.push(check);

@@ -84,7 +84,8 @@ impl Wait {
         };
         let mut sources = Vec::new();
         for (id, _) in &objects {
-            let source = id.namespace.as_ref().map_or_else(|| Source::one(id), |namespace| Source::within(&id.kind, namespace));
+            let source =
+                id.namespace.as_ref().map_or_else(|| Source::one(id), |namespace| Source::within(&id.kind, namespace));
             if !sources.contains(&source) {
                 sources.push(source);
             }
@@ -93,7 +94,9 @@ impl Wait {
             let left = objects.iter().filter_map(|(id, uid)| view.get(id).filter(|live| live.meta.uid() == uid));
             match left.map(|live| (live, holding(live))).max_by_key(|(_, held)| held.is_some()) {
                 None => State::Met,
-                Some((live, Some(held))) if impatient => State::Stuck(Finding::about(&live.id, Reason::Terminating, held)),
+                Some((live, Some(held))) if impatient => {
+                    State::Stuck(Finding::about(&live.id, Reason::Terminating, held))
+                }
                 Some((live, held)) => State::Waiting(live.id.clone(), held.unwrap_or("still terminating".into())),
             }
         }))
@@ -110,11 +113,16 @@ impl Wait {
 
 /// What holds a terminating object.
 fn holding(object: &Object) -> Option<String> {
-    let finalizers = object.meta.finalizers.as_ref().filter(|all| !all.is_empty()).map(|all| format!("finalizer {}", all.join(", ")));
-    let troubles = ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceDeletionContentFailure"];
+    let of_namespace = object.items("/spec/finalizers").iter().map(text).filter(|name| *name != "kubernetes");
+    let finalizers = Vec::from_iter(object.meta.finalizers.iter().flatten().map(String::as_str).chain(of_namespace));
+    let finalizers = (!finalizers.is_empty()).then(|| format!("finalizer {}", finalizers.join(", ")));
+    let troubles =
+        ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceDeletionContentFailure"];
     let trouble = troubles.into_iter().find(|name| object.is(name)).and_then(|name| object.condition(name));
     let blocker = finalizers.or(trouble.map(|condition| text(&condition["message"]).into()))?;
-    Some(format!("Terminating, held by {blocker}; k3d-gpu removes no finalizer, so have its owner release it and run again"))
+    Some(format!(
+        "Terminating, held by {blocker}; k3d-gpu removes no finalizer, so have its owner release it and run again"
+    ))
 }
 
 pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
@@ -125,7 +133,9 @@ pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
             Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &resource),
             None => Api::all_with(cluster.client.clone(), &resource),
         };
-        watcher(api, watcher::Config::default().labels(&source.labels).fields(&source.fields)).map(move |event| (index, event)).boxed()
+        watcher(api, watcher::Config::default().labels(&source.labels).fields(&source.fields))
+            .map(move |event| (index, event))
+            .boxed()
     }));
     let mut view = View::default();
     let mut listed = vec![false; wait.sources.len()];
@@ -167,7 +177,9 @@ pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
                 step.done();
                 return Ok(Ending::Met(view));
             }
-            State::Vanished(id) => return Ok(Ending::Vanished(Finding::about(&id, Reason::Error, "it was deleted meanwhile"))),
+            State::Vanished(id) => {
+                return Ok(Ending::Vanished(Finding::about(&id, Reason::Error, "it was deleted meanwhile")));
+            }
             State::Waiting(id, why) => (Finding::about(&id, Reason::Timeout, why), None),
             State::Stuck(finding) => (finding, give_up.or(Some(Instant::now() + PATIENCE))),
         };
@@ -178,13 +190,18 @@ pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
 /// Returns whether the source's list is complete.
 fn absorb(view: &mut View, source: &Source, event: Event<DynamicObject>) -> bool {
     let object = |raw: DynamicObject| {
-        let id = Id { kind: source.kind.clone(), namespace: raw.metadata.namespace.clone(), name: raw.metadata.name.clone().unwrap_or_default() };
+        let id = Id {
+            kind: source.kind.clone(),
+            namespace: raw.metadata.namespace.clone(),
+            name: raw.metadata.name.clone().unwrap_or_default(),
+        };
         Object { id, meta: kube::api::ObjectMeta { managed_fields: None, ..raw.metadata }, body: raw.data }
     };
     let complete = !matches!(event, Event::Init | Event::InitApply(_));
     match event {
         Event::Init => {
-            let in_scope = |id: &Id| id.kind == source.kind && (source.namespace.is_none() || id.namespace == source.namespace);
+            let in_scope =
+                |id: &Id| id.kind == source.kind && (source.namespace.is_none() || id.namespace == source.namespace);
             view.0.retain(|id, _| !(in_scope(id) && (source.fields.is_empty() || Source::one(id) == *source)));
         }
         Event::Apply(raw) | Event::InitApply(raw) => {
@@ -198,11 +215,12 @@ fn absorb(view: &mut View, source: &Source, event: Event<DynamicObject>) -> bool
 }
 
 fn rejection(error: &watcher::Error) -> Rejection {
-    use watcher::Error::{InitialListFailed, WatchError, WatchStartFailed, WatchFailed};
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) | WatchFailed(kube::Error::Api(status)) | WatchError(status) => {
-            Rejection { code: status.code, message: status.message.clone() }
-        }
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => Rejection { code: status.code, message: status.message.clone() },
         other => Rejection { code: 0, message: other.to_string() },
     }
 }

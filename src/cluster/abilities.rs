@@ -32,8 +32,14 @@ impl Abilities {
     pub async fn read(cluster: &Connection) -> Result<Self> {
         let (nodes, classes) = (Source::all(&kinds::NODE), Source::all(&kinds::RUNTIME_CLASS));
         match tokio::try_join!(cluster.list_whole(&nodes), cluster.list_whole(&classes)) {
-            Ok((nodes, classes)) => Ok(Self { nodes, runtime_classes: classes.into_iter().map(|class| class.id.name).collect(), denied: None }),
-            Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(Self { denied: Some(error.to_string()), ..Self::default() }),
+            Ok((nodes, classes)) => Ok(Self {
+                nodes,
+                runtime_classes: classes.into_iter().map(|class| class.id.name).collect(),
+                denied: None,
+            }),
+            Err(error) if Reason::of(&error) == Reason::Forbidden => {
+                Ok(Self { denied: Some(error.to_string()), ..Self::default() })
+            }
             Err(error) => Err(error),
         }
     }
@@ -62,7 +68,10 @@ impl Abilities {
     }
 
     pub fn builtin(&self) -> Option<Builtin> {
-        Some(Builtin { controller: self.recorded(CONTROLLER_IMAGE)?.into(), runtime: self.recorded(RUNTIME_IMAGE)?.into() })
+        Some(Builtin {
+            controller: self.recorded(CONTROLLER_IMAGE)?.into(),
+            runtime: self.recorded(RUNTIME_IMAGE)?.into(),
+        })
     }
 
     pub fn has_class(&self, name: &str) -> bool {

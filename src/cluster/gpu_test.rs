@@ -28,8 +28,12 @@ pub async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String> {
     let builtin = abilities.builtin().filter(|_| abilities.is_local()).map(|images| images.runtime);
     let image = variable("K3D_GPU_TEST_IMAGE").or(builtin).map_or_else(|| share::image("gpu-test"), Ok)?;
     let id = kinds::POD.at("default", &format!("k3d-gpu-test-{}", random_suffix(5)));
-    let container = json!({"name": "test", "image": image, "command": ["nvidia-smi"], "resources": {"limits": {GPU: "1"}}});
-    let mut pod = Object::new(id.clone(), json!({"spec": {"restartPolicy": "Never", "containers": [container], "terminationGracePeriodSeconds": 1}}));
+    let container =
+        json!({"name": "test", "image": image, "command": ["nvidia-smi"], "resources": {"limits": {GPU: "1"}}});
+    let mut pod = Object::new(
+        id.clone(),
+        json!({"spec": {"restartPolicy": "Never", "containers": [container], "terminationGracePeriodSeconds": 1}}),
+    );
     pod.merge(&json!({"spec": {"runtimeClassName": abilities.has_class(NVIDIA_CLASS).then_some(NVIDIA_CLASS)}}));
     let created = perform(cluster, &Write::create(pod)).await;
     created.map_err(|rejection| rejection.finding(Reason::WriteFailed, "create the test pod"))?;
@@ -42,9 +46,13 @@ pub async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String> {
     });
     let outcome = async {
         let view = ended.met(cluster).await?;
-        let (pod, log) = (view.get(&id).context("the test pod is gone")?, pod_log(cluster, &id, 200).await.unwrap_or_default());
+        let (pod, log) =
+            (view.get(&id).context("the test pod is gone")?, pod_log(cluster, &id, 200).await.unwrap_or_default());
         if pod.text("/status/phase") == "Failed" {
-            bail!("nvidia-smi failed in {}; `k3d-gpu doctor` checks the driver\n{log}", health::pod(pod).health("").unwrap_or_else(|why| why));
+            bail!(
+                "nvidia-smi failed in {}; `k3d-gpu doctor` checks the driver\n{log}",
+                health::pod(pod).health("").unwrap_or_else(|why| why)
+            );
         }
         Ok(log)
     };

@@ -21,7 +21,8 @@ use crate::{
     yaml,
 };
 
-const PATHS: [&str; 5] = ["/certificate-authority", "/client-certificate", "/client-key", "/tokenFile", "/exec/command"];
+const PATHS: [&str; 5] =
+    ["/certificate-authority", "/client-certificate", "/client-key", "/tokenFile", "/exec/command"];
 
 /// Several files merged: the first to define a name wins.
 #[derive(Default)]
@@ -69,7 +70,9 @@ impl Kubeconfig {
                     drop_blanks(&mut body);
                     for pointer in PATHS {
                         // A plugin's bare name is looked up on PATH.
-                        let is_path = |value: &&mut Value| value.is_string() && (pointer != "/exec/command" || text(value).contains('/'));
+                        let is_path = |value: &&mut Value| {
+                            value.is_string() && (pointer != "/exec/command" || text(value).contains('/'))
+                        };
                         if let Some(path) = body.pointer_mut(pointer).filter(is_path) {
                             *path = file.with_file_name(text(path)).to_string_lossy().into();
                         }
@@ -86,7 +89,10 @@ impl Kubeconfig {
     }
 
     fn entry<T: DeserializeOwned>(&self, section: &'static str, name: &str) -> Result<T> {
-        let entry = self.entries.get(&(section, name.into())).with_context(|| format!("there is no {section} named {name:?}"))?;
+        let entry = self
+            .entries
+            .get(&(section, name.into()))
+            .with_context(|| format!("there is no {section} named {name:?}"))?;
         T::deserialize(entry).map_err(without_quotations).with_context(|| format!("{section} {name} is malformed"))
     }
 
@@ -120,11 +126,16 @@ impl Kubeconfig {
 
 fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
-        (Some(data), _) => BASE64_STANDARD.decode(data.replace(char::is_whitespace, "")).context("certificate-authority-data is not base64")?,
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data.replace(char::is_whitespace, ""))
+            .context("certificate-authority-data is not base64")?,
         (None, Some(file)) => yaml::read_text(Path::new(file))?.into(),
         (None, None) => return Ok(None),
     };
-    match CertificateDer::pem_slice_iter(&pem).map(|certificate| certificate.map(|der| der.to_vec())).collect::<Result<Vec<_>, _>>() {
+    match CertificateDer::pem_slice_iter(&pem)
+        .map(|certificate| certificate.map(|der| der.to_vec()))
+        .collect::<Result<Vec<_>, _>>()
+    {
         Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
         _ => bail!("its certificate authority holds no PEM certificate"),
     }
@@ -135,15 +146,21 @@ fn proxy_from_environment(server: &Uri) -> Option<String> {
     let secure = server.scheme_str() == Some("https");
     let proxy = either_case(if secure { "HTTPS_PROXY" } else { "HTTP_PROXY" })?;
     let host = server.host()?.trim_matches(['[', ']']);
-    let this_machine = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
+    let this_machine =
+        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
     (!this_machine && !exempt(server, &either_case("NO_PROXY").unwrap_or_default())).then_some(proxy)
 }
 
 fn exempt(server: &Uri, no_proxy: &str) -> bool {
     let port = format!(":{}", server.port_u16().unwrap_or(if server.scheme_str() == Some("https") { 443 } else { 80 }));
     // The matcher knows neither ports nor `*.`, and does not let `*` cover addresses.
-    let entries: Vec<_> = no_proxy.split(',').map(str::trim).map(|entry| entry.strip_suffix(&port).unwrap_or(entry)).collect();
-    let list = entries.iter().map(|entry| entry.trim_start_matches('*').trim_matches(['[', ']'])).collect::<Vec<_>>().join(",");
+    let entries: Vec<_> =
+        no_proxy.split(',').map(str::trim).map(|entry| entry.strip_suffix(&port).unwrap_or(entry)).collect();
+    let list = entries
+        .iter()
+        .map(|entry| entry.trim_start_matches('*').trim_matches(['[', ']']))
+        .collect::<Vec<_>>()
+        .join(",");
     entries.contains(&"*") || Matcher::builder().all("http://proxy").no(list).build().intercept(server).is_none()
 }
 

@@ -39,7 +39,8 @@ pub enum Existing {
 }
 
 pub fn state_folder() -> Result<PathBuf> {
-    let base = || variable("XDG_STATE_HOME").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".local/state")));
+    let base =
+        || variable("XDG_STATE_HOME").map(PathBuf::from).or(std::env::home_dir().map(|home| home.join(".local/state")));
     let folder = variable("K3D_GPU_STATE_DIR").map(PathBuf::from).or_else(|| Some(base()?.join("k3d-gpu")));
     Ok(std::path::absolute(folder.context("there is no home folder; set K3D_GPU_STATE_DIR")?)?)
 }
@@ -68,13 +69,17 @@ impl Existing {
         }
         match k3d::find(name) {
             Ok(listed) => Ok(listed.map(Self::K3d)),
-            Err(error) if k3d::kubeconfig_path(name)?.exists() => Err(error.context(format!("cluster {name} was made with k3d"))),
+            Err(error) if k3d::kubeconfig_path(name)?.exists() => {
+                Err(error.context(format!("cluster {name} was made with k3d")))
+            }
             Err(_) => Ok(None),
         }
     }
 
     pub fn require(name: &str) -> Result<Self> {
-        Self::find(name)?.with_context(|| format!("there is no cluster named {name}; `k3d-gpu up` makes it, and --cluster names another"))
+        Self::find(name)?.with_context(|| {
+            format!("there is no cluster named {name}; `k3d-gpu up` makes it, and --cluster names another")
+        })
     }
 
     pub fn kubeconfig(&self) -> Result<String> {
@@ -97,12 +102,18 @@ impl Existing {
     /// With no archive, the built-in images.
     pub async fn import(&self, target: &Target, archive: Option<&Path>) -> Result<Report> {
         if let Some(archive) = archive {
-            ensure!(archive.is_file(), "{} is not a file; make one with `docker save -o FILE IMAGE`", archive.display());
+            ensure!(
+                archive.is_file(),
+                "{} is not a file; make one with `docker save -o FILE IMAGE`",
+                archive.display()
+            );
         }
         let names = match (self, archive) {
             (Self::Local(folder), Some(archive)) => local::import(folder, archive)?,
             (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
-            (Self::K3d(cluster), Some(archive)) => k3d::import(&cluster.name, archive).map(|()| vec![archive.display().to_string()])?,
+            (Self::K3d(cluster), Some(archive)) => {
+                k3d::import(&cluster.name, archive).map(|()| vec![archive.display().to_string()])?
+            }
             (Self::K3d(_), None) => k3d::import_builtin(target).await?,
         };
         Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
@@ -114,19 +125,20 @@ pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet
     let (driver, why) = match (Existing::find(name)?, asked) {
         (Some(Existing::Local(_)), None | Some(Driver::Local)) => (Driver::Local, "it exists"),
         (Some(Existing::K3d(_)), None | Some(Driver::K3d)) => (Driver::K3d, "it exists"),
-        (Some(_), Some(_)) => bail!("cluster {name} exists with the other driver; leave --driver out, or name another with --cluster"),
+        (Some(_), Some(_)) => {
+            bail!("cluster {name} exists with the other driver; leave --driver out, or name another with --cluster")
+        }
         (None, Some(driver)) => (driver, "as asked"),
         (None, None) if k3d::find(name).is_ok() => (Driver::K3d, "k3d and Docker answer"),
         (None, None) => (Driver::Local, "k3d with Docker is not available"),
     };
     let word = if driver == Driver::Local { "local" } else { "k3d" };
     say(format!("cluster {name}: {word} driver ({why})"));
-    let mut report = match driver {
+    let report = match driver {
         Driver::Local => local::up(target, efficient, stop).await?,
         Driver::K3d => k3d::up(target, efficient, stop).await?,
     };
-    report.details.insert("driver".into(), word.into());
-    Ok(report)
+    Ok(report.with("driver", word))
 }
 
 pub async fn down(target: &Target) -> Result<Report> {

@@ -36,7 +36,11 @@ impl Shared {
             return Ok(Some(file.into()));
         }
         let Some(folder) = variable("K3D_GPU_SHARE").map(PathBuf::from) else { return Ok(None) };
-        ensure!(folder.is_dir(), "K3D_GPU_SHARE names {}, which is not a folder; correct it or unset it", folder.display());
+        ensure!(
+            folder.is_dir(),
+            "K3D_GPU_SHARE names {}, which is not a folder; correct it or unset it",
+            folder.display()
+        );
         Ok(Some(folder.join(self.name)).filter(|file| file.exists()))
     }
 
@@ -57,7 +61,8 @@ pub fn parse(text: &str, source: &str) -> Result<Vec<Object>> {
     };
     let mut objects = Vec::<Object>::new();
     for (index, value) in yaml::documents(text, source)?.into_iter().flat_map(unwrap_list).enumerate() {
-        let read = Object::parse(value).with_context(|| format!("{source}: object {} is not a Kubernetes object", index + 1))?;
+        let read = Object::parse(value)
+            .with_context(|| format!("{source}: object {} is not a Kubernetes object", index + 1))?;
         ensure!(objects.iter().all(|other| other.id != read.id), "{source} holds {} twice; keep one", read.id);
         let mut object = Object::new(read.id, read.body);
         (object.meta.labels, object.meta.annotations) = (read.meta.labels, read.meta.annotations);

@@ -44,16 +44,25 @@ impl Target {
         if let Some(file) = &self.kubeconfig {
             let kubeconfig = Kubeconfig::read(std::slice::from_ref(file))?;
             let context = self.context.clone().or(kubeconfig.current.clone());
-            let context = context.with_context(|| format!("{} has no current-context; name one with --context", file.display()))?;
+            let context = context
+                .with_context(|| format!("{} has no current-context; name one with --context", file.display()))?;
             if !kubeconfig.contexts().contains(&&*context) {
-                bail!("{} has no context {context}; name one of these with --context: {}", file.display(), kubeconfig.contexts().join(", "));
+                bail!(
+                    "{} has no context {context}; name one of these with --context: {}",
+                    file.display(),
+                    kubeconfig.contexts().join(", ")
+                );
             }
             return Ok((kubeconfig, context));
         }
         let context = self.context.clone().unwrap_or_else(|| self.own_context());
-        let listed = std::env::var_os("KUBECONFIG").map_or_else(Vec::new, |list| std::env::split_paths(&list).collect());
+        let listed =
+            std::env::var_os("KUBECONFIG").map_or_else(Vec::new, |list| std::env::split_paths(&list).collect());
         let name = context.strip_prefix("k3d-").filter(|name| !name.contains('/')).unwrap_or(&self.cluster);
-        let ours = [local::Folder::of(name).map(|folder| folder.kubeconfig()), k3d::kubeconfig_path(name)].into_iter().flatten().collect();
+        let ours = [local::Folder::of(name).map(|folder| folder.kubeconfig()), k3d::kubeconfig_path(name)]
+            .into_iter()
+            .flatten()
+            .collect();
         let home = Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config")));
         let mut seen = Vec::new();
         for mut files in [listed, ours, home] {

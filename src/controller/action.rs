@@ -43,7 +43,10 @@ impl Action {
     /// Creates a child of `owner`, in its namespace.
     pub fn create<T: Cached>(owner: &T, kind: &Kind, name: &str, mut body: Value) -> Self {
         let identity = json!({"name": name, "ownerReferences": [owner_reference(owner)]});
-        json_patch::merge(&mut body, &json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": identity}));
+        json_patch::merge(
+            &mut body,
+            &json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": identity}),
+        );
         Self { verb: Verb::Create, id: owner.key().sibling(name).id(kind), body }
     }
 

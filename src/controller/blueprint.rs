@@ -28,9 +28,13 @@ pub fn of(template: &SandboxTemplate) -> Blueprint {
         json_patch::merge(&mut spec, &json!({"automountServiceAccountToken": false}));
     }
     // The default policy shuts out the cluster's own DNS.
-    let default_policy = template.spec.network_policy_management == Management::Managed && template.spec.network_policy.is_none();
+    let default_policy =
+        template.spec.network_policy_management == Management::Managed && template.spec.network_policy.is_none();
     if default_policy && spec["dnsPolicy"].is_null() {
-        json_patch::merge(&mut spec, &json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": ["8.8.8.8", "1.1.1.1"]}}));
+        json_patch::merge(
+            &mut spec,
+            &json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": ["8.8.8.8", "1.1.1.1"]}}),
+        );
     }
     blueprint.pod_template.spec = Opaque::new(&spec);
     blueprint
@@ -43,7 +47,8 @@ pub fn stale(sandbox: &Sandbox, template: &str, wanted: &Blueprint) -> bool {
     let same = |has: Value, wanted: Value| without_empties(has) == without_empties(wanted);
     sandbox.metadata.annotation(keys::TEMPLATE_REF) != Some(template)
         || has.service != wanted.service
-        || (has.pod_template.spec != wanted.pod_template.spec && !same(json!(has.pod_template.spec), json!(wanted.pod_template.spec)))
+        || (has.pod_template.spec != wanted.pod_template.spec
+            && !same(json!(has.pod_template.spec), json!(wanted.pod_template.spec)))
         || (has.volume_claim_templates != wanted.volume_claim_templates
             && !same(json!(has.volume_claim_templates), json!(wanted.volume_claim_templates)))
 }
@@ -52,9 +57,11 @@ fn without_empties(value: Value) -> Value {
     let empty = |field: &Value| *field == json!({}) || *field == json!([]);
     match value {
         Value::Array(list) => list.into_iter().map(without_empties).collect(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (key, without_empties(field))).filter(|(_, field)| !empty(field)).collect()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, field)| (key, without_empties(field)))
+            .filter(|(_, field)| !empty(field))
+            .collect(),
         scalar => scalar,
     }
 }
@@ -87,12 +94,18 @@ fn under(key: &str, domain: &str) -> bool {
 
 fn is_label_value(text: &str) -> bool {
     let edge = |c: char| !c.is_ascii_alphanumeric();
-    text.len() <= 63 && text.chars().all(|c| !edge(c) || "-_.".contains(c)) && !text.starts_with(edge) && !text.ends_with(edge)
+    text.len() <= 63
+        && text.chars().all(|c| !edge(c) || "-_.".contains(c))
+        && !text.starts_with(edge)
+        && !text.ends_with(edge)
 }
 
 fn is_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("x", key));
-    !name.is_empty() && is_label_value(name) && prefix.len() <= 253 && prefix.split('.').all(crate::object::is_dns_label)
+    !name.is_empty()
+        && is_label_value(name)
+        && prefix.len() <= 253
+        && prefix.split('.').all(crate::object::is_dns_label)
 }
 
 /// `domains` is the text of the file that lists the label domains open to claims.
@@ -135,8 +148,10 @@ pub fn claimed(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<Bluep
     blueprint.pod_template.metadata = claimed_metadata(template, claim)?;
     let mut spec = blueprint.pod_template.spec.value();
     for variable in &claim.spec.env {
-        inject(&mut spec, variable, template.spec.env_vars_injection_policy)
-            .map_err(|why| Trouble { reason: "EnvVarsInjectionRejected", message: format!("variable {}: {why}", variable.name) })?;
+        inject(&mut spec, variable, template.spec.env_vars_injection_policy).map_err(|why| Trouble {
+            reason: "EnvVarsInjectionRejected",
+            message: format!("variable {}: {why}", variable.name),
+        })?;
     }
     blueprint.pod_template.spec = Opaque::new(&spec);
     add_volumes(&mut blueprint, claim, template.spec.volume_claim_templates_policy)
@@ -174,7 +189,9 @@ fn add_volumes(blueprint: &mut Blueprint, claim: &SandboxClaim, policy: Injectio
             (Injection::Disallowed, _) => return Err("volume claim templates are disallowed by the template".into()),
             _ if name.is_empty() => return Err("a volume claim template's name must not be empty".into()),
             _ if !names.insert(name) => return Err(format!("duplicate volume claim template name {name:?}")),
-            (Injection::Allowed, Some(_)) => return Err(format!("overriding volume claim template {name:?} is forbidden")),
+            (Injection::Allowed, Some(_)) => {
+                return Err(format!("overriding volume claim template {name:?} is forbidden"));
+            }
             (_, Some(existing)) => *existing = volume.clone(),
             (_, None) => volumes.push(volume.clone()),
         }

@@ -68,7 +68,12 @@ pub struct Cache<T> {
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self { objects: RefCell::default(), groups: RefCell::default(), watched: Cell::new(0), synced: Cell::new(false) }
+        Self {
+            objects: RefCell::default(),
+            groups: RefCell::default(),
+            watched: Cell::new(0),
+            synced: Cell::new(false),
+        }
     }
 }
 
@@ -94,7 +99,8 @@ impl<T: Cached> Cache<T> {
 
     /// Takes in the server's answer to a request, unless the watch is already past it.
     pub fn learn(&self, context: &Context, object: T) {
-        if version(object.meta()) > self.watched.get() && T::LABEL.is_none_or(|key| object.meta().label(key).is_some()) {
+        if version(object.meta()) > self.watched.get() && T::LABEL.is_none_or(|key| object.meta().label(key).is_some())
+        {
             self.put(context, object);
         }
     }

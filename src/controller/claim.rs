@@ -30,7 +30,9 @@ const EXPIRED: &str = "ClaimExpired";
 const PATIENCE: SignedDuration = SignedDuration::from_secs(2);
 
 pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
-    let Some(claim) = context.caches.claims.get(&key).filter(|claim| !claim.metadata.terminating()) else { return Ok(None) };
+    let Some(claim) = context.caches.claims.get(&key).filter(|claim| !claim.metadata.terminating()) else {
+        return Ok(None);
+    };
     let expiry = expiry(&claim);
     if expiry.is_some_and(|time| time <= Timestamp::now()) {
         return context.carry_out(expire(&claim, &owned(context, &claim), Timestamp::now()).into()).await;
@@ -52,7 +54,9 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
         context.metrics.claim_ready(&claim, sandboxes.first().map(|it| &**it));
     }
     match trouble {
-        Some(Trouble { reason: "ReconcilerError" | "AdoptionConflict" | "SandboxCreatePending", message }) => Err(anyhow!(message)),
+        Some(Trouble { reason: "ReconcilerError" | "AdoptionConflict" | "SandboxCreatePending", message }) => {
+            Err(anyhow!(message))
+        }
         _ => Ok(expiry.map(|time| until(time, Timestamp::now()).unwrap_or_default())),
     }
 }
@@ -73,9 +77,11 @@ fn owned(context: &Context, claim: &SandboxClaim) -> Vec<Rc<Sandbox>> {
 /// Sees to it that the claim has a Sandbox with the right metadata, or says when to try again.
 async fn provide(context: &Context, claim: &SandboxClaim) -> Result<Again, Trouble> {
     let (key, extra) = (claim.key(), &claim.spec.additional_pod_metadata);
-    let domains = (!extra.labels.is_empty()).then(|| std::fs::read_to_string(&context.settings.label_domains_file).ok());
+    let domains =
+        (!extra.labels.is_empty()).then(|| std::fs::read_to_string(&context.settings.label_domains_file).ok());
     blueprint::check_metadata(extra, &domains.flatten().unwrap_or_default())?;
-    let recorded = claim.metadata.annotation(keys::SANDBOX_NAME).filter(|name| !name.is_empty()).map(|name| key.sibling(name));
+    let recorded =
+        claim.metadata.annotation(keys::SANDBOX_NAME).filter(|name| !name.is_empty()).map(|name| key.sibling(name));
     if let Some(recorded) = recorded.as_ref().filter(|_| owned(context, claim).is_empty())
         && let Some(sandbox) = context.fetch::<Sandbox>(recorded).await?
     {
@@ -99,13 +105,22 @@ async fn provide(context: &Context, claim: &SandboxClaim) -> Result<Again, Troub
     let current = recreate.then(|| blueprint::of(&template));
     let fits = |sandbox: &Sandbox| {
         sandbox.metadata.controller() == Some(pool.metadata.uid())
-            && current.as_ref().is_none_or(|current| !blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, current))
+            && current
+                .as_ref()
+                .is_none_or(|current| !blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, current))
     };
     let plain = claim.spec.env.is_empty() && claim.spec.volume_claim_templates.is_empty();
-    let offer = plain.then(|| context.handover.offer(&context.caches, (&pool.key(), pool.metadata.uid()), recorded, fits));
-    let young = claim.metadata.creation_timestamp.as_ref().is_some_and(|born| Timestamp::now().duration_since(born.0) < PATIENCE);
+    let offer =
+        plain.then(|| context.handover.offer(&context.caches, (&pool.key(), pool.metadata.uid()), recorded, fits));
+    let young = claim
+        .metadata
+        .creation_timestamp
+        .as_ref()
+        .is_some_and(|born| Timestamp::now().duration_since(born.0) < PATIENCE);
     let (write, sandbox, event, lost) = match &offer {
-        Some(Offer::Warm(hold)) => (adopt(claim, &hold.sandbox, &template)?, Some(&*hold.sandbox), "SandboxAdopted", "AdoptionConflict"),
+        Some(Offer::Warm(hold)) => {
+            (adopt(claim, &hold.sandbox, &template)?, Some(&*hold.sandbox), "SandboxAdopted", "AdoptionConflict")
+        }
         Some(Offer::Soon) if young => return Ok(Some(Duration::from_millis(100))),
         _ => (start_cold(claim, &template)?, None, "SandboxProvisioned", "SandboxCreatePending"),
     };
@@ -126,11 +141,15 @@ async fn provide(context: &Context, claim: &SandboxClaim) -> Result<Again, Troub
 
 /// The pool and template. The cache is enough only where an older Sandbox may be handed out anyway, and never to say
 /// that one is missing: clients give up on that at once.
-async fn source(context: &Context, claim: &SandboxClaim) -> Result<(Rc<SandboxWarmPool>, Rc<SandboxTemplate>), Trouble> {
+async fn source(
+    context: &Context,
+    claim: &SandboxClaim,
+) -> Result<(Rc<SandboxWarmPool>, Rc<SandboxTemplate>), Trouble> {
     let key = claim.key().sibling(&claim.spec.warm_pool_ref.name);
     let template_of = |pool: &SandboxWarmPool| key.sibling(&pool.spec.sandbox_template_ref.name);
     let cached = context.caches.pools.get(&key);
-    if let Some(pool) = cached.clone().filter(|pool| pool.spec.update_strategy.kind == Strategy::OnReplenish && pool.spec.replicas > 0)
+    if let Some(pool) =
+        cached.clone().filter(|pool| pool.spec.update_strategy.kind == Strategy::OnReplenish && pool.spec.replicas > 0)
         && let Some(template) = context.caches.templates.get(&template_of(&pool))
         && blueprint::claimed(&template, claim).is_ok()
     {
@@ -138,7 +157,10 @@ async fn source(context: &Context, claim: &SandboxClaim) -> Result<(Rc<SandboxWa
     }
     let missing = |reason, id| Trouble { reason, message: format!("{id} does not exist") };
     let guess = cached.map(|pool| template_of(&pool));
-    let (pool, guessed) = tokio::join!(context.fetch(&key), futures::future::OptionFuture::from(guess.as_ref().map(|it| context.fetch(it))));
+    let (pool, guessed) = tokio::join!(
+        context.fetch(&key),
+        futures::future::OptionFuture::from(guess.as_ref().map(|it| context.fetch(it)))
+    );
     let pool = pool?.ok_or_else(|| missing("WarmPoolNotFound", key.id(&api::POOL)))?;
     let template = match guessed.filter(|_| guess == Some(template_of(&pool))) {
         Some(template) => template?,
@@ -200,10 +222,15 @@ fn status(claim: &SandboxClaim, sandbox: Option<&Sandbox>, trouble: Option<&Trou
         (None, None) if sandbox.is_some() => build.make(READY, Truth::False, "SandboxNotReady", "Sandbox is not ready"),
         (None, None) => build.make(READY, Truth::False, "SandboxMissing", "Sandbox does not exist"),
     };
-    let finished = of_sandbox(FINISHED).map(|finished| Condition { observed_generation: build.generation, ..finished.clone() });
+    let finished =
+        of_sandbox(FINISHED).map(|finished| Condition { observed_generation: build.generation, ..finished.clone() });
     let sandbox = sandbox.map(|sandbox| {
         let status = sandbox.status.clone().unwrap_or_default();
-        ClaimedSandbox { name: sandbox.metadata.name.clone(), pod_ips: status.pod_ips, service_fqdn: status.service_fqdn }
+        ClaimedSandbox {
+            name: sandbox.metadata.name.clone(),
+            pod_ips: status.pod_ips,
+            service_fqdn: status.service_fqdn,
+        }
     });
     ClaimStatus { conditions: [ready].into_iter().chain(finished).collect(), sandbox }
 }
@@ -212,7 +239,8 @@ fn expiry(claim: &SandboxClaim) -> Option<Timestamp> {
     let lifecycle = claim.spec.lifecycle.as_ref()?;
     let finished = find(conditions_of(claim), FINISHED).and_then(|finished| finished.last_transition_time.timestamp());
     let after_finish = finished.zip(lifecycle.ttl_seconds_after_finished);
-    let after_finish = after_finish.and_then(|(time, ttl)| time.checked_add(SignedDuration::from_secs(ttl.into())).ok());
+    let after_finish =
+        after_finish.and_then(|(time, ttl)| time.checked_add(SignedDuration::from_secs(ttl.into())).ok());
     lifecycle.shutdown_time.as_ref().and_then(api::Time::timestamp).into_iter().chain(after_finish).min()
 }
 
@@ -220,7 +248,8 @@ fn expire(claim: &SandboxClaim, sandboxes: &[Rc<Sandbox>], now: Timestamp) -> Ve
     let old = conditions_of(claim);
     // Watchers must see why before anything goes.
     if find(old, READY).is_none_or(|ready| ready.reason != EXPIRED) {
-        let mut status = status(claim, None, Some(&Trouble { reason: EXPIRED, message: "Claim has expired".into() }), now);
+        let mut status =
+            status(claim, None, Some(&Trouble { reason: EXPIRED, message: "Claim has expired".into() }), now);
         status.conditions.extend(find(old, FINISHED).cloned());
         let event = Action::event(claim, "Normal", EXPIRED, "Claim has expired".into(), now);
         return Action::status(claim, None, &status).into_iter().chain([event]).collect();

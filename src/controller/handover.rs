@@ -52,7 +52,13 @@ pub enum Offer<'a> {
 
 impl Handover {
     /// `fits` tells whether a Sandbox is the pool's and may be handed out; `first` is one that an earlier try chose.
-    pub fn offer(&self, caches: &Caches, pool: (&Key, &str), first: Option<Key>, fits: impl Fn(&Sandbox) -> bool) -> Offer<'_> {
+    pub fn offer(
+        &self,
+        caches: &Caches,
+        pool: (&Key, &str),
+        first: Option<Key>,
+        fits: impl Fn(&Sandbox) -> bool,
+    ) -> Offer<'_> {
         let (pool, pool_uid) = pool;
         let free = |it: &Sandbox| !it.metadata.terminating() && !self.held.borrow().contains(&it.key()) && fits(it);
         // A Sandbox's status trails its pod, so the pod itself is asked.
@@ -62,7 +68,9 @@ impl Handover {
         let mut lines = self.lines.borrow_mut();
         let line = lines.entry(pool.clone()).or_default();
         let next = |line: &mut Vec<Key>| {
-            std::iter::from_fn(|| line.pop()).filter_map(|key| caches.sandboxes.get(&key)).find(|it| free(it) && ready(it))
+            std::iter::from_fn(|| line.pop())
+                .filter_map(|key| caches.sandboxes.get(&key))
+                .find(|it| free(it) && ready(it))
         };
         line.extend(first);
         let mut chosen = next(line);

@@ -53,7 +53,11 @@ impl Metrics {
         let (claims, claim_latency, sandbox_latency) = (Family::default(), latencies(), latencies());
         let mut registry = Registry::with_prefix("agent_sandbox");
         registry.register("claim_creation", "Claims given a sandbox", claims.clone());
-        registry.register("claim_controller_startup_latency_ms", "From first sight of a claim to Ready", claim_latency.clone());
+        registry.register(
+            "claim_controller_startup_latency_ms",
+            "From first sight of a claim to Ready",
+            claim_latency.clone(),
+        );
         registry.register("creation_latency_ms", "From a sandbox's creation to Ready", sandbox_latency.clone());
         Self { registry: Arc::new(registry), claims, claim_latency, sandbox_latency }
     }
@@ -77,7 +81,9 @@ impl Metrics {
 
     pub fn sandbox_seen(&self, before: &Sandbox, after: Option<&Sandbox>) {
         let ready = |sandbox: &Sandbox| is_true(conditions::of_sandbox(sandbox, READY));
-        if let Some(born) = before.metadata.creation_timestamp.as_ref().filter(|_| !ready(before) && after.is_some_and(ready)) {
+        if let Some(born) =
+            before.metadata.creation_timestamp.as_ref().filter(|_| !ready(before) && after.is_some_and(ready))
+        {
             self.sandbox_latency.get_or_create(&labels(before)).observe(milliseconds_since(born.0));
         }
     }
@@ -92,7 +98,8 @@ impl Metrics {
         let probes = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(async || "ok"));
         for (address, routes) in [(metrics, Router::new().route("/metrics", get(render))), (health, probes)] {
             let Some(address) = address else { continue };
-            let listener = tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+            let listener =
+                tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
             tokio::spawn(axum::serve(listener, routes).into_future());
         }
         Ok(())

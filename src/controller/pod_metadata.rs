@@ -14,7 +14,10 @@ pub fn reserved(key: &str) -> bool {
 }
 
 pub fn of(meta: &ObjectMeta) -> PodMetadata {
-    PodMetadata { labels: meta.labels.clone().unwrap_or_default(), annotations: meta.annotations.clone().unwrap_or_default() }
+    PodMetadata {
+        labels: meta.labels.clone().unwrap_or_default(),
+        annotations: meta.annotations.clone().unwrap_or_default(),
+    }
 }
 
 /// What the pod should carry, given what it carries now. Other writers' keys stay.

@@ -40,7 +40,9 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
     if let Some(rest) = context.handover.refill_pause(&key, context.settings.replenish_delay) {
         return Ok(Some(rest));
     }
-    let Some(pool) = context.caches.pools.get(&key).filter(|pool| !pool.metadata.terminating()) else { return Ok(None) };
+    let Some(pool) = context.caches.pools.get(&key).filter(|pool| !pool.metadata.terminating()) else {
+        return Ok(None);
+    };
     let observed = Observed {
         template: context.caches.templates.get(&key.sibling(&pool.spec.sandbox_template_ref.name)),
         members: context.caches.sandboxes.group(&key, pool.metadata.uid()),
@@ -57,7 +59,10 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
     let mut size = 1;
     while !writes.is_empty() {
         let wave: Vec<_> = writes.drain(..size.min(writes.len())).collect();
-        futures::future::join_all(wave.iter().map(|write| context.perform(write))).await.into_iter().collect::<Result<()>>()?;
+        futures::future::join_all(wave.iter().map(|write| context.perform(write)))
+            .await
+            .into_iter()
+            .collect::<Result<()>>()?;
         size = LARGEST_WAVE.min(size * 2);
     }
     Ok(again)
@@ -71,7 +76,8 @@ fn ready(sandbox: &Sandbox) -> bool {
 fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision, bool) {
     let pool = &*observed.pool;
     let wanted = observed.template.as_deref().map(|template| member_blueprint(pool, template, settings.evictable));
-    let stale = |sandbox| wanted.as_ref().is_some_and(|it| blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, it));
+    let stale =
+        |sandbox| wanted.as_ref().is_some_and(|it| blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, it));
     let age = |sandbox: &Sandbox| {
         let born = sandbox.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
         Duration::try_from(now.duration_since(born)).unwrap_or_default()
@@ -90,7 +96,8 @@ fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision
     for member in observed.members.iter().map(|member| &**member).filter(|member| !member.metadata.terminating()) {
         let grace = settings.readiness_grace.checked_sub(age(member));
         let overdue = !ready(member) && grace.is_none();
-        let unschedulable = conditions::of_sandbox(member, "PodScheduled").is_some_and(|it| it.reason == "Unschedulable");
+        let unschedulable =
+            conditions::of_sandbox(member, "PodScheduled").is_some_and(|it| it.reason == "Unschedulable");
         let spent = is_true(conditions::of_sandbox(member, FINISHED));
         if (pool.spec.update_strategy.kind == Strategy::Recreate && stale(member))
             || (overdue && !unschedulable)
@@ -123,11 +130,26 @@ fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision
         actions.extend(std::iter::repeat_with(|| create_member(pool, wanted)).take(missing));
     }
     // A v0.5.0 CRD drops `observedGeneration`, which must not read as a change for ever.
-    let old = pool.status.clone().map(|old| PoolStatus { observed_generation: old.observed_generation.or(status.observed_generation), ..old });
+    let old = pool
+        .status
+        .clone()
+        .map(|old| PoolStatus { observed_generation: old.observed_generation.or(status.observed_generation), ..old });
     actions.splice(..0, Action::status(pool, old.as_ref(), &status));
     match (observed.was_stalled, stalled) {
-        (false, true) => actions.push(Action::event(pool, "Warning", "WarmPoolNotProgressing", "Pods cannot be scheduled".into(), now)),
-        (true, false) => actions.push(Action::event(pool, "Normal", "WarmPoolProgressing", "Pods can be scheduled again".into(), now)),
+        (false, true) => actions.push(Action::event(
+            pool,
+            "Warning",
+            "WarmPoolNotProgressing",
+            "Pods cannot be scheduled".into(),
+            now,
+        )),
+        (true, false) => actions.push(Action::event(
+            pool,
+            "Normal",
+            "WarmPoolProgressing",
+            "Pods can be scheduled again".into(),
+            now,
+        )),
         _ => {}
     }
     (Decision { actions, again: waits.into_iter().min() }, stalled)

@@ -75,7 +75,9 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
 }
 
 async fn observe(context: &Context, key: &Key) -> Result<Option<Observed>> {
-    let Some(sandbox) = context.caches.sandboxes.get(key).filter(|it| !it.metadata.terminating()) else { return Ok(None) };
+    let Some(sandbox) = context.caches.sandboxes.get(key).filter(|it| !it.metadata.terminating()) else {
+        return Ok(None);
+    };
     let pods = context.caches.pods.group(key, sandbox.metadata.uid());
     let service = context.caches.services.get(key);
     let mut observed = Observed { sandbox: sandbox.clone(), pods, stranger: None, service, volumes: Vec::new() };
@@ -162,7 +164,9 @@ fn adopt<T: Cached>(observed: &Observed, child: &T) -> Result<Action, Trouble> {
     let offered = meta.label(keys::ADOPTABLE) == Some("true") || meta.label(keys::NAME_HASH) == Some(&hash);
     if meta.controller().is_some() || !offered {
         let id = child.key().id(&T::KIND);
-        return Err(anyhow!("{id} is not owned by this sandbox, nor ownerless and labelled {}=true", keys::ADOPTABLE).into());
+        return Err(
+            anyhow!("{id} is not owned by this sandbox, nor ownerless and labelled {}=true", keys::ADOPTABLE).into()
+        );
     }
     let owners = with_owner(meta, &*observed.sandbox);
     Ok(Action::patch(child, json!({"metadata": {"ownerReferences": owners, "labels": {keys::NAME_HASH: hash}}})))
@@ -189,7 +193,8 @@ fn keep_volume(observed: &Observed, entry: &VolumeTemplate) -> Result<Option<Act
 fn create_pod(sandbox: &Sandbox) -> Action {
     let mut spec = sandbox.spec.blueprint.pod_template.spec.value();
     for entry in &sandbox.spec.blueprint.volume_claim_templates {
-        let claimed = json!({"name": entry.metadata.name, "persistentVolumeClaim": {"claimName": volume_name(entry, sandbox)}});
+        let claimed =
+            json!({"name": entry.metadata.name, "persistentVolumeClaim": {"claimName": volume_name(entry, sandbox)}});
         let others = items(&spec["volumes"]).iter().filter(|volume| volume["name"] != claimed["name"]);
         let volumes: Vec<_> = others.chain([&claimed]).cloned().collect();
         json_patch::merge(&mut spec, &json!({"volumes": volumes}));
@@ -227,7 +232,8 @@ fn ports(sandbox: &Sandbox) -> Value {
     let sidecars = items(&spec["initContainers"]).iter().filter(|container| container["restartPolicy"] == "Always");
     let mut unique = BTreeMap::<_, Value>::new();
     for port in items(&spec["containers"]).iter().chain(sidecars).flat_map(|container| items(&container["ports"])) {
-        let (number, protocol) = (port["containerPort"].as_i64().unwrap_or(0), port["protocol"].as_str().unwrap_or("TCP"));
+        let (number, protocol) =
+            (port["containerPort"].as_i64().unwrap_or(0), port["protocol"].as_str().unwrap_or("TCP"));
         let name = match text(&port["name"]) {
             name if !name.is_empty() && !unique.values().any(|other| other["name"] == name) => name.to_owned(),
             _ => format!("p-{number}-{}", protocol.to_lowercase()),

@@ -16,7 +16,9 @@ use crate::{
 };
 
 pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
-    let Some(template) = context.caches.templates.get(&key).filter(|it| !it.metadata.terminating()) else { return Ok(None) };
+    let Some(template) = context.caches.templates.get(&key).filter(|it| !it.metadata.terminating()) else {
+        return Ok(None);
+    };
     let policy = context.caches.policies.get(&key.sibling(&policy_name(&template)));
     context.carry_out(decide(&template, policy.as_deref())?.into()).await
 }
@@ -28,22 +30,34 @@ fn policy_name(template: &SandboxTemplate) -> String {
 fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Action>> {
     let hash = keys::hash(&template.key().name);
     if template.metadata.label(keys::TEMPLATE_REF_HASH) != Some(&hash) {
-        return Ok(vec![Action::amend(template, Verb::Patch, json!({"metadata": {"labels": {keys::TEMPLATE_REF_HASH: hash}}}))]);
+        return Ok(vec![Action::amend(
+            template,
+            Verb::Patch,
+            json!({"metadata": {"labels": {keys::TEMPLATE_REF_HASH: hash}}}),
+        )]);
     }
     let owned = |policy: &Policy| policy.metadata.controller() == Some(template.metadata.uid());
     let (name, spec) = (policy_name(template), policy_spec(template, &hash));
     Ok(Vec::from_iter(match (template.spec.network_policy_management, policy) {
-        (Management::Unmanaged, policy) => policy.filter(|it| owned(it) && !it.metadata.terminating()).map(Action::delete),
-        (Management::Managed, None) => Some(Action::create(template, &kinds::NETWORK_POLICY, &name, json!({"spec": spec}))),
+        (Management::Unmanaged, policy) => {
+            policy.filter(|it| owned(it) && !it.metadata.terminating()).map(Action::delete)
+        }
+        (Management::Managed, None) => {
+            Some(Action::create(template, &kinds::NETWORK_POLICY, &name, json!({"spec": spec})))
+        }
         (Management::Managed, Some(policy)) if !owned(policy) => bail!("NetworkPolicy {name} is not this template's"),
         (Management::Managed, Some(policy)) if covers(&policy.spec, &spec) && covers(&spec, &policy.spec) => None,
-        (Management::Managed, Some(policy)) => Some(Action::patch(policy, json!({"spec": difference(&policy.spec, &spec)}))),
+        (Management::Managed, Some(policy)) => {
+            Some(Action::patch(policy, json!({"spec": difference(&policy.spec, &spec)})))
+        }
     }))
 }
 
 fn policy_spec(template: &SandboxTemplate, hash: &str) -> Value {
     let mut spec = match &template.spec.network_policy {
-        Some(rules) => json!({"ingress": rules.ingress.as_deref().unwrap_or_default(), "egress": rules.egress.as_deref().unwrap_or_default()}),
+        Some(rules) => {
+            json!({"ingress": rules.ingress.as_deref().unwrap_or_default(), "egress": rules.egress.as_deref().unwrap_or_default()})
+        }
         None => json!({
             "ingress": [{"from": [{
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": api::SYSTEM_NAMESPACE}},
@@ -58,7 +72,9 @@ fn policy_spec(template: &SandboxTemplate, hash: &str) -> Value {
     // The server fills in the protocol, which would otherwise read as drift for ever.
     for side in ["ingress", "egress"] {
         let rules = spec[side].as_array_mut().into_iter().flatten();
-        for port in rules.filter_map(|rule| rule.get_mut("ports")?.as_array_mut()).flatten().filter_map(Value::as_object_mut) {
+        for port in
+            rules.filter_map(|rule| rule.get_mut("ports")?.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+        {
             port.entry("protocol").or_insert("TCP".into());
         }
     }

@@ -85,7 +85,11 @@ impl Machine<'_> {
     }
 
     fn figures(&self, file: &str) -> Result<Option<Figures>, Garbled> {
-        let texts = self.online.0.iter().filter_map(|cpu| Some((*cpu, self.read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}"))?)));
+        let texts = self
+            .online
+            .0
+            .iter()
+            .filter_map(|cpu| Some((*cpu, self.read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}"))?)));
         let mut figures: Figures = texts.map(|(cpu, text)| Ok((cpu, number(&text)?))).collect::<Result<_, _>>()?;
         // Firmware that does not know a figure reports zero.
         figures.retain(|_, figure| *figure > 0);
@@ -124,10 +128,14 @@ impl Machine<'_> {
     /// Each CPU's implementer and part, as `implementer << 12 | part`.
     fn arm_designs(&self) -> Result<Option<Figures>, Garbled> {
         if let Some(registers) = self.figures("regs/identification/midr_el1")? {
-            return Ok(Some(registers.into_iter().map(|(cpu, id)| (cpu, (id >> 24 & 0xff) << 12 | id >> 4 & 0xfff)).collect()));
+            return Ok(Some(
+                registers.into_iter().map(|(cpu, id)| (cpu, (id >> 24 & 0xff) << 12 | id >> 4 & 0xfff)).collect(),
+            ));
         }
         let (mut designs, mut cpu, mut implementer) = (Figures::new(), None, 0);
-        for (key, value) in self.read("proc/cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':')) {
+        for (key, value) in
+            self.read("proc/cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':'))
+        {
             match key.trim() {
                 "processor" => cpu = value.trim().parse().ok().filter(|cpu| self.online.0.contains(cpu)),
                 "CPU implementer" => implementer = number(value)? & 0xff,
@@ -143,7 +151,8 @@ impl Machine<'_> {
         let little = |design: u64| design >> 12 == ARM_LIMITED && LITTLE_ARM_PARTS.contains(&(design & 0xfff));
         let by_part = designs.iter().map(|(cpu, design)| (*cpu, u64::from(!little(*design)))).collect();
         for figures in [self.figures(CAPACITY)?, Some(by_part), self.figures(MAX_FREQUENCY)?].into_iter().flatten() {
-            let best = |design: u64| cpus_where(designs, |it| it == design).iter().filter_map(|cpu| figures.get(cpu)).max();
+            let best =
+                |design: u64| cpus_where(designs, |it| it == design).iter().filter_map(|cpu| figures.get(cpu)).max();
             let lowest = all.iter().map(|design| best(*design)).min();
             if let [smallest] = Vec::from_iter(all.iter().filter(|design| Some(best(**design)) == lowest))[..] {
                 return Ok(cpus_where(designs, |design| design == *smallest));

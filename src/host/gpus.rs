@@ -10,8 +10,14 @@ use serde::Serialize;
 
 use super::{programs, sysroot, vendor_choice};
 
-const LIBRARY_FOLDERS: [&str; 6] =
-    ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib", "usr/local/nvidia/lib64", "usr/lib/wsl/lib"];
+const LIBRARY_FOLDERS: [&str; 6] = [
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "usr/lib64",
+    "usr/lib",
+    "usr/local/nvidia/lib64",
+    "usr/lib/wsl/lib",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +29,8 @@ pub struct Gpu {
 
 fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let found = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut found: Vec<_> = found.filter(|entry| entry.file_name().to_str().is_some_and(&wanted)).map(|entry| entry.path()).collect();
+    let mut found: Vec<_> =
+        found.filter(|entry| entry.file_name().to_str().is_some_and(&wanted)).map(|entry| entry.path()).collect();
     found.sort();
     found
 }
@@ -45,7 +52,9 @@ pub fn detect() -> Result<Vec<Gpu>, String> {
         Some(0) => Ok(stdout.lines().filter_map(parse).collect()),
         // No device, or no driver for one that shows no sign of being there: the tool alone is installed.
         Some(6 | 9) if cards.is_empty() => Ok(Vec::new()),
-        _ => Err(format!("nvidia-smi failed: {} {}", stdout.trim(), String::from_utf8_lossy(&output.stderr).trim()).trim().into()),
+        _ => Err(format!("nvidia-smi failed: {} {}", stdout.trim(), String::from_utf8_lossy(&output.stderr).trim())
+            .trim()
+            .into()),
     }
 }
 
@@ -69,8 +78,12 @@ pub fn device_files() -> Vec<PathBuf> {
 }
 
 pub fn driver_libraries() -> Vec<PathBuf> {
-    let of_driver = |name: &str| name.contains(".so") && ["libcuda.", "libnvidia-", "libnvcuvid.", "libdxcore."].iter().any(|it| name.starts_with(it));
-    let mut libraries: Vec<_> = LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&sysroot().join(folder), of_driver)).collect();
+    let of_driver = |name: &str| {
+        name.contains(".so")
+            && ["libcuda.", "libnvidia-", "libnvcuvid.", "libdxcore."].iter().any(|it| name.starts_with(it))
+    };
+    let mut libraries: Vec<_> =
+        LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&sysroot().join(folder), of_driver)).collect();
     libraries.retain(|library| library.is_file());
     libraries.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
     libraries.dedup_by(|a, b| a.file_name() == b.file_name());
@@ -79,7 +92,9 @@ pub fn driver_libraries() -> Vec<PathBuf> {
 
 #[test]
 fn reads_each_form_that_nvidia_smi_prints() {
-    let gpu = |name: &str, memory_mib, driver: Option<&str>| Some(Gpu { name: name.into(), memory_mib, driver: driver.map(Into::into) });
+    let gpu = |name: &str, memory_mib, driver: Option<&str>| {
+        Some(Gpu { name: name.into(), memory_mib, driver: driver.map(Into::into) })
+    };
     assert_eq!(parse("NVIDIA GB10, [N/A], 580.126.09"), gpu("NVIDIA GB10", None, Some("580.126.09")));
     assert_eq!(parse("RTX 2070, Max-Q, 7979 MiB, [Unknown Error]"), gpu("RTX 2070, Max-Q", Some(7979), None));
     assert_eq!(parse(""), None);

@@ -28,7 +28,9 @@ pub fn find(name: &str) -> Option<PathBuf> {
 }
 
 pub fn command(name: &str) -> Result<Command> {
-    Ok(Command::new(find(name).with_context(|| format!("{name} is not installed; `k3d-gpu doctor` says how to get it"))?))
+    Ok(Command::new(
+        find(name).with_context(|| format!("{name} is not installed; `k3d-gpu doctor` says how to get it"))?,
+    ))
 }
 
 /// The folder that holds the CNI plugins.
@@ -42,7 +44,12 @@ pub fn cni_plugins() -> Option<PathBuf> {
 pub fn output(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "{name} failed ({}): {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

@@ -39,7 +39,9 @@ pub fn controller_image(workload: &Object) -> &str {
 pub fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
     let account = workload.at("/spec/template/spec/serviceAccountName").as_str().unwrap_or("default");
     let bound = |subject: &Value| {
-        subject["kind"] == "ServiceAccount" && subject["name"] == account && workload.id.is_in(text(&subject["namespace"]))
+        subject["kind"] == "ServiceAccount"
+            && subject["name"] == account
+            && workload.id.is_in(text(&subject["namespace"]))
     };
     workload.items(CONTAINERS).iter().any(is_controller_image)
         || bindings.iter().any(|binding| binding.items("/subjects").iter().any(bound))

@@ -18,6 +18,8 @@ pub struct Resident {
     /// Boxed: most have none.
     pub owner: Option<Box<Owner>>,
     pub claim: Option<ClaimFacts>,
+    /// The template of a pool.
+    pub template: Option<String>,
     version: String,
     /// Kind and UID of each owner reference.
     parents: Vec<(String, String)>,
@@ -42,8 +44,19 @@ impl Resident {
             ours: verdict.title().is_some(),
             owner: if let Verdict::Anothers(owner) = verdict { Some(owner.into()) } else { None },
             claim,
+            template: object
+                .at("/spec/sandboxTemplateRef/name")
+                .as_str()
+                .filter(|_| object.id.kind == api::POOL)
+                .map(Into::into),
             version: object.meta.resource_version.unwrap_or_default(),
-            parents: object.meta.owner_references.into_iter().flatten().map(|parent| (parent.kind, parent.uid)).collect(),
+            parents: object
+                .meta
+                .owner_references
+                .into_iter()
+                .flatten()
+                .map(|parent| (parent.kind, parent.uid))
+                .collect(),
             id: object.id,
         }
     }

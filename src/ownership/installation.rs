@@ -25,7 +25,8 @@ impl Installation {
     pub fn judge(objects: Vec<Object>, rivals: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
         let verdict = |it: &Object| if it.id == api::controller_id() { judge_controller(it, pins) } else { judge(it) };
         let rival_ids = rivals.iter().map(|rival| rival.id.clone()).collect();
-        let judged = objects.into_iter().map(|it| (verdict(&it), it)).chain(rivals.into_iter().map(|it| (judge_rival(&it), it)));
+        let judged =
+            objects.into_iter().map(|it| (verdict(&it), it)).chain(rivals.into_iter().map(|it| (judge_rival(&it), it)));
         let judged = judged.map(|(verdict, object)| (object.id.clone(), (object, verdict))).collect();
         let mut all = Self { judged, rivals: rival_ids };
 
@@ -38,11 +39,14 @@ impl Installation {
         let template = api::TEMPLATE.at(api::PROFILE_NAMESPACE, api::CPU_POOL);
         let shell_profile = all.get(&template).is_some_and(|(template, verdict)| {
             let applied_by_us = template.meta.annotation(super::APPLIED).is_some();
-            verdict.owner().is_none() && !applied_by_us && template.at("/spec/podTemplate/metadata/labels")[keys::CORES].is_string()
+            verdict.owner().is_none()
+                && !applied_by_us
+                && template.at("/spec/podTemplate/metadata/labels")[keys::CORES].is_string()
         });
         if shell_profile {
             let pool = api::POOL.at(api::PROFILE_NAMESPACE, api::CPU_POOL);
-            let its_pool = all.get(&pool).is_some_and(|(pool, _)| pool.text("/spec/sandboxTemplateRef/name") == api::CPU_POOL);
+            let its_pool =
+                all.get(&pool).is_some_and(|(pool, _)| pool.text("/spec/sandboxTemplateRef/name") == api::CPU_POOL);
             let secret = kinds::SECRET.at(api::PROFILE_NAMESPACE, api::REMOTE_SECRET);
             let mut profile = vec![template, secret, kinds::NAMESPACE.named(api::PROFILE_NAMESPACE)];
             profile.extend(its_pool.then_some(pool));
@@ -96,22 +100,26 @@ impl Installation {
 
     /// One finding for each CRD that is another's and is not on loan to us.
     pub fn foreign_crds(&self, reclaim: bool) -> Vec<Finding> {
-        let foreign = self.crds().into_iter().filter(|(crd, verdict)| verdict.owner().is_some() && !self.reclaimed(crd, reclaim));
+        let foreign =
+            self.crds().into_iter().filter(|(crd, verdict)| verdict.owner().is_some() && !self.reclaimed(crd, reclaim));
         foreign.filter_map(|(crd, verdict)| verdict.finding(&crd.id, Reason::ForeignCrd)).collect()
     }
 
     /// Whether a CRD that only a field manager speaks for is ours to use, by `--reclaim` now or in an earlier run.
     pub fn reclaimed(&self, crd: &Object, reclaim: bool) -> bool {
-        let record = self.object(&api::controller_id()).and_then(|controller| controller.meta.annotation(RECORDED_CRDS));
+        let record =
+            self.object(&api::controller_id()).and_then(|controller| controller.meta.annotation(RECORDED_CRDS));
         let asked = reclaim || record.is_some_and(|names| names.split(',').any(|name| name == crd.id.name));
-        let leftover = self.get(&crd.id).and_then(|(_, verdict)| verdict.owner()).is_some_and(|it| it.basis == Basis::Manager);
+        let leftover =
+            self.get(&crd.id).and_then(|(_, verdict)| verdict.owner()).is_some_and(|it| it.basis == Basis::Manager);
         asked && leftover && self.foreign_controllers().is_empty()
     }
 
     /// The loan of a CRD that nobody else runs a controller for.
     pub fn loan(&self, crd: &Id, reclaim: bool) -> Option<Loan> {
         let (crd, verdict) = self.get(crd).filter(|_| self.foreign_controllers().is_empty())?;
-        (*verdict == Verdict::Unmarked || self.reclaimed(crd, reclaim)).then(|| Loan(Title::new(crd, "no other controller uses it")))
+        (*verdict == Verdict::Unmarked || self.reclaimed(crd, reclaim))
+            .then(|| Loan(Title::new(crd, "no other controller uses it")))
     }
 
     /// Takes our controller back from an edit by hand, and returns the image that it had been given.

@@ -65,8 +65,18 @@ fn defining(kind: &str) -> &'static [&'static [&'static str]] {
 }
 
 fn entries(object: &Object) -> impl Iterator<Item = (&str, &Value)> {
-    let own = object.meta.managed_fields.iter().flatten().filter(|entry| entry.subresource.as_deref().is_none_or(str::is_empty));
-    own.map(|entry| (entry.manager.as_deref().unwrap_or_default(), entry.fields_v1.as_ref().map_or(&Value::Null, |fields| &fields.0)))
+    let own = object
+        .meta
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter(|entry| entry.subresource.as_deref().is_none_or(str::is_empty));
+    own.map(|entry| {
+        (
+            entry.manager.as_deref().unwrap_or_default(),
+            entry.fields_v1.as_ref().map_or(&Value::Null, |fields| &fields.0),
+        )
+    })
 }
 
 fn holds(fields: &Value, path: &[&str]) -> bool {
@@ -90,7 +100,8 @@ pub(super) fn owner(object: &Object) -> Option<Owner> {
     let paths = defining(&object.id.kind.name);
     let mut foreign = entries(object).filter(|(manager, _)| !NEUTRAL.contains(manager) && !BY_HAND.contains(manager));
     foreign.find_map(|(manager, fields)| {
-        let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == manager, |prefix| manager.starts_with(prefix));
+        let matches =
+            |pattern: &str| pattern.strip_suffix('*').map_or(pattern == manager, |prefix| manager.starts_with(prefix));
         let installer = INSTALLERS.iter().find(|(pattern, _)| matches(pattern)).map(|(_, name)| (*name).to_owned());
         let (name, evidence) = match paths.iter().find(|path| holds(fields, path)) {
             Some(path) => {
@@ -111,12 +122,14 @@ pub(super) fn owner(object: &Object) -> Option<Owner> {
 pub fn inherited_fields(object: &Object) -> Option<Vec<ManagedFieldsEntry>> {
     let mut entries = object.meta.managed_fields.clone()?;
     let applied_by = |entry: &ManagedFieldsEntry, manager: &str| {
-        entry.manager.as_deref() == Some(manager) && (manager == CLIENT_SIDE_APPLY || entry.operation.as_deref() == Some("Apply"))
+        entry.manager.as_deref() == Some(manager)
+            && (manager == CLIENT_SIDE_APPLY || entry.operation.as_deref() == Some("Apply"))
     };
     if entries.iter().any(|entry| applied_by(entry, US)) {
         return None;
     }
-    let entry = entries.iter_mut().find(|entry| applied_by(entry, CLIENT_SIDE_APPLY) || applied_by(entry, "kubectl"))?;
+    let entry =
+        entries.iter_mut().find(|entry| applied_by(entry, CLIENT_SIDE_APPLY) || applied_by(entry, "kubectl"))?;
     (entry.manager, entry.operation) = (Some(US.into()), Some("Apply".into()));
     Some(entries)
 }

@@ -32,15 +32,20 @@ const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
 pub fn owner(meta: &ObjectMeta) -> Option<Owner> {
     let labels = meta.labels.iter().flatten().map(|entry| ("label", entry));
-    let annotations = meta.annotations.iter().flatten().filter(|(key, _)| *key != LABEL).map(|entry| ("annotation", entry));
+    let annotations =
+        meta.annotations.iter().flatten().filter(|(key, _)| *key != LABEL).map(|entry| ("annotation", entry));
     let all: Vec<_> = labels.chain(annotations).filter(|(_, (key, value))| !(*key == LABEL && *value == US)).collect();
     let marked = MARKS.iter().find_map(|(mark, name)| {
         let matches = |key: &str| if mark.ends_with(['/', '-']) { key.starts_with(mark) } else { key == *mark };
         let (place, (key, value)) = all.iter().find(|(_, (key, _))| matches(key))?;
         // Argo CD's tracking id goes on after the application's name.
         let short = value.split(':').next().unwrap_or_default();
-        let mut owner =
-            Owner { name: name.replace("{}", short), evidence: format!("{place} {key}={value:.100}"), basis: Basis::Mark, removal: None };
+        let mut owner = Owner {
+            name: name.replace("{}", short),
+            evidence: format!("{place} {key}={value:.100}"),
+            basis: Basis::Mark,
+            removal: None,
+        };
         if let Some(namespace) = meta.annotation("meta.helm.sh/release-namespace").filter(|_| *mark == HELM_RELEASE) {
             owner.name.push_str(&format!(" (namespace {namespace})"));
             // People paste this, so it is made only of plain names.

@@ -123,7 +123,9 @@ impl Verdict {
     pub fn finding(&self, id: &Id, reason: Reason) -> Option<Finding> {
         match self {
             Self::Ours(_) => None,
-            Self::Unmarked => Some(Finding::about(id, Reason::Unmarked, "has no k3d-gpu label, so someone else made it")),
+            Self::Unmarked => {
+                Some(Finding::about(id, Reason::Unmarked, "has no k3d-gpu label, so someone else made it"))
+            }
             Self::Anothers(owner) => Some(Finding::about(id, reason, &owner.evidence).owned_by(&owner.name)),
         }
     }

@@ -83,7 +83,9 @@ async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Valu
     }
     Ok(match status {
         // Python, which upstream's runtime is written in, reports a signal as its negative.
-        Some(status) => json!({"stdout": stdout, "stderr": stderr, "exit_code": status.code().or(status.signal().map(|n| -n))}),
+        Some(status) => {
+            json!({"stdout": stdout, "stderr": stderr, "exit_code": status.code().or(status.signal().map(|n| -n))})
+        }
         None => {
             stderr.push_str(&format!("The command timed out after {limit:?}\n"));
             json!({"stdout": stdout, "stderr": stderr, "exit_code": 124, "timed_out": true})

@@ -30,9 +30,10 @@ pub struct Settings {
 
 pub async fn serve(mut settings: Settings) -> Result<()> {
     let mut stop = Stop::catch()?;
-    settings.root = std::fs::create_dir_all(&settings.root)
-        .and_then(|()| settings.root.canonicalize())
-        .with_context(|| format!("cannot use {}; set SANDBOX_BASE_DIR to a writable folder", settings.root.display()))?;
+    settings.root =
+        std::fs::create_dir_all(&settings.root).and_then(|()| settings.root.canonicalize()).with_context(|| {
+            format!("cannot use {}; set SANDBOX_BASE_DIR to a writable folder", settings.root.display())
+        })?;
     let listener = tokio::net::TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("cannot listen on {}", settings.listen))?;

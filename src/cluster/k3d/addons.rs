@@ -31,7 +31,8 @@ pub fn is_resource_policy(set: &Object) -> bool {
 pub fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
     let mut objects = share::BALLOONS.objects()?;
     for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
-        let mut values = yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
+        let mut values =
+            yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
         // The chart does not quote the value, and a lone CPU would become a number.
         json_patch::merge(&mut values, &json!({"extraEnv": {"OVERRIDE_SYS_ATOM_CPUS": format!("\"{efficient}\"")}}));
         chart.merge(&json!({"spec": {"valuesContent": yaml::to_string(&values)?}}));
@@ -40,11 +41,21 @@ pub fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
 }
 
 /// `asked` overrides what the nodes record, which overrides `detected`.
-pub async fn install(cluster: &Connection, nvidia: bool, asked: Option<CpuSet>, detected: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
-    let nodes = Wait::new("the nodes", vec![Source::all(&kinds::NODE)], |view| match view.all(kinds::NODE).find(|node| !node.is("Ready")) {
-        Some(node) => State::Waiting(node.id.clone(), "not ready".into()),
-        None if view.all(kinds::NODE).next().is_none() => State::Waiting(kinds::NODE.named("of the cluster"), "not registered".into()),
-        None => State::Met,
+pub async fn install(
+    cluster: &Connection,
+    nvidia: bool,
+    asked: Option<CpuSet>,
+    detected: Option<CpuSet>,
+    stop: &mut Stop,
+) -> Result<Report> {
+    let nodes = Wait::new("the nodes", vec![Source::all(&kinds::NODE)], |view| {
+        match view.all(kinds::NODE).find(|node| !node.is("Ready")) {
+            Some(node) => State::Waiting(node.id.clone(), "not ready".into()),
+            None if view.all(kinds::NODE).next().is_none() => {
+                State::Waiting(kinds::NODE.named("of the cluster"), "not registered".into())
+            }
+            None => State::Met,
+        }
     });
     tokio::select! {
         ready = nodes.met(cluster) => ready?,
@@ -61,8 +72,11 @@ pub async fn install(cluster: &Connection, nvidia: bool, asked: Option<CpuSet>, 
     let mut report = converge(cluster, Mode::Execute, stop, async || {
         let (mut plan, sets) = (Plan::default(), cluster.list_whole(&Source::all(&kinds::DAEMON_SET)).await?);
         let plugins: Vec<_> = sets.iter().filter(|set| is_device_plugin(set)).collect();
-        let from_our_chart = |set: &&Object| policy.iter().any(|chart| set.meta.annotation("meta.helm.sh/release-name") == Some(&chart.id.name));
-        let policies: Vec<_> = sets.iter().filter(|set| is_resource_policy(set)).filter(|set| !from_our_chart(set)).collect();
+        let from_our_chart = |set: &&Object| {
+            policy.iter().any(|chart| set.meta.annotation("meta.helm.sh/release-name") == Some(&chart.id.name))
+        };
+        let policies: Vec<_> =
+            sets.iter().filter(|set| is_resource_policy(set)).filter(|set| !from_our_chart(set)).collect();
         plan_addon(cluster, &mut plan, &plugin, &plugins).await?;
         plan_addon(cluster, &mut plan, &policy, &policies).await?;
         let theirs = plugins.into_iter().find(|set| judge(set).title().is_none());
@@ -76,7 +90,11 @@ pub async fn install(cluster: &Connection, nvidia: bool, asked: Option<CpuSet>, 
         if let Some(pod) = problem.object.as_ref().filter(|id| id.kind == kinds::POD) {
             let log = pod_log(&within, pod, 10).await.unwrap_or_default();
             let hint = "Check the NVIDIA Container Toolkit on this machine (`k3d-gpu doctor`) and in the node image (K3D_GPU_IMAGE)";
-            problem.evidence = format!("no node offers {GPU}: {}\n{hint}. The plugin's last lines:\n{}", problem.evidence, log.trim_end());
+            problem.evidence = format!(
+                "no node offers {GPU}: {}\n{hint}. The plugin's last lines:\n{}",
+                problem.evidence,
+                log.trim_end()
+            );
         }
     }
     Ok(report)

@@ -13,20 +13,38 @@ pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
 const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
 /// `variable` reads the environment.
-pub fn simple(name: &str, port: u16, nvidia: bool, timeout: &str, variable: impl Fn(&str) -> Option<String>) -> Result<String> {
+pub fn simple(
+    name: &str,
+    port: u16,
+    nvidia: bool,
+    timeout: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<String> {
     let literal = |text: &str| text.replace('$', &format!("${{{DOLLAR}}}"));
     let list = |name: &str, separator: char| -> Vec<String> {
-        variable(name).unwrap_or_default().split(separator).map(str::trim).filter(|it| !it.is_empty()).map(literal).collect()
+        variable(name)
+            .unwrap_or_default()
+            .split(separator)
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .map(literal)
+            .collect()
     };
-    let each = |key: &str, values: Vec<String>, nodes: &[&str]| Value::from_iter(values.iter().map(|it| json!({key: it, "nodeFilters": nodes})));
+    let each = |key: &str, values: Vec<String>, nodes: &[&str]| {
+        Value::from_iter(values.iter().map(|it| json!({key: it, "nodeFilters": nodes})))
+    };
     let (server, all) = (&["server:*"], &["server:*", "agent:*"]);
 
     // The GPU image ships both as addons, which k3s would put back over any change at each start.
-    let mut arguments = ["--disable=traefik", "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
+    let mut arguments =
+        ["--disable=traefik", "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
     arguments.extend(nvidia.then(|| NVIDIA_BY_DEFAULT.into()));
     arguments.extend(list("K3D_GPU_K3S_ARGS", ' '));
     let mut labels = list("K3D_GPU_NODE_LABELS", ',');
-    ensure!(labels.iter().all(|label| label.contains('=')), "K3D_GPU_NODE_LABELS must be a list such as team=ml,tier=dev");
+    ensure!(
+        labels.iter().all(|label| label.contains('=')),
+        "K3D_GPU_NODE_LABELS must be a list such as team=ml,tier=dev"
+    );
     labels.push(format!("{DRIVER}=k3d"));
     let volume = |volume: &String| match volume.split(':').collect::<Vec<_>>()[..] {
         [host, node] if !host.is_empty() && node.starts_with('/') => Ok(format!("{volume}:ro")),
@@ -35,8 +53,10 @@ pub fn simple(name: &str, port: u16, nvidia: bool, timeout: &str, variable: impl
     };
     let volumes = list("K3D_GPU_VOLUMES", ',').iter().map(volume).collect::<Result<_>>()?;
     // By reference, so that a password in one never reaches the file.
-    let proxies = PROXIES.iter().filter(|name| variable(name).is_some()).map(|name| format!("{name}=${{{name}}}")).collect();
-    let image = variable("K3D_GPU_IMAGE").map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
+    let proxies =
+        PROXIES.iter().filter(|name| variable(name).is_some()).map(|name| format!("{name}=${{{name}}}")).collect();
+    let image = variable("K3D_GPU_IMAGE")
+        .map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
 
     let mut config = json!({
         "apiVersion": "k3d.io/v1alpha5",

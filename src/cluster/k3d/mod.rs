@@ -13,7 +13,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Abilities, Target, abilities, doctor, local::images::Builtin, make_private_folder, state_folder, write_private};
+use super::{
+    Abilities, Target, abilities, doctor, local::images::Builtin, make_private_folder, state_folder, write_private,
+};
 use crate::{
     apply::Report,
     finding::{Finding, Reason},
@@ -51,7 +53,11 @@ fn k3d(arguments: &[&str]) -> Result<Command> {
 fn checked(output: std::process::Output, doing: &str) -> Result<String> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     let complaint = Vec::from_iter(complaint.lines().filter(|line| !line.to_lowercase().contains("token"))).join("\n");
-    ensure!(output.status.success(), "k3d could not {doing}; `k3d-gpu doctor` checks the machine. It said:\n{}", programs::last_lines(&complaint, 6));
+    ensure!(
+        output.status.success(),
+        "k3d could not {doing}; `k3d-gpu doctor` checks the machine. It said:\n{}",
+        programs::last_lines(&complaint, 6)
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
@@ -60,15 +66,22 @@ pub fn find(name: &str) -> Result<Option<Listed>> {
     let list = checked(k3d(&["cluster", "list", "-o", "json"])?.output()?, "list its clusters")?;
     // Warnings, such as `WARN[0000] …`, may come before the list.
     let json = Vec::from_iter(list.lines().skip_while(|line| !line.starts_with('['))).join("\n");
-    let list: Value = serde_json::from_str(&json).context("k3d's list of clusters is not JSON; k3d 5 or newer is needed")?;
+    let list: Value =
+        serde_json::from_str(&json).context("k3d's list of clusters is not JSON; k3d 5 or newer is needed")?;
     Ok(items(&list).iter().find(|cluster| cluster["name"] == name).map(|cluster| {
         let nodes = items(&cluster["nodes"]);
-        let shell_made = |node: &Value| items(&node["cmd"]).iter().any(|argument| argument == config::NVIDIA_BY_DEFAULT);
+        let shell_made =
+            |node: &Value| items(&node["cmd"]).iter().any(|argument| argument == config::NVIDIA_BY_DEFAULT);
         Listed {
             name: name.into(),
-            running: cluster["serversRunning"] == cluster["serversCount"] && cluster["agentsRunning"] == cluster["agentsCount"],
+            running: cluster["serversRunning"] == cluster["serversCount"]
+                && cluster["agentsRunning"] == cluster["agentsCount"],
             marked: nodes.iter().any(|node| node["runtimeLabels"][config::MARK].is_string() || shell_made(node)),
-            token: nodes.iter().find_map(|node| node["runtimeLabels"]["k3d.cluster.token"].as_str()).unwrap_or_default().into(),
+            token: nodes
+                .iter()
+                .find_map(|node| node["runtimeLabels"]["k3d.cluster.token"].as_str())
+                .unwrap_or_default()
+                .into(),
         }
     }))
 }
@@ -92,7 +105,9 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
             "k3d cluster {name} was not made by k3d-gpu, so it is left alone; name another with --cluster, or use it as it is with `k3d-gpu sandbox up`"
         );
     }
-    let gpus = host::gpus::detect().map_err(|why| anyhow::anyhow!("{why}; repair the driver, or set K3D_GPU_VENDORS=auto,-nvidia to go without"))?;
+    let gpus = host::gpus::detect().map_err(|why| {
+        anyhow::anyhow!("{why}; repair the driver, or set K3D_GPU_VENDORS=auto,-nvidia to go without")
+    })?;
     let nvidia = !gpus.is_empty() || host::vendor_choice("nvidia") == Some(true);
     let limit = format!("{}s", target.timeout.map_or(300, |timeout| timeout.as_secs().max(1)));
     let mut file = tempfile::Builder::new().suffix(".yaml").tempfile()?;
@@ -118,21 +133,27 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
     make_private_folder(&state_folder()?)?;
     write_private(&path, kubeconfig(name)?)?;
     if merges_kubeconfig() {
-        let mut merge = k3d(&["kubeconfig", "merge", name, "--kubeconfig-merge-default", "--kubeconfig-switch-context=false"])?;
+        let mut merge =
+            k3d(&["kubeconfig", "merge", name, "--kubeconfig-merge-default", "--kubeconfig-switch-context=false"])?;
         checked(merge.output()?, "merge the kubeconfig")?;
     }
     let detected = if let Efficiency::Cpus(cpus) = host::cpus::of_host() { Some(cpus) } else { None };
     let mut report = addons::install(&target.at(path.clone()).connect()?, nvidia, efficient, detected, stop).await?;
-    report.summary = report.succeeded().then(|| format!("cluster {name} {state}; its kubeconfig is {}", path.display()));
-    report.details.insert("kubeconfig".into(), path.to_string_lossy().into());
-    Ok(report)
+    report.summary =
+        report.succeeded().then(|| format!("cluster {name} {state}; its kubeconfig is {}", path.display()));
+    Ok(report.with("kubeconfig", path.to_string_lossy()))
 }
 
 pub fn down(cluster: &Listed) -> Result<Report> {
     let name = &cluster.name;
     if !cluster.is_ours()? {
-        let why = format!("k3d cluster {name} has no mark of k3d-gpu's; if you mean to lose it, run `k3d cluster delete {name}`");
-        return Ok(Report { kept: vec![Finding::new(Reason::Unmarked, why)], ..Report::saying(format!("cluster {name} is kept")) });
+        let why = format!(
+            "k3d cluster {name} has no mark of k3d-gpu's; if you mean to lose it, run `k3d cluster delete {name}`"
+        );
+        return Ok(Report {
+            kept: vec![Finding::new(Reason::Unmarked, why)],
+            ..Report::saying(format!("cluster {name} is kept"))
+        });
     }
     let (step, scratch) = (Step::start(format!("removing cluster {name}")), tempfile::tempdir()?);
     let mut delete = k3d(&["cluster", "delete", name])?;
@@ -148,7 +169,11 @@ pub fn down(cluster: &Listed) -> Result<Report> {
 
 pub fn forget(name: &str) -> Result<()> {
     let path = kubeconfig_path(name)?;
-    if path.exists() { fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display())) } else { Ok(()) }
+    if path.exists() {
+        fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn logs(cluster: &Listed, lines: usize) -> Result<String> {

@@ -5,7 +5,11 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use http::Method;
-use kube::{Api, api::DynamicObject, runtime::{WatchStreamExt, watcher}};
+use kube::{
+    Api,
+    api::DynamicObject,
+    runtime::{WatchStreamExt, watcher},
+};
 use serde_json::json;
 
 use super::{EFFICIENT_CLASS, NVIDIA_CLASS, folder::Record, namespaces, services};
@@ -27,7 +31,10 @@ pub(super) fn classes(record: &Record) -> Vec<Object> {
     let mut storage = Object::new(STORAGE_CLASS.named(CLASS), json!({"provisioner": PROVISIONER}));
     storage.meta.set_annotation("storageclass.kubernetes.io/is-default-class", "true");
     let handlers = [record.efficient_cpus.as_ref().map(|_| EFFICIENT_CLASS), (record.gpus > 0).then_some(NVIDIA_CLASS)];
-    let runtime = handlers.into_iter().flatten().map(|name| Object::new(kinds::RUNTIME_CLASS.named(name), json!({"handler": name})));
+    let runtime = handlers
+        .into_iter()
+        .flatten()
+        .map(|name| Object::new(kinds::RUNTIME_CLASS.named(name), json!({"handler": name})));
     runtime.chain([storage]).collect()
 }
 
@@ -57,7 +64,9 @@ async fn tend(cluster: &Connection, record: &Record) -> Result<()> {
     }
     // kubelet zeroes a resource that no device plugin speaks for whenever it starts.
     let (node, count) = (kinds::NODE.named(&record.node()), record.gpus.to_string());
-    if record.gpus > 0 && cluster.get(&node, Detail::Whole).await?.is_some_and(|it| it.at("/status/allocatable")[GPU] != count) {
+    if record.gpus > 0
+        && cluster.get(&node, Detail::Whole).await?.is_some_and(|it| it.at("/status/allocatable")[GPU] != count)
+    {
         let status = json!({"status": {"capacity": {GPU: count}, "allocatable": {GPU: count}}});
         cluster.send(Method::PATCH, &(node.path() + "/status"), "application/merge-patch+json", Some(&status)).await?;
     }
@@ -71,7 +80,9 @@ async fn tend(cluster: &Connection, record: &Record) -> Result<()> {
             perform(cluster, &Write::create(volume)).await?;
         }
     }
-    let released = |it: &&Object| it.text("/status/phase") == "Released" && it.text("/spec/persistentVolumeReclaimPolicy") == "Delete";
+    let released = |it: &&Object| {
+        it.text("/status/phase") == "Released" && it.text("/spec/persistentVolumeReclaimPolicy") == "Delete"
+    };
     for volume in volumes.iter().filter(released).filter(|volume| !volume.meta.terminating()) {
         if let Some(title) = judge(volume).title() {
             let folder = Path::new(VOLUMES).join(&volume.id.name);

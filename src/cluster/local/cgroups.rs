@@ -38,11 +38,17 @@ fn parse_mounts(mountinfo: &str) -> Vec<Hierarchy> {
     let mut found = Vec::<Hierarchy>::new();
     for (mount, filesystem) in mountinfo.lines().filter_map(|line| line.split_once(" - ")) {
         let (mount, filesystem) = (Vec::from_iter(mount.split(' ')), Vec::from_iter(filesystem.split(' ')));
-        if let (&[_, _, _, root, point, ..], &[kind @ ("cgroup" | "cgroup2"), _, options]) = (&mount[..], &filesystem[..])
+        if let (&[_, _, _, root, point, ..], &[kind @ ("cgroup" | "cgroup2"), _, options]) =
+            (&mount[..], &filesystem[..])
             && point.starts_with(ROOT)
         {
             found.retain(|hidden| hidden.mount_point != Path::new(point));
-            found.push(Hierarchy { mount_point: point.into(), filesystem: kind.into(), options: options.into(), root: root.into() });
+            found.push(Hierarchy {
+                mount_point: point.into(),
+                filesystem: kind.into(),
+                options: options.into(),
+                root: root.into(),
+            });
         }
     }
     found
@@ -54,7 +60,11 @@ impl Hierarchy {
         let path = membership.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
             let first = controllers.split(',').next()?;
-            let here = if self.filesystem == "cgroup2" { first.is_empty() } else { self.options.split(',').any(|option| option == first) };
+            let here = if self.filesystem == "cgroup2" {
+                first.is_empty()
+            } else {
+                self.options.split(',').any(|option| option == first)
+            };
             here.then_some(Path::new(path))
         })?;
         let own = self.mount_point.join(path.strip_prefix(&self.root).ok()?);
@@ -64,7 +74,9 @@ impl Hierarchy {
 
 fn callers() -> Result<Vec<PathBuf>> {
     let membership = fs::read_to_string("/proc/self/cgroup")?;
-    let own = |it: &Hierarchy| it.own(&membership).with_context(|| format!("this process's cgroup is not under {}", it.mount_point.display()));
+    let own = |it: &Hierarchy| {
+        it.own(&membership).with_context(|| format!("this process's cgroup is not under {}", it.mount_point.display()))
+    };
     hierarchies()?.iter().map(own).collect()
 }
 
@@ -73,7 +85,8 @@ pub fn check() -> Result<&'static str> {
     let callers = callers()?;
     ensure!(!callers.is_empty(), "none is mounted under {ROOT}");
     for own in &callers {
-        nix::unistd::access(own, nix::unistd::AccessFlags::W_OK).with_context(|| format!("{} is not writable", own.display()))?;
+        nix::unistd::access(own, nix::unistd::AccessFlags::W_OK)
+            .with_context(|| format!("{} is not writable", own.display()))?;
         if is_v2() {
             let offered = words(&own.join("cgroup.controllers"));
             let missing = Vec::from_iter(NEEDED.into_iter().filter(|name| !offered.iter().any(|it| it == name)));
@@ -109,7 +122,9 @@ pub fn create(groups: &[PathBuf]) -> Result<()> {
 }
 
 pub fn join(groups: &[PathBuf]) -> Result<()> {
-    groups.iter().try_for_each(|group| fs::write(group.join("cgroup.procs"), "0").with_context(|| format!("cannot join {}", group.display())))
+    groups.iter().try_for_each(|group| {
+        fs::write(group.join("cgroup.procs"), "0").with_context(|| format!("cannot join {}", group.display()))
+    })
 }
 
 /// Under v2: offers a cgroup's controllers to its children, first moving its processes to `leaf` if it must.
@@ -155,11 +170,16 @@ fn remove_tree(group: &Path) -> std::io::Result<()> {
 /// Waits for the groups to empty, and removes them.
 pub async fn remove(groups: &[PathBuf]) -> Result<()> {
     let began = Instant::now();
-    let ours = |group: &&PathBuf| group.starts_with(ROOT) && group.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
+    let ours = |group: &&PathBuf| {
+        group.starts_with(ROOT) && group.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+    };
     for group in groups.iter().filter(ours) {
         while let Err(error) = remove_tree(group) {
             if began.elapsed() > EMPTY_WITHIN {
-                bail!("cannot remove cgroup {} ({error}); end the processes in it and run `k3d-gpu down` again", group.display());
+                bail!(
+                    "cannot remove cgroup {} ({error}); end the processes in it and run `k3d-gpu down` again",
+                    group.display()
+                );
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -180,5 +200,8 @@ fn finds_the_callers_cgroup_under_either_version() {
     assert_eq!(own(v2, "0::/user.slice/s.scope"), [Path::new("/sys/fs/cgroup/user.slice/s.scope")]);
     assert_eq!(own(v2, "0::/s.scope/k3d-gpu.callers"), [Path::new("/sys/fs/cgroup/s.scope")]);
     let v1_in_a_container = "31 24 0:27 /docker/a /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct";
-    assert_eq!(own(v1_in_a_container, "3:cpuset:/x\n2:cpu,cpuacct:/docker/a/job"), [Path::new("/sys/fs/cgroup/cpu,cpuacct/job")]);
+    assert_eq!(
+        own(v1_in_a_container, "3:cpuset:/x\n2:cpu,cpuacct:/docker/a/job"),
+        [Path::new("/sys/fs/cgroup/cpu,cpuacct/job")]
+    );
 }

@@ -23,7 +23,11 @@ const DRIVER_FILES: &str = "/usr/local/nvidia";
 
 /// overlayfs cannot be stacked on itself, as it would be inside a container.
 fn snapshotter(folder: &Path) -> &'static str {
-    if statfs::statfs(folder).is_ok_and(|it| it.filesystem_type() == statfs::OVERLAYFS_SUPER_MAGIC) { "native" } else { "overlayfs" }
+    if statfs::statfs(folder).is_ok_and(|it| it.filesystem_type() == statfs::OVERLAYFS_SUPER_MAGIC) {
+        "native"
+    } else {
+        "overlayfs"
+    }
 }
 
 pub fn configure(record: &Record) -> Result<()> {
@@ -100,14 +104,21 @@ fn nvidia_spec(toolkit: bool) -> Value {
     for file in gpus::device_files() {
         let Some(device) = file.metadata().ok().filter(|it| it.file_type().is_char_device()) else { continue };
         let (major, minor) = (stat::major(device.rdev()), stat::minor(device.rdev()));
-        add("/linux/resources/devices", json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}));
+        add(
+            "/linux/resources/devices",
+            json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}),
+        );
         let path = Path::new("/dev").join(file.file_name().unwrap_or_default());
         devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666}));
     }
-    let libraries = gpus::driver_libraries().into_iter().map(|library| (Path::new(DRIVER_FILES).join("lib64"), library));
+    let libraries =
+        gpus::driver_libraries().into_iter().map(|library| (Path::new(DRIVER_FILES).join("lib64"), library));
     for (folder, file) in libraries.chain(gpus::smi().map(|smi| ("/usr/bin".into(), smi))) {
         let destination = folder.join(file.file_name().unwrap_or_default());
-        add("/mounts", json!({"destination": destination, "type": "bind", "source": file, "options": ["bind", "ro", "nosuid", "nodev"]}));
+        add(
+            "/mounts",
+            json!({"destination": destination, "type": "bind", "source": file, "options": ["bind", "ro", "nosuid", "nodev"]}),
+        );
     }
     spec["linux"]["devices"] = devices.into();
     spec["process"]["env"] = json!([format!("LD_LIBRARY_PATH={DRIVER_FILES}/lib64")]);
@@ -122,13 +133,30 @@ pub fn socket(folder: &Folder) -> Result<PathBuf> {
 /// Loads the archive that `write` produces, and returns the names of its images.
 pub fn import(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Vec<String>> {
     let mut ctr = programs::command("ctr")?;
-    ctr.arg("--address").arg(socket(folder)?).args(["--namespace=k8s.io", "images", "import", "--snapshotter", snapshotter(&folder.0), "-"]);
+    ctr.arg("--address").arg(socket(folder)?).args([
+        "--namespace=k8s.io",
+        "images",
+        "import",
+        "--snapshotter",
+        snapshotter(&folder.0),
+        "-",
+    ]);
     let mut ctr = ctr.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let written = write(&mut ctr.stdin.take().context("ctr has no stdin")?);
     let output = ctr.wait_with_output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     // ctr stops reading at the archive's end mark, which padding may follow.
-    written.or_else(|error| if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe) { Ok(()) } else { Err(error) })?;
+    written.or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })?;
     let is_name = |word: &&str| word.contains('/') && word.contains(':');
-    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(|line| line.split_whitespace().find(is_name)).map(Into::into).collect())
+    Ok(String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .filter_map(|line| line.split_whitespace().find(is_name))
+        .map(Into::into)
+        .collect())
 }

@@ -78,7 +78,9 @@ impl Folder {
 
     pub fn exists(&self) -> Result<bool> {
         match self.0.read_dir() {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("cannot read {}; run this with sudo", self.0.display()),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!("cannot read {}; run this with sudo", self.0.display())
+            }
             found => Ok(found.is_ok()),
         }
     }
@@ -89,10 +91,16 @@ impl Folder {
         if !file.exists() {
             let unfinished_write = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(".tmp");
             let empty = self.0.read_dir().into_iter().flatten().flatten().all(unfinished_write);
-            ensure!(empty, "{} has no {RECORD}, so it is not k3d-gpu's; move it away or name another --cluster", self.0.display());
+            ensure!(
+                empty,
+                "{} has no {RECORD}, so it is not k3d-gpu's; move it away or name another --cluster",
+                self.0.display()
+            );
             return Ok(None);
         }
-        let damaged = || format!("{} is damaged; restore it, or end the cluster's processes and delete the folder", file.display());
+        let damaged = || {
+            format!("{} is damaged; restore it, or end the cluster's processes and delete the folder", file.display())
+        };
         let value: serde_json::Value = serde_json::from_str(&crate::yaml::read_text(&file)?).with_context(damaged)?;
         let format = value["format"].as_u64().with_context(damaged)?;
         ensure!(format <= FORMAT, "{} has format {format}, from a newer k3d-gpu; upgrade k3d-gpu", file.display());
@@ -120,7 +128,8 @@ impl Folder {
         while began.elapsed() < timeout {
             make_private_folder(&self.0)?;
             // A `down` may have removed the folder since it was opened.
-            let current = |held: &File| held.metadata().ok().map(|it| it.ino()) == self.0.metadata().ok().map(|it| it.ino());
+            let current =
+                |held: &File| held.metadata().ok().map(|it| it.ino()) == self.0.metadata().ok().map(|it| it.ino());
             if let Some(held) = File::open(&self.0).ok().filter(|folder| folder.try_lock().is_ok() && current(folder)) {
                 return Ok(held);
             }

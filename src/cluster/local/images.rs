@@ -21,7 +21,8 @@ const RUNTIME: &str = "localhost/k3d-gpu/python-runtime";
 const PROGRAM: &str = "/usr/local/bin/k3d-gpu";
 const THIS_BINARY: &str = "/proc/self/exe";
 /// Of no use in a sandbox, or not part of the standard library.
-const LEFT_OUT: [&str; 8] = ["test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3", "site-packages", "dist-packages"];
+const LEFT_OUT: [&str; 8] =
+    ["test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3", "site-packages", "dist-packages"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Builtin {
@@ -58,9 +59,21 @@ impl Builtin {
             Image { name: name.into(), config, layers: layers.iter().copied().cloned().collect() }
         };
         Ok([
-            image(PAUSE, &[&shell], json!({"Cmd": ["/bin/sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"]})),
-            image(&self.controller, &[&shell, &program], json!({"Entrypoint": [PROGRAM, "controller"], "User": "65532"})),
-            image(&self.runtime, &[&shell, &program, &python], json!({"Cmd": [PROGRAM, "runtime"], "User": "1000", "WorkingDir": "/app"})),
+            image(
+                PAUSE,
+                &[&shell],
+                json!({"Cmd": ["/bin/sh", "-c", "trap 'exit 0' TERM INT; sleep 2147483647 & wait"]}),
+            ),
+            image(
+                &self.controller,
+                &[&shell, &program],
+                json!({"Entrypoint": [PROGRAM, "controller"], "User": "65532"}),
+            ),
+            image(
+                &self.runtime,
+                &[&shell, &program, &python],
+                json!({"Cmd": [PROGRAM, "runtime"], "User": "1000", "WorkingDir": "/app"}),
+            ),
         ])
     }
 
@@ -73,7 +86,8 @@ fn add_libraries(layer: &mut LayerWriter, of: &[PathBuf]) -> Result<()> {
     // ldd fails on a static program, which needs nothing.
     let listing = programs::command("ldd")?.args(of).output()?.stdout;
     for line in String::from_utf8_lossy(&listing).lines().filter(|line| line.starts_with('\t')) {
-        let library = line.rsplit("=>").next().and_then(|found| found.rsplit_once(" (")).map(|(path, _)| Path::new(path.trim()));
+        let library =
+            line.rsplit("=>").next().and_then(|found| found.rsplit_once(" (")).map(|(path, _)| Path::new(path.trim()));
         if let Some(library) = library.filter(|library| library.is_absolute()) {
             layer.copy(library, library)?;
         }
@@ -105,9 +119,11 @@ fn program_layer(binary: &Path) -> Result<Rc<Layer>> {
 
 fn python_layer() -> Result<Rc<Layer>> {
     const ASK: &str = "import os, sys; print(os.path.realpath(sys.executable)); print(os.path.dirname(os.__file__))";
-    let answer = programs::output(Command::new(python().context("python3 is not installed")?).args(["-I", "-S", "-c", ASK]))?;
+    let answer =
+        programs::output(Command::new(python().context("python3 is not installed")?).args(["-I", "-S", "-c", ASK]))?;
     let (interpreter, library) = answer.trim_end().split_once('\n').context("python3 did not say where it is")?;
-    let (mut layer, mut linked, mut open) = (LayerWriter::new()?, vec![PathBuf::from(interpreter)], vec![PathBuf::from(library)]);
+    let (mut layer, mut linked, mut open) =
+        (LayerWriter::new()?, vec![PathBuf::from(interpreter)], vec![PathBuf::from(library)]);
     layer.copy(interpreter.as_ref(), interpreter.as_ref())?;
     while let Some(folder) = open.pop() {
         let mut entries = Vec::from_iter(folder.read_dir()?.flatten());
@@ -116,7 +132,11 @@ fn python_layer() -> Result<Rc<Layer>> {
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
             if entry.file_type()?.is_dir() {
                 open.extend((!LEFT_OUT.contains(&&*name) && !name.starts_with("config-")).then_some(path));
-            } else if path.is_file() && !name.contains(".opt-") && !name.starts_with("_tkinter") && !name.starts_with("sitecustomize") {
+            } else if path.is_file()
+                && !name.contains(".opt-")
+                && !name.starts_with("_tkinter")
+                && !name.starts_with("sitecustomize")
+            {
                 layer.copy(&path, &path)?;
                 linked.extend(name.ends_with(".so").then_some(path));
             }

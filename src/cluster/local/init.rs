@@ -56,10 +56,13 @@ pub async fn run() -> Result<()> {
 
     let mut reached = Needs::Nothing;
     loop {
-        for waiting in all.iter_mut().filter(|it| it.pid.is_none() && it.service.needs <= reached && it.since <= Instant::now()) {
+        for waiting in
+            all.iter_mut().filter(|it| it.pid.is_none() && it.service.needs <= reached && it.since <= Instant::now())
+        {
             waiting.start()?;
         }
-        let pause = if all.iter().all(|it| it.pid.is_some()) { Duration::from_secs(60) } else { Duration::from_millis(200) };
+        let pause =
+            if all.iter().all(|it| it.pid.is_some()) { Duration::from_secs(60) } else { Duration::from_millis(200) };
         tokio::select! {
             next = advance(reached), if reached != Needs::Api => reached = next?,
             // Until then callers wait in the socket's queue, and never see a half-started API.
@@ -122,7 +125,12 @@ impl Supervised {
     fn start(&mut self) -> Result<()> {
         let log = fs::OpenOptions::new().create(true).append(true).open(self.log())?;
         let mut command = Command::new(&self.service.program);
-        command.args(&self.service.arguments).env("TMPDIR", "/run").stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command
+            .args(&self.service.arguments)
+            .env("TMPDIR", "/run")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
         self.since = Instant::now();
         match command.spawn() {
             Ok(child) => self.pid = Some(Pid::from_raw(child.id() as i32)),

@@ -45,15 +45,18 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
         bail!("--efficient-cpus {cpus} names CPUs that are not available here; choose among {allowed}");
     }
     let folder = Folder::of(&target.cluster)?;
-    let _lock = tokio::select! { lock = folder.lock(target.timeout()) => lock?, _ = stop.received() => bail!(interrupted()) };
+    let _lock =
+        tokio::select! { lock = folder.lock(target.timeout()) => lock?, _ = stop.received() => bail!(interrupted()) };
     let mut report = Report::default();
     let mut record = folder.record()?.unwrap_or_else(|| Record::new(&target.cluster));
     let (before, was_running) = (record.clone(), folder.init().is_some());
     record.efficient_cpus = efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus);
     if let (None, Efficiency::Cpus(found)) = (&record.efficient_cpus, host::cpus::of_host()) {
-        record.efficient_cpus = Some(CpuSet(&found.0 & &allowed.0)).filter(|cpus| !cpus.0.is_empty()).map(|cpus| cpus.to_string());
+        record.efficient_cpus =
+            Some(CpuSet(&found.0 & &allowed.0)).filter(|cpus| !cpus.0.is_empty()).map(|cpus| cpus.to_string());
     }
-    record.gpus = host::gpus::detect().map_or_else(|why| (report.warn(format!("no GPU is offered: {why}")), 0).1, |gpus| gpus.len());
+    record.gpus = host::gpus::detect()
+        .map_or_else(|why| (report.warn(format!("no GPU is offered: {why}")), 0).1, |gpus| gpus.len());
 
     let outcome = tokio::select! {
         outcome = bring_up(target, &folder, &before, &mut record) => outcome,
@@ -76,8 +79,7 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
         }
     };
     report.summary = Some(format!("cluster {name} {state}; its kubeconfig is {}", folder.kubeconfig().display()));
-    report.details.insert("kubeconfig".into(), folder.kubeconfig().to_string_lossy().into());
-    Ok(report)
+    Ok(report.with("kubeconfig", folder.kubeconfig().to_string_lossy()))
 }
 
 fn interrupted() -> Finding {
@@ -135,8 +137,16 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;
     let mut launcher = Command::new("/proc/self/exe");
-    launcher.args(["local", "launch"]).current_dir(folder.join(".")).stdin(OwnedFd::from(listener)).stdout(log.try_clone()?).stderr(log);
-    launcher.env_clear().env("PATH", programs::search_path()).env("K3D_GPU_TOOLS", std::path::absolute(programs::tools())?);
+    launcher
+        .args(["local", "launch"])
+        .current_dir(folder.join("."))
+        .stdin(OwnedFd::from(listener))
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    launcher
+        .env_clear()
+        .env("PATH", programs::search_path())
+        .env("K3D_GPU_TOOLS", std::path::absolute(programs::tools())?);
     launcher.env("K3D_GPU_SYSROOT", std::path::absolute(host::sysroot())?);
     ensure!(launcher.status()?.success(), "cannot start the cluster: {}", logs(folder, Some("init"), 5)?.trim());
     Ok(())
@@ -169,7 +179,8 @@ pub async fn down(target: &Target, folder: &Folder) -> Result<Report> {
 pub fn import(folder: &Folder, archive: &Path) -> Result<Vec<String>> {
     let mut file = fs::File::open(archive).with_context(|| format!("cannot read {}", archive.display()))?;
     let names = containerd::import(folder, |pipe| Ok(std::io::copy(&mut file, pipe).map(drop)?));
-    let hint = || format!("cannot import {}; it must be a tar file as `docker save NAME:TAG` writes it", archive.display());
+    let hint =
+        || format!("cannot import {}; it must be a tar file as `docker save NAME:TAG` writes it", archive.display());
     names.and_then(|names| (!names.is_empty()).then_some(names).context("it names no image")).with_context(hint)
 }
 
@@ -178,7 +189,9 @@ pub fn load(folder: &Folder, images: &[Image]) -> Result<()> {
 }
 
 pub fn logs(folder: &Folder, service: Option<&str>, lines: usize) -> Result<String> {
-    let tail = |name: &str| programs::last_lines(&String::from_utf8_lossy(&fs::read(folder.log(name)).unwrap_or_default()), lines);
+    let tail = |name: &str| {
+        programs::last_lines(&String::from_utf8_lossy(&fs::read(folder.log(name)).unwrap_or_default()), lines)
+    };
     let names = Vec::from_iter(["init"].into_iter().chain(services::NAMES));
     match service {
         Some(name) if names.contains(&name) || name == "audit" => Ok(tail(name) + "\n"),

@@ -34,13 +34,22 @@ pub fn launch() -> Result<()> {
     unshare(own | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWCGROUP)
         .context("cannot create namespaces; in a container, run it with --privileged")?;
     let mut init = Command::new(std::env::current_exe()?).args(["local", "init"]).spawn()?;
-    let saved = Process::find(init.id()).context("the first process ended at once").and_then(|it| Folder(".".into()).save_init(&it));
+    let saved = Process::find(init.id())
+        .context("the first process ended at once")
+        .and_then(|it| Folder(".".into()).save_init(&it));
     saved.inspect_err(|_| drop(init.kill()))
 }
 
-fn attach(source: &str, target: impl AsRef<Path>, filesystem: Option<&str>, flags: MsFlags, options: Option<&str>) -> Result<()> {
+fn attach(
+    source: &str,
+    target: impl AsRef<Path>,
+    filesystem: Option<&str>,
+    flags: MsFlags,
+    options: Option<&str>,
+) -> Result<()> {
     let target = target.as_ref();
-    mount(Some(source), target, filesystem, flags, options).with_context(|| format!("cannot mount {source} on {}", target.display()))
+    mount(Some(source), target, filesystem, flags, options)
+        .with_context(|| format!("cannot mount {source} on {}", target.display()))
 }
 
 fn bind(source: &str, target: &str) -> Result<()> {
@@ -55,8 +64,15 @@ pub(super) fn furnish(record: &Record) -> Result<()> {
     for hierarchy in cgroups::hierarchies()? {
         umount2(&hierarchy.mount_point, MntFlags::MNT_DETACH)?;
         let kept = hierarchy.options.split(',').filter(|option| !option.starts_with("release_agent="));
-        let options = Vec::from_iter(hierarchy.options.contains("name=").then_some("none").into_iter().chain(kept)).join(",");
-        attach(&hierarchy.filesystem, &hierarchy.mount_point, Some(&hierarchy.filesystem), MsFlags::empty(), Some(&options))?;
+        let options =
+            Vec::from_iter(hierarchy.options.contains("name=").then_some("none").into_iter().chain(kept)).join(",");
+        attach(
+            &hierarchy.filesystem,
+            &hierarchy.mount_point,
+            Some(&hierarchy.filesystem),
+            MsFlags::empty(),
+            Some(&options),
+        )?;
     }
     if cgroups::is_v2() {
         cgroups::hand_down(cgroups::ROOT.as_ref(), "services")?;

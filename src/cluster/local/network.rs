@@ -24,7 +24,9 @@ const SANDBOX_LINKS: &str = "7";
 
 pub fn set_up() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
-    let links = format!("link set lo up\naddress add {NODE_ADDRESS}/32 dev lo\nroute add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}\n");
+    let links = format!(
+        "link set lo up\naddress add {NODE_ADDRESS}/32 dev lo\nroute add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}\n"
+    );
     fs::write("/run/links", links)?;
     programs::output(programs::command("ip")?.args(["-batch", "/run/links"]))?;
     // The API's Service has a rule here too, so that a first pod need not wait for kube-proxy.

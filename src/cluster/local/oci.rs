@@ -61,7 +61,10 @@ pub(super) struct LayerWriter {
 
 impl LayerWriter {
     pub fn new() -> Result<Self> {
-        let file = BufWriter::with_capacity(1 << 18, tempfile::tempfile().context("cannot create a temporary file; check TMPDIR")?);
+        let file = BufWriter::with_capacity(
+            1 << 18,
+            tempfile::tempfile().context("cannot create a temporary file; check TMPDIR")?,
+        );
         Ok(Self { archive: Builder::new(Hashing(file, Sha256::new())), present: BTreeSet::new() })
     }
 
@@ -88,12 +91,20 @@ impl LayerWriter {
         let mut header = header(EntryType::Regular, if facts.mode() & 0o100 == 0 { 0o644 } else { 0o755 }, facts.len());
         // Python trusts its compiled files only while their sources keep their times.
         header.set_mtime(facts.mtime().unsigned_abs());
-        Ok(self.archive.append_data(&mut header, path, io::BufReader::with_capacity(1 << 18, file.take(facts.len())))?)
+        Ok(self.archive.append_data(
+            &mut header,
+            path,
+            io::BufReader::with_capacity(1 << 18, file.take(facts.len())),
+        )?)
     }
 
     pub fn text(&mut self, path: &str, text: &str) -> Result<()> {
         let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
-        Ok(self.archive.append_data(&mut header(EntryType::Regular, 0o644, text.len() as u64), path, text.as_bytes())?)
+        Ok(self.archive.append_data(
+            &mut header(EntryType::Regular, 0o644, text.len() as u64),
+            path,
+            text.as_bytes(),
+        )?)
     }
 
     pub fn link(&mut self, path: &str, target: impl AsRef<Path>) -> Result<()> {
@@ -118,7 +129,9 @@ impl LayerWriter {
 /// The format of `docker save`.
 pub fn write(images: &[Image], to: &mut dyn Write) -> Result<()> {
     let mut archive = Builder::new(BufWriter::with_capacity(1 << 18, to));
-    let mut add = |name: &str, size, content: &mut dyn Read| archive.append_data(&mut header(EntryType::Regular, 0o644, size), name, content);
+    let mut add = |name: &str, size, content: &mut dyn Read| {
+        archive.append_data(&mut header(EntryType::Regular, 0o644, size), name, content)
+    };
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
@@ -128,11 +141,17 @@ pub fn write(images: &[Image], to: &mut dyn Write) -> Result<()> {
     for image in images {
         for layer in image.layers.iter().filter(|layer| written.insert(layer.digest.clone())) {
             (&layer.file).rewind()?;
-            add(&format!("{}.tar", layer.digest), layer.file.metadata()?.len(), &mut io::BufReader::with_capacity(1 << 18, &layer.file))?;
+            add(
+                &format!("{}.tar", layer.digest),
+                layer.file.metadata()?.len(),
+                &mut io::BufReader::with_capacity(1 << 18, &layer.file),
+            )?;
         }
-        let each_layer = |pattern: &str| Vec::from_iter(image.layers.iter().map(|layer| pattern.replace('*', &layer.digest)));
+        let each_layer =
+            |pattern: &str| Vec::from_iter(image.layers.iter().map(|layer| pattern.replace('*', &layer.digest)));
         let layers = json!({"type": "layers", "diff_ids": each_layer("sha256:*")});
-        let config = json!({"architecture": architecture, "os": "linux", "config": image.config, "rootfs": layers}).to_string();
+        let config =
+            json!({"architecture": architecture, "os": "linux", "config": image.config, "rootfs": layers}).to_string();
         let file = format!("{}.json", hex(Sha256::new_with_prefix(&config)));
         add(&file, config.len() as u64, &mut config.as_bytes())?;
         manifest.push(json!({"Config": file, "RepoTags": [image.name], "Layers": each_layer("*.tar")}));

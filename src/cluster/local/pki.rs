@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
-    PKCS_ECDSA_P256_SHA256,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use serde_json::json;
 
@@ -48,13 +48,22 @@ fn issue(folder: &Folder) -> Result<()> {
     let save = |file: &str, pem: String| write_private(&folder.join("pki").join(file), pem);
     let authority = |file: &str| {
         let mut params = subject(&format!("k3d-gpu {file}"), &[])?;
-        (params.is_ca, params.key_usages) = (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
+        (params.is_ca, params.key_usages) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
         let authority = CertifiedIssuer::self_signed(params, key()?)?;
         save(&format!("{file}.crt"), authority.pem()).map(|()| authority)
     };
     // etcd has an authority of its own, so that no client of the API can read the store.
     let (cluster, etcd) = (authority("ca")?, authority("etcd-ca")?);
-    let served = ["127.0.0.1", "0.0.0.0", "localhost", NODE_ADDRESS, API_SERVICE_ADDRESS, "kubernetes", "kubernetes.default.svc"];
+    let served = [
+        "127.0.0.1",
+        "0.0.0.0",
+        "localhost",
+        NODE_ADDRESS,
+        API_SERVICE_ADDRESS,
+        "kubernetes",
+        "kubernetes.default.svc",
+    ];
     for (file, name, hosts, authority) in [
         ("server", "k3d-gpu-server", &served[..], &cluster),
         ("etcd", "etcd", &["127.0.0.1"], &etcd),
@@ -80,7 +89,8 @@ fn issue(folder: &Folder) -> Result<()> {
 fn kubeconfig(folder: &Folder, user: &str, context: &str, port: u16) -> Result<String> {
     let data = |file: String| fs::read(folder.join("pki").join(file)).map(|pem| BASE64_STANDARD.encode(pem));
     let login = json!({"client-certificate-data": data(format!("{user}.crt"))?, "client-key-data": data(format!("{user}.key"))?});
-    let server = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": data("ca.crt".into())?});
+    let server =
+        json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": data("ca.crt".into())?});
     let user = format!("{user}@{context}");
     yaml::to_string(&json!({
         "apiVersion": "v1",

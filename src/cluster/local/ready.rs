@@ -27,19 +27,27 @@ pub async fn node(cluster: &Connection, record: &Record, started: Option<Timesta
     needed.extend(agent::classes(record).into_iter().map(|class| class.id));
     let mut sources: Vec<_> = needed.iter().chain([&node]).map(Source::one).collect();
     sources.extend((started.is_some() && record.complete).then(|| Source::all(&kinds::POD)));
-    let stale = move |time: &Value| started.zip(text(time).parse::<Timestamp>().ok()).is_some_and(|(started, time)| time.as_second() < started.as_second());
+    let stale = move |time: &Value| {
+        started
+            .zip(text(time).parse::<Timestamp>().ok())
+            .is_some_and(|(started, time)| time.as_second() < started.as_second())
+    };
     let id = node.clone();
     let wait = Wait::new("the node", sources, move |view| {
         let Some(node) = view.get(&id) else { return State::Waiting(id.clone(), "not registered yet".into()) };
         let ready = node.condition("Ready").unwrap_or(&Value::Null);
-        let ran_before = |pod: &&Object| pod.items("/status/containerStatuses").iter().any(|it| stale(&it["state"]["running"]["startedAt"]));
+        let ran_before = |pod: &&Object| {
+            pod.items("/status/containerStatuses").iter().any(|it| stale(&it["state"]["running"]["startedAt"]))
+        };
         if !node.is("Ready") || stale(&ready["lastHeartbeatTime"]) {
             State::Waiting(id.clone(), format!("not ready yet: {}", text(&ready["message"])))
         } else if (gpus_of(node) as usize) < gpus {
             State::Waiting(id.clone(), "offers no GPU yet".into())
         } else if let Some(missing) = needed.iter().find(|id| view.get(id).is_none()) {
             State::Waiting(missing.clone(), "not made yet".into())
-        } else if let Some(pod) = view.all(kinds::POD).filter(|pod| pod.text("/spec/nodeName") == id.name && pod.is("Ready")).find(ran_before) {
+        } else if let Some(pod) =
+            view.all(kinds::POD).filter(|pod| pod.text("/spec/nodeName") == id.name && pod.is("Ready")).find(ran_before)
+        {
             State::Waiting(pod.id.clone(), "not started again yet".into())
         } else {
             State::Met
@@ -57,7 +65,10 @@ pub async fn failure(folder: &Folder) -> anyhow::Error {
         let crashing = fs::read_to_string(folder.join(CRASHING)).ok().filter(|name| !name.is_empty());
         if let Some(service) = crashing.or_else(|| folder.init().is_none().then(|| "init".into())) {
             let log = super::logs(folder, Some(&service), 8).unwrap_or_default();
-            return anyhow!("the cluster's {service} does not stay up; `k3d-gpu doctor` checks the machine. Its last lines:\n{}", log.trim_end());
+            return anyhow!(
+                "the cluster's {service} does not stay up; `k3d-gpu doctor` checks the machine. Its last lines:\n{}",
+                log.trim_end()
+            );
         }
     }
 }

@@ -19,8 +19,16 @@ use crate::{
 
 pub const API_PORT: u16 = 6443;
 pub const ETCD_PORT: u16 = 2379;
-pub const NAMES: [&str; 8] =
-    ["etcd", "containerd", "kube-apiserver", "kubelet", "kube-controller-manager", "kube-scheduler", "kube-proxy", "agent"];
+pub const NAMES: [&str; 8] = [
+    "etcd",
+    "containerd",
+    "kube-apiserver",
+    "kubelet",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "agent",
+];
 
 /// What must answer before a service starts.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

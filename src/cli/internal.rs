@@ -1,0 +1,46 @@
+//! The hidden commands under which this binary runs inside a cluster.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::Parser;
+
+use super::{block_on, controller, values};
+use crate::{cluster::local, runtime};
+
+/// The HTTP server inside a sandbox
+#[derive(Parser)]
+#[command(name = "k3d-gpu runtime")]
+struct Runtime {
+    #[arg(long, default_value = "0.0.0.0:8888")]
+    listen: SocketAddr,
+    /// The working directory, and the root of all file requests
+    #[arg(long, env = "SANDBOX_BASE_DIR", default_value = "/app")]
+    root: PathBuf,
+    /// For a command that sets none
+    #[arg(long, env = "SANDBOX_EXEC_TIMEOUT_SECONDS", default_value = "300", value_parser = values::timeout)]
+    time_limit: Duration,
+    /// In bytes
+    #[arg(long, env = "SANDBOX_MAX_UPLOAD_BYTES", default_value_t = 1 << 30)]
+    upload_limit: usize,
+}
+
+/// `None` if the arguments name no hidden command.
+pub fn run(arguments: &[OsString]) -> Option<Result<u8>> {
+    let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
+    let outcome = match (word(1)?, word(2)) {
+        ("runtime", _) if std::process::id() == 1 => return Some(block_on(runtime::supervise())),
+        ("runtime", _) => {
+            let Runtime { listen, root, time_limit, upload_limit } = Runtime::parse_from(&arguments[1..]);
+            block_on(runtime::serve(runtime::Settings { listen, root, time_limit, upload_limit }))
+        }
+        ("controller", _) => block_on(controller::run(&arguments[2..])),
+        ("local", Some("launch")) => local::namespaces::launch(),
+        ("local", Some("init")) => block_on(local::init::run()),
+        ("local", Some("agent")) => block_on(local::agent::run()),
+        ("local", Some("cni")) => block_on(local::network::plug_in())
+            .and_then(|result| Ok(result.map_or(Ok(()), |it| serde_json::to_writer(std::io::stdout(), &it))?)),
+        _ => return None,
+    };
+    Some(outcome.map(|()| 0))
+}

@@ -1,0 +1,24 @@
+//! `sandbox ls`.
+
+use anyhow::Result;
+
+use super::{Context, Output};
+use crate::{apply::Report, client, report::table};
+
+pub(super) async fn run(context: &Context) -> Result<Output> {
+    let sandboxes = client::list(&context.connect()?).await?;
+    let row = |it: &client::Listed| {
+        let or = |value: &Option<String>, absent: &str| value.clone().unwrap_or(absent.into());
+        [
+            it.name.clone(),
+            it.pool.clone(),
+            it.state.clone(),
+            or(&it.owner, "unmarked"),
+            or(&it.created, ""),
+            or(&it.expires, "never"),
+        ]
+    };
+    let heading = ["NAME", "POOL", "STATE", "OWNER", "CREATED", "EXPIRES"].map(String::from);
+    let text = table("", &Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
+    Ok(Output::Both(Report::default().with("sandboxes", &sandboxes), text))
+}

@@ -1,0 +1,100 @@
+//! `sandbox up`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{Context, ManifestFlag, Output, mode, values};
+use crate::{
+    install::{Controller, Options},
+    profile::{self, Cores, Quantity, remote::Endpoint},
+    signal::Stop,
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    /// kubernetes-sigs/agent-sandbox, as pinned
+    Upstream,
+    /// This binary, in an image that needs no registry
+    Builtin,
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Borrow another installer's controller: write only the profile, and take nothing over
+    #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
+    adopt: bool,
+    /// Revert a hand edit of k3d-gpu's controller image, or use CRDs that an uninstall left behind
+    #[arg(long)]
+    reclaim: bool,
+    /// Do not wait for the controller or the pool
+    #[arg(long)]
+    no_wait: bool,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// [default: builtin on a local cluster and where it already runs, else upstream]
+    #[arg(long, conflicts_with = "controller_image")]
+    controller: Option<Choice>,
+    /// Run this controller image
+    #[arg(long, value_name = "REF", value_parser = values::image)]
+    controller_image: Option<String>,
+    #[command(flatten)]
+    manifest: ManifestFlag,
+
+    /// Warm sandboxes in each pool [default: 1]
+    #[arg(long, value_name = "N", help_heading = "The pool")]
+    replicas: Option<u16>,
+    /// CPU for each sandbox [default: 1]
+    #[arg(long, value_name = "Q", help_heading = "The pool")]
+    cpu: Option<Quantity>,
+    /// The memory limit of each sandbox [default: 1Gi]
+    #[arg(long, value_name = "Q", help_heading = "The pool")]
+    memory: Option<Quantity>,
+    /// Which cores sandboxes run on
+    #[arg(long, default_value = "efficient", help_heading = "The pool")]
+    cores: Cores,
+    /// The sandboxes' image; it must answer `GET /` on port 8888
+    #[arg(long, value_name = "REF", value_parser = values::image, help_heading = "The pool")]
+    image: Option<String>,
+    /// Add the pool python-gpu, with one GPU for each sandbox
+    #[arg(long, help_heading = "The pool")]
+    gpu: bool,
+
+    /// Let sandboxes reach this model endpoint and nothing else [env: OPENAI_BASE_URL, OPENAI_API_KEY]
+    #[arg(long, value_name = "URL", help_heading = "Remote mode")]
+    remote: Option<Option<String>>,
+    /// The model that sandboxes see as OPENAI_MODEL
+    #[arg(long, value_name = "NAME", requires = "remote", help_heading = "Remote mode")]
+    model: Option<String>,
+    /// Read the key from this file, which only its owner may read
+    #[arg(long, value_name = "FILE", requires = "remote", help_heading = "Remote mode")]
+    api_key_file: Option<PathBuf>,
+    /// Leave remote mode, and delete its Secret
+    #[arg(long, conflicts_with = "remote", help_heading = "Remote mode")]
+    no_remote: bool,
+}
+
+impl Flags {
+    pub(super) async fn run(self, context: &Context) -> Result<Output> {
+        let Self { adopt, reclaim, replicas, cpu, memory, cores, image, gpu, .. } = self;
+        let remote = match self.remote {
+            Some(url) => Some(Endpoint::from_settings(url, self.model, self.api_key_file.as_deref()).await?),
+            None => None,
+        };
+        let chosen = self.controller.map(|choice| match choice {
+            Choice::Upstream => Controller::Upstream,
+            Choice::Builtin => Controller::Builtin,
+        });
+        let options = Options {
+            adopt,
+            reclaim,
+            wait: !self.no_wait,
+            leave_remote: self.no_remote,
+            controller: self.controller_image.map(Controller::Image).or(chosen),
+            profile: profile::Options { gpu, replicas, cpu, memory, cores, image, remote },
+        };
+        let install = self.manifest.install(|| context.connect_and_say())?;
+        Ok(Output::Report(install.up(&options, mode(self.dry_run), &mut Stop::catch()?).await))
+    }
+}

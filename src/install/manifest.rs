@@ -1,0 +1,83 @@
+//! The manifest: the controller, its rights and the CRDs.
+
+use std::{cell::OnceCell, path::Path};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    api::{self, SYSTEM_NAMESPACE},
+    cluster::share,
+    object::{Id, Object, kinds},
+    ownership::controller_image,
+    yaml,
+};
+
+const GENERATED: &str = "# The CRDs below are generated";
+
+pub struct Manifest {
+    /// All but the CRDs.
+    pub objects: Vec<Object>,
+    /// Built only by a command that needs them.
+    crds: OnceCell<Vec<Object>>,
+    /// The images that make an unlabelled controller ours.
+    pub pins: Vec<String>,
+}
+
+fn written_part() -> &'static str {
+    let text = share::MANIFEST.text;
+    let marker_line_end = text.find(GENERATED).and_then(|start| Some(start + text[start..].find('\n')? + 1));
+    &text[..marker_line_end.unwrap_or(text.len())]
+}
+
+impl Manifest {
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let mut pins = vec![share::image("controller")?, share::image("earlier-controller")?];
+        let Some(file) = file.map(Into::into).map_or_else(|| share::MANIFEST.replacement(), |file| Ok(Some(file)))?
+        else {
+            return Ok(Self {
+                objects: share::parse(written_part(), "the built-in manifest")?,
+                crds: OnceCell::new(),
+                pins,
+            });
+        };
+        let (crds, objects): (Vec<_>, Vec<_>) =
+            share::read(&file)?.into_iter().partition(|object| object.id.kind == kinds::CRD);
+        let unusable =
+            || format!("{} cannot be used as the manifest; start from what `k3d-gpu manifest` prints", file.display());
+        pins.push(check(&crds, &objects).with_context(unusable)?.into());
+        Ok(Self { objects, crds: crds.into(), pins })
+    }
+
+    pub fn crds(&self) -> &[Object] {
+        self.crds.get_or_init(|| api::crds::all().into_iter().filter_map(|crd| Object::parse(crd).ok()).collect())
+    }
+
+    pub fn ids(&self) -> Vec<Id> {
+        self.objects.iter().map(|object| object.id.clone()).chain(api::KINDS.iter().map(api::crd_id)).collect()
+    }
+
+    /// What `share/agent-sandbox.yml` must hold.
+    pub fn text() -> Result<String> {
+        api::crds::all()
+            .iter()
+            .try_fold(written_part().to_owned(), |text, crd| Ok(text + "---\n" + &yaml::to_string(crd)?))
+    }
+}
+
+/// `down` guards these four CRDs and this one namespace, so a manifest may bring no others. Returns its image.
+fn check<'a>(crds: &[Object], objects: &'a [Object]) -> Result<&'a str> {
+    let known = api::KINDS.map(|kind| api::crd_id(&kind));
+    for id in crds.iter().chain(objects).map(|object| &object.id) {
+        ensure!(id.kind != kinds::CRD || known.contains(id), "{id} is not one of agent-sandbox's four");
+        let namespace = if id.kind == kinds::NAMESPACE { Some(&id.name) } else { id.namespace.as_ref() };
+        ensure!(namespace.is_none_or(|name| name == SYSTEM_NAMESPACE), "{id} is outside {SYSTEM_NAMESPACE}");
+        ensure!(!api::KINDS.contains(&id.kind), "{id} belongs in the profile");
+    }
+    for id in known {
+        ensure!(crds.iter().any(|crd| crd.id == id && !crd.items("/spec/versions").is_empty()), "it lacks {id}");
+    }
+    let controller = objects.iter().find(|object| object.id == api::controller_id()).map(controller_image);
+    controller
+        .filter(|image| !image.is_empty())
+        .with_context(|| format!("it lacks {} with an image", api::controller_id()))
+}

@@ -1,0 +1,69 @@
+//! agent-sandbox itself: observe, plan, and hand the plan to `apply`.
+
+mod crd;
+mod inventory;
+mod manifest;
+mod observe;
+mod plan_down;
+mod plan_up;
+mod refusal;
+mod status;
+
+use anyhow::Result;
+
+pub use inventory::{Contents, Inventory};
+pub use manifest::Manifest;
+pub use plan_down::plan_down;
+pub use plan_up::{Controller, Options, plan_up};
+pub use status::status;
+
+use crate::{
+    apply::{Connection, Detail, Mode, Report, converge},
+    cluster::Abilities,
+    profile::Profile,
+    signal::Stop,
+};
+
+/// What a command works on: one cluster, one manifest and one profile.
+pub struct Install {
+    pub cluster: Connection,
+    pub manifest: Manifest,
+    pub profile: Profile,
+}
+
+impl Install {
+    pub async fn up(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
+        let ids = [self.manifest.ids(), self.profile.ids()].concat();
+        let mut report = converge(&self.cluster, mode, stop, async || {
+            let (live, abilities) =
+                tokio::try_join!(self.observe(&ids, Detail::Whole), Abilities::read(&self.cluster))?;
+            plan_up(&self.cluster.name, &self.manifest, &self.profile, options, &live, &abilities)
+        })
+        .await;
+        if report.succeeded() && mode == Mode::Execute && options.wait {
+            tokio::select! {
+                checks = status(self) => match checks {
+                    Ok(status) => report.add_checks(status.checks),
+                    Err(error) => report.fail(error),
+                },
+                _ = stop.received() => report.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
+            }
+        }
+        report
+    }
+
+    pub async fn down(&self, mode: Mode, stop: &mut Stop) -> Report {
+        converge(&self.cluster, mode, stop, async || {
+            let (live, inventory) = inventory::take(self).await?;
+            Ok(plan_down(&self.cluster.name, &self.manifest.ids(), &self.profile.ids(), &live, &inventory))
+        })
+        .await
+    }
+
+    /// `none`, `k3d-gpu` or `other`, with the evidence for `other` as what is kept.
+    pub async fn owner(&self) -> Result<Report> {
+        let live = self.observe(&observe::core_ids(), Detail::Metadata).await?;
+        let kept = [live.foreign_controllers(), live.foreign_crds(false)].concat();
+        Ok(Report { kept, ..Report::default() }.with("owner", live.owner()))
+    }
+}

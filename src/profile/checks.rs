@@ -1,0 +1,152 @@
+//! The profile's rows of `status`.
+
+use anyhow::Result;
+use futures::{StreamExt, future::try_join_all};
+
+use super::{pool, remote};
+use crate::{
+    api::{self, keys},
+    apply::{Connection, wait::View},
+    client::{SandboxPod, capture},
+    cluster::Abilities,
+    finding::{Check, State},
+    host::cpuset::CpuSet,
+    object::{Meta, Object, kinds},
+};
+
+const CONNECT: &str = "import socket, sys
+try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 1)
+except OSError: print('refused')
+else: print('connected')";
+
+/// A colleague's pool or sandbox is shown, but its trouble is not ours.
+fn is_of_profile(blueprint: &Object) -> bool {
+    blueprint.at("/spec/podTemplate/metadata/labels")[keys::CORES].is_string()
+}
+
+fn unless_foreign(check: Check, ours: bool) -> Check {
+    Check { state: if check.state == State::Fail && !ours { State::Warn } else { check.state }, ..check }
+}
+
+pub async fn run(cluster: &Connection, abilities: &Abilities) -> Result<Vec<Check>> {
+    let sources = pool::sources();
+    let view: View =
+        try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.into_iter().flatten().collect();
+    let mut checks = Vec::new();
+    for pool in view.all(api::POOL) {
+        let count = format!("{} of {} ready", pool.number("/status/readyReplicas"), pool.number("/spec/replicas"));
+        let check = Check::of(&pool.id, pool::state(&pool.id, &view).health(count)).fix("k3d-gpu sandbox up");
+        let template = view.get(&api::TEMPLATE.at(api::PROFILE_NAMESPACE, pool.text("/spec/sandboxTemplateRef/name")));
+        checks.push(unless_foreign(check, crate::ownership::labelled(pool) || template.is_some_and(is_of_profile)));
+    }
+    if view.all(api::POOL).next().is_none() {
+        checks.push(
+            Check::new(State::Warn, "profile", "not installed")
+                .fix("k3d-gpu sandbox up, with --adopt beside another's controller"),
+        );
+    }
+    let sandboxes = view.all(api::SANDBOX).filter(|sandbox| !sandbox.meta.terminating());
+    let rows = futures::stream::iter(sandboxes.map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view)))
+        .buffered(8)
+        .collect::<Vec<_>>();
+    let (rows, isolation, remote) = tokio::join!(rows, isolation(cluster, &view), of_remote(abilities, &view));
+    checks.extend(rows);
+    if view.all(api::TEMPLATE).any(is_of_profile) {
+        checks.push(match (abilities.efficient_cpus(None), &abilities.denied) {
+            (Some(cpus), _) => Check::ok("efficiency cores", cpus.to_string()),
+            (None, Some(denial)) => Check::new(State::Warn, "efficiency cores", format!("not checked: {denial}")),
+            (None, None) if abilities.is_hybrid() => {
+                Check::ok("efficiency cores", "as each sandbox's kernel lists them")
+            }
+            (None, None) => Check::ok("efficiency cores", "none on this cluster's nodes, so sandboxes use any core"),
+        });
+        checks.push(isolation);
+    }
+    checks.extend(remote);
+    Ok(checks)
+}
+
+async fn of_sandbox(cluster: &Connection, abilities: &Abilities, sandbox: &Object, view: &View) -> Check {
+    if sandbox.text("/spec/operatingMode") == "Suspended" {
+        return Check::of(&sandbox.id, Ok("suspended".into()));
+    }
+    let role = if sandbox.meta.controller_kind() == Some(&api::POOL.name) { "warm" } else { "in use" };
+    let check = unless_foreign(
+        Check::of(&sandbox.id, pool::sandbox_state(sandbox, view).health(format!("ready, {role}"))),
+        is_of_profile(sandbox),
+    );
+    let wants_pinning = |pod: &&Object| check.state == State::Ok && pod.meta.label(keys::CORES) == Some("efficient");
+    let Some(pod) = pool::pod_of(sandbox, view).filter(wants_pinning) else { return check };
+    match cores(cluster, abilities, &SandboxPod(pod.clone())).await {
+        Ok(None) => check,
+        Ok(Some((allowed, efficient))) if allowed.0.is_subset(&efficient.0) => {
+            Check { detail: format!("{}, on CPUs {allowed}", check.detail), ..check }
+        }
+        Ok(Some((allowed, efficient))) => {
+            let why = if abilities.is_local() {
+                "it was started without the current `efficient` runtime class"
+            } else {
+                "the NRI balloons policy is down or has no efficiency core left"
+            };
+            Check::of(&sandbox.id, Err(format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}")))
+                .fix("`k3d-gpu sandbox up` replaces warm sandboxes, `k3d-gpu doctor` checks the node, and `k3d-gpu sandbox up --cores any` allows all cores")
+        }
+        // It was claimed and released while we looked.
+        Err(_) if SandboxPod(pod.clone()).lost(cluster).await.is_some() => check,
+        Err(error) => Check { state: State::Fail, detail: format!("its CPUs could not be read: {error:#}"), ..check },
+    }
+}
+
+/// The CPUs that the pod may use and its node's efficiency cores, if it has any.
+async fn cores(cluster: &Connection, abilities: &Abilities, pod: &SandboxPod) -> Result<Option<(CpuSet, CpuSet)>> {
+    let read = async |file| capture(cluster, pod, &["cat", file], &[]).await.map(|(_, text)| text);
+    let efficient = match abilities.efficient_cpus(Some(pod.0.text("/spec/nodeName"))) {
+        None if abilities.is_hybrid() => read("/sys/devices/cpu_atom/cpus").await?.parse().ok(),
+        recorded => recorded,
+    };
+    let Some(efficient) = efficient else { return Ok(None) };
+    let allowed = CpuSet::allowed(&read("/proc/self/status").await?)
+        .ok_or_else(|| anyhow::anyhow!("it shows no Cpus_allowed_list"))?;
+    Ok(Some((allowed, efficient)))
+}
+
+/// The target is ready, so its port is known to be open.
+async fn isolation(cluster: &Connection, view: &View) -> Check {
+    let mut ready = view
+        .all(kinds::POD)
+        .filter(|pod| pod.meta.label(keys::CORES).is_some() && pod.is("Ready") && !pod.meta.terminating());
+    let (Some(from), Some(to)) = (ready.next(), ready.next()) else {
+        return Check::ok("isolation", "not checked: it takes two sandboxes (--replicas 2)");
+    };
+    let command = ["python3", "-I", "-S", "-c", CONNECT, to.text("/status/podIP"), &api::RUNTIME_PORT.to_string()];
+    let answer = capture(cluster, &SandboxPod(from.clone()), &command, &[]).await.map(|(_, printed)| printed);
+    let (from, to) = (&from.id.name, &to.id.name);
+    match answer.as_deref().map(str::trim) {
+        Ok("refused") => Check::ok("isolation", format!("enforced: {from} cannot connect to {to}")),
+        Ok("connected") => Check::new(State::Warn, "isolation", format!("not enforced: {from} can connect to {to}"))
+            .fix("use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules"),
+        _ => Check::new(State::Warn, "isolation", format!("not checked: {from} could not run python3")),
+    }
+}
+
+async fn of_remote(abilities: &Abilities, view: &View) -> Option<Check> {
+    let endpoint = view.all(api::TEMPLATE).find_map(remote::Endpoint::of_template)?;
+    let (name, allowed) = (format!("remote {endpoint:?}"), remote::listed(&endpoint.addresses));
+    let check = match remote::resolve(&endpoint.host).await {
+        Err(error) => Check::new(State::Fail, name, format!("{error:#}")),
+        Ok(now) if now != endpoint.addresses => Check::new(
+            State::Fail,
+            name,
+            format!("has moved to {}; sandboxes may reach {allowed}", remote::listed(&now)),
+        ),
+        Ok(_) if abilities.is_local() => {
+            return Some(Check::new(
+                State::Warn,
+                name,
+                "a local cluster has no route out, so sandboxes cannot reach it",
+            ));
+        }
+        Ok(_) => Check::ok(name, format!("sandboxes may reach {allowed} and nothing else")),
+    };
+    Some(check.fix("k3d-gpu sandbox up --remote"))
+}

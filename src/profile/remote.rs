@@ -1,0 +1,188 @@
+//! Remote mode: sandboxes reach one model endpoint and nothing else.
+
+use std::{collections::BTreeSet, fmt, net::IpAddr, path::Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use url::{Host, Url};
+
+use super::{CONTAINER, POD_SPEC, merge_at};
+use crate::{
+    api::{self, PROFILE_NAMESPACE},
+    host::variable,
+    object::{Id, Meta, Object, kinds},
+};
+
+const HOST: &str = "k3d-gpu.io/remote-host";
+const ADDRESSES: &str = "k3d-gpu.io/remote-addrs";
+const REVISION: &str = "k3d-gpu.io/revision";
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub addresses: BTreeSet<IpAddr>,
+    /// Counts the Secret's changes, so that a new key replaces the warm sandboxes; a hash would help to guess it.
+    pub revision: u32,
+    /// The Secret's data, unless the one in the cluster is to stay.
+    data: Option<Value>,
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.host, self.port)
+    }
+}
+
+pub fn secret_id() -> Id {
+    kinds::SECRET.at(PROFILE_NAMESPACE, api::REMOTE_SECRET)
+}
+
+pub fn listed(addresses: &BTreeSet<IpAddr>) -> String {
+    Vec::from_iter(addresses.iter().map(ToString::to_string)).join(",")
+}
+
+fn parse_addresses(list: &str) -> Option<BTreeSet<IpAddr>> {
+    let addresses: Option<BTreeSet<_>> =
+        list.split([',', ' ']).filter(|it| !it.is_empty()).map(|it| it.parse().ok()).collect();
+    addresses.filter(|addresses| !addresses.is_empty())
+}
+
+/// Such an address is on the cluster's or the user's own network, which sandboxes are kept from.
+fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_link_local() || matches!(v4.octets(), [0 | 127 | 224.., ..] | [100, 64..128, ..])
+        }
+        IpAddr::V6(v6) => {
+            v6.is_loopback()
+                || v6.is_unspecified()
+                || v6.is_multicast()
+                || v6.is_unique_local()
+                || v6.is_unicast_link_local()
+        }
+    }
+}
+
+pub async fn resolve(host: &str) -> Result<BTreeSet<IpAddr>> {
+    if let Some(list) = variable("K3D_GPU_REMOTE_ADDRS") {
+        return parse_addresses(&list).context("K3D_GPU_REMOTE_ADDRS must be IP addresses with commas between them");
+    }
+    let found = tokio::net::lookup_host((host, 0)).await;
+    let found = found.with_context(|| {
+        format!("cannot look up {host}; correct the URL, or give its addresses in K3D_GPU_REMOTE_ADDRS")
+    })?;
+    Ok(found.map(|socket| socket.ip()).collect())
+}
+
+impl Endpoint {
+    /// No error repeats the URL, which may hold a secret of its own.
+    pub async fn from_settings(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<Self> {
+        let url = url.or_else(|| ["OPENAI_BASE_URL", "OPENAI_API_BASE", "OPENAI_HOST"].into_iter().find_map(variable));
+        let url = url.context("--remote needs the endpoint; give its URL after the flag, or in OPENAI_BASE_URL")?;
+        let parsed = Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let parsed =
+            parsed.context("the endpoint is not an http or https URL; write it like https://api.example.com/v1")?;
+        ensure!(
+            parsed.username().is_empty() && parsed.password().is_none(),
+            "the endpoint's URL holds a login; put the key in OPENAI_API_KEY"
+        );
+        let key = match key_file {
+            Some(file) => {
+                let (key, mode) =
+                    (crate::yaml::read_text(file)?, std::os::unix::fs::MetadataExt::mode(&file.metadata()?));
+                ensure!(mode & 0o077 == 0, "others can read {0}; run `chmod 600 {0}`", file.display());
+                Some(key)
+            }
+            None => variable("OPENAI_API_KEY"),
+        };
+        let key = key
+            .filter(|key| !key.trim().is_empty())
+            .context("--remote needs the key; set OPENAI_API_KEY or give --api-key-file")?;
+        let host = match parsed.host().context("the endpoint's URL has no host")? {
+            Host::Ipv6(address) => address.to_string(),
+            host => host.to_string().trim_end_matches('.').into(),
+        };
+        let addresses = resolve(&host).await?;
+        if let Some(address) = addresses.iter().find(|address| is_private(**address)) {
+            bail!("{host} is at {address}, a private address, which sandboxes may not reach; use a public endpoint");
+        }
+        let values = [
+            ("OPENAI_BASE_URL", Some(url)),
+            ("OPENAI_API_KEY", Some(key)),
+            ("OPENAI_MODEL", model.or_else(|| variable("OPENAI_MODEL"))),
+        ];
+        let data = values
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, BASE64_STANDARD.encode(value?.trim()))))
+            .collect();
+        Ok(Self { host, port: parsed.port_or_known_default().unwrap_or(443), addresses, revision: 0, data: Some(data) })
+    }
+
+    /// The endpoint that a live template is confined to.
+    pub fn of_template(template: &Object) -> Option<Self> {
+        let port = template
+            .at("/spec/networkPolicy/egress/0/ports/0/port")
+            .as_u64()
+            .and_then(|port| port.try_into().ok())
+            .unwrap_or(443);
+        let host = template.meta.annotation(HOST)?;
+        let host =
+            if host.parse::<IpAddr>().is_ok() { host } else { host.strip_suffix(&format!(":{port}")).unwrap_or(host) };
+        Some(Self {
+            host: host.into(),
+            port,
+            addresses: parse_addresses(template.meta.annotation(ADDRESSES)?)?,
+            revision: 0,
+            data: None,
+        })
+    }
+
+    /// Takes its revision from the Secret that the cluster has.
+    pub fn after(mut self, live: Option<&Object>) -> Self {
+        let last: u32 = live.and_then(|secret| secret.meta.annotation(REVISION)?.parse().ok()).unwrap_or(0);
+        let changes = self.data.as_ref().is_some_and(|data| live.is_none_or(|secret| secret.body["data"] != *data));
+        self.revision = last.wrapping_add(changes.into());
+        self
+    }
+
+    pub(super) fn secret(&self) -> Option<Object> {
+        let mut secret = Object::new(secret_id(), json!({"data": self.data.as_ref()?}));
+        secret.meta.set_annotation(REVISION, &self.revision.to_string());
+        Some(secret)
+    }
+
+    pub(super) fn confine(&self, object: &mut Object) {
+        let block = |address: &IpAddr| json!({"ipBlock": {"cidr": format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })}});
+        let egress = json!([{"to": Value::from_iter(self.addresses.iter().map(block)), "ports": [{"protocol": "TCP", "port": self.port}]}]);
+        if object.id.kind == kinds::NETWORK_POLICY {
+            object.merge(&json!({"spec": {"egress": egress}}));
+        } else if object.id.kind == api::TEMPLATE {
+            object.meta.set_annotation(HOST, &self.host);
+            object.meta.set_annotation(ADDRESSES, &listed(&self.addresses));
+            object.merge(&json!({"spec": {"networkPolicy": {"egress": egress}}}));
+            let aliases =
+                Value::from_iter(self.addresses.iter().map(|address| json!({"ip": address, "hostnames": [self.host]})));
+            let aliases = self.host.parse::<IpAddr>().is_err().then_some(aliases);
+            // The policy `None` needs a server; with this one, any other name fails at once.
+            merge_at(
+                object,
+                POD_SPEC,
+                &json!({"hostAliases": aliases, "dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}),
+            );
+            merge_at(object, CONTAINER, &json!({"envFrom": [{"secretRef": {"name": api::REMOTE_SECRET}}]}));
+        }
+    }
+}
+
+#[test]
+fn private_addresses_are_told_from_public_ones() {
+    let private = |address: &str| is_private(address.parse().unwrap());
+    assert!(
+        ["10.0.0.1", "100.64.0.1", "169.254.1.1", "127.0.0.1", "0.0.0.0", "::1", "fd00::1", "::ffff:192.168.0.1"]
+            .into_iter()
+            .all(private)
+    );
+    assert!(!["203.0.113.7", "100.128.0.1", "172.32.0.1", "2001:db8::1"].into_iter().any(private));
+}
