@@ -11,6 +11,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 /// A step that ends sooner than this is not worth a line.
 const WORTH_A_LINE: Duration = Duration::from_millis(300);
 
+const BETWEEN_LINES: Duration = Duration::from_secs(3);
+
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Text from a cluster or a sandbox must not be able to steer the terminal.
@@ -28,7 +30,8 @@ pub struct Step {
     label: String,
     began: Instant,
     spinner: Option<ProgressBar>,
-    last_detail: Mutex<String>,
+    /// The last plain line's detail, and how far into the step it was printed.
+    last_line: Mutex<(String, Duration)>,
 }
 
 impl Step {
@@ -42,19 +45,19 @@ impl Step {
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner
         });
-        Self { label, began: Instant::now(), spinner, last_detail: Mutex::default() }
+        Self { label, began: Instant::now(), spinner, last_line: Mutex::default() }
     }
 
     /// What the step is waiting for. Without a terminal it is printed when it changes.
     pub fn detail(&self, detail: &str) {
         if let Some(spinner) = &self.spinner {
             spinner.set_message(printable(detail));
-        } else if self.began.elapsed() >= Duration::from_secs(2)
-            && let Ok(mut last) = self.last_detail.lock()
-            && *last != detail
+        } else if let Ok(mut last) = self.last_line.lock()
+            && last.0 != detail
+            && self.began.elapsed() >= last.1 + BETWEEN_LINES
         {
             say(format!("{}: {detail} ({:.0?})", self.label, self.began.elapsed()));
-            detail.clone_into(&mut last);
+            *last = (detail.into(), self.began.elapsed());
         }
     }
 

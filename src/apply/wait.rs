@@ -144,6 +144,10 @@ pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
     loop {
         let mut next = tokio::select! {
             next = events.next() => next,
+            () = sleep(Duration::from_secs(1)), if !listed.contains(&false) => {
+                step.detail(&blocker.to_string());
+                continue;
+            }
             () = sleep_until(give_up.unwrap_or(cluster.deadline)), if give_up.is_some() => bail!(blocker),
             () = sleep_until(cluster.deadline) => {
                 let evidence = format!("timed out after {:?} {}: {}", cluster.timeout(), wait.label, blocker.evidence);

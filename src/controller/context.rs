@@ -1,6 +1,6 @@
 //! What the reconcilers share, and all their I/O.
 
-use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::Duration};
+use std::{borrow::Cow, cell::RefCell, collections::VecDeque, rc::Rc, time::{Duration, Instant}};
 
 use anyhow::{Context as _, Result};
 use http::{Method, Request, header::CONTENT_TYPE};
@@ -17,11 +17,13 @@ use super::{
     queue::{Again, Queue},
 };
 use crate::{
-    api::{Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool},
+    api::{self, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool},
     object::text,
 };
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+/// For so long after a CRD is established, the API server holds each POST for two seconds. It does not hold an apply.
+const CRD_IS_NEW_FOR: Duration = Duration::from_secs(5);
 const CHORES_AT_ONCE: usize = 16;
 
 #[derive(Default)]
@@ -53,6 +55,7 @@ pub struct Context {
     pub stalled_pools: RefCell<Vec<Key>>,
     chores: RefCell<VecDeque<Action>>,
     new_chore: Notify,
+    started: Instant,
 }
 
 /// The HTTP status of a refused request.
@@ -66,7 +69,8 @@ pub fn code(error: &anyhow::Error) -> Option<u16> {
 impl Context {
     pub fn new(client: Client, settings: Settings) -> Self {
         let (caches, queues, handover, stalled_pools, chores, new_chore) = Default::default();
-        Self { client, settings, caches, queues, handover, metrics: Metrics::new(), stalled_pools, chores, new_chore }
+        let (metrics, started) = (Metrics::new(), Instant::now());
+        Self { client, settings, caches, queues, handover, metrics, stalled_pools, chores, new_chore, started }
     }
 
     pub async fn watch(&self) {
@@ -115,14 +119,20 @@ impl Context {
 
     pub async fn perform(&self, action: &Action) -> Result<()> {
         let Action { verb, id, body } = action;
+        let mut body = Cow::Borrowed(body);
         let (method, path, format) = match verb {
+            Verb::Create if id.kind == api::SANDBOX && self.started.elapsed() < CRD_IS_NEW_FOR => {
+                // No live object has this version, so the apply can only create.
+                body.to_mut()["metadata"]["resourceVersion"] = "1".into();
+                (Method::PATCH, format!("{}?fieldManager={}", id.path(), api::CONTROLLER), "application/apply-patch+yaml")
+            }
             Verb::Create => (Method::POST, id.kind.path(id.namespace.as_deref()), "application/json"),
             Verb::Patch => (Method::PATCH, id.path(), "application/merge-patch+json"),
             Verb::Status => (Method::PATCH, id.path() + "/status", "application/merge-patch+json"),
             Verb::Delete => (Method::DELETE, id.path(), "application/json"),
         };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, format);
-        let answer = match self.send(request.body(serde_json::to_vec(body)?)?).await {
+        let answer = match self.send(request.body(serde_json::to_vec(&body)?)?).await {
             Err(error) if *verb == Verb::Delete && code(&error) == Some(404) => String::new(),
             answer => answer.with_context(|| format!("{verb:?} {id}"))?,
         };

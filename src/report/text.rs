@@ -67,7 +67,8 @@ pub fn result(report: &Report) -> String {
         (Action::Widened, "widened", "would widen"),
         (Action::Deleted, "deleted", "would delete"),
     ] {
-        let changes = Vec::from_iter(report.changes.iter().filter(|change| change.action == action));
+        let mut changes = Vec::from_iter(report.changes.iter().filter(|change| change.action == action));
+        changes.sort_by_key(|change| &change.object);
         if !changes.is_empty() {
             out += &format!("{} {}:\n", if planned { to_do } else { done }.bold(), changes.len());
             out += &table("  ", &abridged(&changes, |change| Some(&change.object), |_| String::new()));
