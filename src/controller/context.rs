@@ -1,6 +1,12 @@
 //! What the reconcilers share, and all their I/O.
 
-use std::{borrow::Cow, cell::RefCell, collections::VecDeque, rc::Rc, time::{Duration, Instant}};
+use std::{
+    borrow::Cow,
+    cell::RefCell,
+    collections::VecDeque,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, Result};
 use http::{Method, Request, header::CONTENT_TYPE};
@@ -124,7 +130,11 @@ impl Context {
             Verb::Create if id.kind == api::SANDBOX && self.started.elapsed() < CRD_IS_NEW_FOR => {
                 // No live object has this version, so the apply can only create.
                 body.to_mut()["metadata"]["resourceVersion"] = "1".into();
-                (Method::PATCH, format!("{}?fieldManager={}", id.path(), api::CONTROLLER), "application/apply-patch+yaml")
+                (
+                    Method::PATCH,
+                    format!("{}?fieldManager={}", id.path(), api::CONTROLLER),
+                    "application/apply-patch+yaml",
+                )
             }
             Verb::Create => (Method::POST, id.kind.path(id.namespace.as_deref()), "application/json"),
             Verb::Patch => (Method::PATCH, id.path(), "application/merge-patch+json"),

@@ -30,7 +30,7 @@ pub fn launch() -> Result<()> {
     nix::unistd::setsid()?;
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     cgroups::join(&record_here()?.cgroups)?;
-    let own = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID;
+    let own = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
     unshare(own | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWCGROUP)
         .context("cannot create namespaces; in a container, run it with --privileged")?;
     let mut init = Command::new(std::env::current_exe()?).args(["local", "init"]).spawn()?;
@@ -57,7 +57,8 @@ fn bind(source: &str, target: &str) -> Result<()> {
 }
 
 pub(super) fn furnish(record: &Record) -> Result<()> {
-    // First of all, so that nothing below reaches the host.
+    // Not in `launch`, which still needs the host's /proc. These two come first, so that nothing below reaches the host.
+    unshare(CloneFlags::CLONE_NEWNS)?;
     attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)?;
     attach("proc", "/proc", Some("proc"), MsFlags::empty(), None)?;
     nix::unistd::sethostname(record.node())?;

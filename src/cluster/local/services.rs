@@ -69,13 +69,14 @@ fn command_line(name: &str, node: &str) -> (Needs, String) {
             ),
         ),
         "containerd" => (Needs::Nothing, "--config=/run/containerd.toml".into()),
+        // With WatchList, a watch that names no version times out on an etcd before 3.4.31, such as Debian 12's.
         "kube-apiserver" => (
             Needs::Etcd,
             format!(
                 "--etcd-servers={etcd} --etcd-cafile=pki/etcd-ca.crt --etcd-certfile=pki/etcd.crt --etcd-keyfile=pki/etcd.key
                  --secure-port={API_PORT} --advertise-address={NODE_ADDRESS} --service-cluster-ip-range={SERVICE_RANGE}
                  --tls-cert-file=pki/server.crt --tls-private-key-file=pki/server.key --client-ca-file=pki/ca.crt
-                 --anonymous-auth=false --authorization-mode=RBAC --allow-privileged --profiling=false
+                 --anonymous-auth=false --authorization-mode=RBAC --allow-privileged --feature-gates=WatchList=false
                  --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=pki/tokens.pub
                  --service-account-signing-key-file=pki/tokens.key --kubelet-preferred-address-types=InternalIP
                  --kubelet-certificate-authority=pki/ca.crt --kubelet-client-certificate=pki/services.crt

@@ -1,0 +1,65 @@
+//! The built-in controller under load and failure, outside the cluster, with a stand-in for kubelet.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use crate::support::{controller::*, fixtures::*, *};
+
+const CLAIMS: &str = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/default/sandboxclaims";
+const SANDBOXES: &str = "/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandboxes";
+
+#[test]
+fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed() {
+    let cluster = Cluster::up();
+    cluster.apply(&crds());
+    cluster.await_crds();
+    let (_kubelet, mut leader) = (Kubelet::start(&cluster), start(&cluster, &builtin(), ""));
+    let malformed = merged(
+        sandbox("default", "malformed"),
+        json!({"spec": {"podTemplate": {"spec": {"containers": [{"name": "Not Valid"}]}}}}),
+    );
+    cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 120), malformed]);
+    let pool_is_full = || cluster.get("swp p")["status"]["readyReplicas"] == 120;
+    eventually("a full pool", pool_is_full);
+    let _standby = start(&cluster, &builtin(), "");
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.create_all((0..200).map(|index| claim("default", &format!("c-{index}"), "p"))));
+        eventually("a first hand-over", || {
+            cluster.collection(CLAIMS).iter().any(|claim| claim["metadata"]["annotations"].is_object())
+        });
+        leader.child().kill().unwrap();
+    });
+    assert!(!cluster.collection(CLAIMS).iter().all(is_ready));
+    eventually("every claim", || cluster.collection(CLAIMS).iter().filter(|claim| is_ready(claim)).count() == 200);
+    eventually("a full pool and nothing more", || {
+        pool_is_full() && cluster.collection(SANDBOXES).len() == 200 + 120 + 1
+    });
+    let told = BTreeSet::from_iter(
+        cluster
+            .collection(CLAIMS)
+            .iter()
+            .map(|claim| json!([claim["metadata"]["uid"], claim["status"]["sandbox"]["name"]]).to_string()),
+    );
+    let claimed = cluster
+        .collection(SANDBOXES)
+        .into_iter()
+        .filter(|it| it["metadata"]["ownerReferences"][0]["kind"] == "SandboxClaim");
+    assert_eq!(
+        BTreeSet::from_iter(
+            claimed.map(|it| json!([it["metadata"]["ownerReferences"][0]["uid"], name(&it)]).to_string())
+        ),
+        told
+    );
+    assert_eq!(condition(&cluster.get("sandbox malformed"), "Ready")["reason"], "InvalidConfiguration");
+
+    cluster.kubectl("delete sandbox malformed");
+    let writes_in = |seconds| {
+        cluster::writes(
+            &cluster.requests_during(|| std::thread::sleep(Duration::from_secs(seconds))),
+            "agent-sandbox-controller/",
+        )
+    };
+    let only_lease = |writes: Vec<String>| !writes.is_empty() && writes.iter().all(|write| write.contains("/leases/"));
+    eventually("quiet", || only_lease(writes_in(3)));
+    assert!(only_lease(writes_in(10)));
+}

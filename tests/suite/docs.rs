@@ -1,0 +1,76 @@
+//! The manual and the help, held against the real command line.
+
+use clap::{CommandFactory, Parser, error::ErrorKind};
+use k3d_gpu::cli::Cli;
+
+use crate::support::*;
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(repository().join(name)).unwrap()
+}
+
+/// Each call of k3d-gpu in a shell line, up to the next operator.
+fn calls(line: &str) -> Vec<Vec<String>> {
+    let Some(words) =
+        shlex::split(&line.replace("$(", " ").replace("<(", " ").replace(")\"", " \"").trim_end_matches(')'))
+    else {
+        return Vec::new();
+    };
+    let commands = words.split(|word| ["&&", "||", "|", ">", "<", ";"].contains(&&**word));
+    commands.filter_map(|words| Some(words[words.iter().position(|word| word == "k3d-gpu")?..].to_vec())).collect()
+}
+
+#[track_caller]
+fn assert_parses(call: &[String]) {
+    if let Err(error) = Cli::try_parse_from(call) {
+        assert_eq!(error.kind(), ErrorKind::DisplayHelp, "{call:?}: {error}");
+    }
+}
+
+#[test]
+fn every_command_in_the_manual_parses() {
+    let pages = repository()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .flatten()
+        .map(|entry| format!("docs/{}", entry.file_name().display()));
+    let mut count = 0;
+    for content in pages.chain(["README.md".into()]).map(|name| page(&name)) {
+        for block in content.split("```").skip(1).step_by(2) {
+            let typed =
+                |line: &&str| block.starts_with("sh\n") || (block.starts_with("console\n") && line.starts_with("$ "));
+            for call in block.lines().filter(typed).flat_map(calls) {
+                assert_parses(&call);
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 25, "{count}");
+}
+
+#[test]
+fn every_command_has_an_example_that_parses() {
+    let mut open = vec![Cli::command()];
+    while let Some(command) = open.pop() {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = Vec::from_iter(help.lines().filter(|line| line.starts_with("  ")).flat_map(calls));
+        assert!(!examples.is_empty(), "{}", command.get_name());
+        examples.iter().for_each(|call| assert_parses(call));
+        open.extend(command.get_subcommands().cloned());
+    }
+    let home = Cluster::planned();
+    home.k3d("--help").ok().says(&["--adopt", "keeps"]);
+    home.k3d("sandbox").exits(2).says(&["adopt", "keeps"]);
+    home.k3d("completions bash").ok().says(&["--reclaim"]);
+}
+
+#[test]
+fn every_reason_code_is_explained() {
+    let source = page("src/finding.rs");
+    let variants = source.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
+    let explained = page("docs/json.md").replace('-', "");
+    for variant in variants.split(',').map(str::trim).filter(|variant| !variant.is_empty()) {
+        assert!(explained.contains(&format!("`{}`", variant.to_lowercase())), "{variant}");
+    }
+}

@@ -1,0 +1,164 @@
+//! Kubeconfigs and manifests as people really have them.
+
+use std::{
+    fs,
+    io::Write,
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::support::{fixtures::*, proxy::*, *};
+
+/// The same documents, saved in many ways.
+fn forms(documents: &[Value]) -> Vec<Vec<u8>> {
+    let clean = Vec::from_iter(documents.iter().map(|it| k3d_gpu::yaml::to_string(it).unwrap())).join("---\n");
+    let utf16 = [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# a comment\n---\n---\n{}\n---\n# the end\n", clean.replace("---\n", "--- # next\n\n---\n")),
+        documents.iter().map(|it| format!("{it:#}\n")).collect(),
+    ];
+    texts.map(String::into_bytes).into_iter().chain([utf16]).collect()
+}
+
+/// A CONNECT proxy that leads every tunnel to `port` on loopback, and notes where each was meant to go.
+fn tunnel_to(port: u16) -> (String, Arc<Mutex<Vec<String>>>) {
+    let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
+    let (url, noted) = (format!("http://{}", listener.local_addr().unwrap()), asked.clone());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            noted.lock().unwrap().push(line_of(&client));
+            while !line_of(&client).is_empty() {}
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+                std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(std::net::Shutdown::Write)));
+            }
+        }
+    });
+    (url, asked)
+}
+
+#[test]
+fn a_kubeconfig_is_read_as_kubectl_reads_it() {
+    let cluster = Cluster::up();
+    let clean = yaml_file(&cluster.folder().kubeconfig());
+    let (server, user) = (&clean["clusters"][0]["cluster"], &clean["users"][0]["user"]);
+    let port = cluster.config().cluster_url.port_u16().unwrap();
+    let saved = |server: Value, user: Value| {
+        let mut config = clean.clone();
+        json_patch::merge(&mut config["clusters"][0]["cluster"], &server);
+        json_patch::merge(&mut config["users"][0]["user"], &user);
+        cluster.write("kube/config", config.to_string());
+        cluster.command("sandbox owner --kubeconfig kube/config --timeout 5s")
+    };
+    let answers = |command: &mut std::process::Command| assert_eq!(run(command).ok().stdout, "none\n");
+
+    for form in forms(std::slice::from_ref(&clean)) {
+        cluster.write("saved", form);
+        answers(&mut cluster.command("sandbox owner --kubeconfig saved"));
+    }
+    answers(cluster.command("sandbox owner").env("KUBECONFIG", "missing::saved:").env("K3D_GPU_STATE_DIR", "/nowhere"));
+
+    let pem = |data: &Value| String::from_utf8(BASE64_STANDARD.decode(text(data)).unwrap()).unwrap();
+    cluster.write("kube/ca.crt", pem(&server["certificate-authority-data"]));
+    let login = json!({"clientCertificateData": pem(&user["client-certificate-data"]), "clientKeyData": pem(&user["client-key-data"])});
+    cluster.write(
+        "kube/login.json",
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": login}).to_string(),
+    );
+    script(&cluster.path("kube/bin/login"), &format!("cat {}", cluster.path("kube/login.json").display()));
+    let plugin =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./bin/login", "interactiveMode": "Never"});
+    let by_plugin = json!({"client-certificate-data": null, "client-key-data": null, "exec": plugin});
+    answers(&mut saved(json!({"certificate-authority-data": null, "certificate-authority": "ca.crt"}), by_plugin));
+    answers(&mut saved(json!({"server": format!("https://0.0.0.0:{port}")}), json!({})));
+
+    let (proxy, asked) = tunnel_to(port);
+    let used_proxy = || !std::mem::take(&mut *asked.lock().unwrap()).is_empty();
+    answers(saved(json!({}), json!({})).env("HTTPS_PROXY", &proxy));
+    assert!(!used_proxy());
+    answers(saved(json!({"proxy-url": proxy}), json!({})).env("NO_PROXY", "*"));
+    assert!(used_proxy());
+    // A name that only the proxy can reach, and that is never looked up.
+    answers(
+        saved(json!({"server": "https://kubernetes:1"}), json!({}))
+            .env("https_proxy", &proxy)
+            .env("NO_PROXY", "other.test"),
+    );
+    assert!(used_proxy());
+
+    let ran = run(&mut saved(json!({}), json!({"as-groups": "s3cret-token"}))).exits(1).says(&["malformed"]);
+    assert!(!ran.all().contains("s3cret"));
+}
+
+#[test]
+fn the_target_is_fixed_before_the_first_request() {
+    let cluster = Cluster::up();
+    let (chosen, other) = (Proxy::to(&cluster), Proxy::to(&cluster));
+    run(&mut chosen.command(&cluster, "sandbox up --context proxeid"))
+        .exits(1)
+        .says(&["no context proxeid", "proxied"]);
+    run(cluster.command("sandbox up --cluster absent").env("KUBECONFIG", &chosen.kubeconfig))
+        .exits(1)
+        .says(&["no context k3d-absent"]);
+    assert_eq!(chosen.seen(), []);
+
+    let (from, to) = (other.kubeconfig.clone(), chosen.kubeconfig.clone());
+    chosen.rule(move |_| fs::copy(&from, &to).map(|_| None).unwrap());
+    run(&mut chosen.command(&cluster, "sandbox up --no-wait")).ok().says(&[&chosen.address.to_string()]);
+    assert!(cluster.has(CONTROLLER) && other.seen().is_empty());
+}
+
+#[test]
+fn a_manifest_gives_the_same_install_however_it_was_saved() {
+    let cluster = Cluster::up();
+    cluster.k3d("sandbox up --no-wait").ok();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": manifest()}).to_string();
+    let anchored = k3d_gpu::cluster::share::MANIFEST.text.replace(
+        "  selector:\n    matchLabels: {app: agent-sandbox-controller}\n  template:\n    metadata:\n      labels: {app: agent-sandbox-controller}",
+        "  selector:\n    matchLabels: &labels {app: agent-sandbox-controller}\n  template:\n    metadata:\n      labels: {<<: *labels}",
+    );
+    assert!(anchored.contains("*labels"));
+    for form in forms(&manifest()).into_iter().chain([list.into(), anchored.into()]) {
+        cluster.write("manifest.yml", form);
+        assert_eq!(
+            cluster.k3d("sandbox up --no-wait --manifest manifest.yml -o json").ok().entries("changes"),
+            [""; 0]
+        );
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_before_any_cluster_is_looked_for() {
+    let home = Cluster::planned();
+    let level = |n: u32| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(", "));
+    let bomb = format!("l0: &l0 [x]\n{}", (1..12).map(level).collect::<String>());
+    let stray =
+        json!({"apiVersion": "v1", "kind": "List", "items": ([manifest(), vec![namespace("default")]].concat())})
+            .to_string();
+    for (content, complaint) in [
+        ("a: 1\nb: [\nc: 3\n  d: }".to_owned(), "bad.yml:4"),
+        (bomb, "bad.yml"),
+        ("#".repeat((16 << 20) + 1), "16 MiB"),
+        ("# nothing\n".into(), "no objects"),
+        ("just words".into(), "not a Kubernetes object"),
+        (stray, "Namespace default is outside"),
+    ] {
+        home.write("bad.yml", content);
+        home.k3d("sandbox up --manifest bad.yml").exits(1).says(&[complaint]);
+        home.k3d("sandbox owner --kubeconfig bad.yml").exits(1).says(&["bad.yml"]);
+    }
+    for flags in [
+        "--timeout 0",
+        "--timeout 9999999999999999999",
+        "--cluster ../up",
+        "--cpu lots",
+        "--replicas -1",
+        "--image 'a b'",
+    ] {
+        home.k3d(&format!("sandbox up {flags}")).exits(2);
+    }
+}

@@ -1,0 +1,120 @@
+//! The HTTP server inside a sandbox.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+struct Runtime {
+    process: Background,
+    address: String,
+    home: tempfile::TempDir,
+}
+
+impl Runtime {
+    fn start() -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let mut command = isolated(BINARY, home.path(), "runtime --listen 127.0.0.1:0");
+        let mut process =
+            Background::start(command.env("SANDBOX_BASE_DIR", "root").env("SANDBOX_MAX_UPLOAD_BYTES", "100000"));
+        let address = line_of(process.child().stderr.as_mut().unwrap()).replace("listening on ", "");
+        Self { process, address, home }
+    }
+
+    fn get(&self, path: &str) -> (u16, Value) {
+        let (status, body) = http(&self.address, &format!("GET {path}"), &[], b"");
+        (status, serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()))
+    }
+
+    fn execute(&self, request: Value) -> Value {
+        serde_json::from_slice(
+            &http(&self.address, "POST /execute", &["Content-Type: application/json"], request.to_string().as_bytes())
+                .1,
+        )
+        .unwrap()
+    }
+
+    fn upload(&self, name: &str, content: &str) -> u16 {
+        let body = format!(
+            "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{content}\r\n--b--\r\n"
+        );
+        http(&self.address, "POST /upload", &["Content-Type: multipart/form-data; boundary=b"], body.as_bytes()).0
+    }
+}
+
+#[test]
+fn commands_run_with_no_shell_and_within_limits() {
+    let mut runtime = Runtime::start();
+    assert_eq!(runtime.get("/").1["status"], "ok");
+    assert_eq!(
+        runtime.execute(json!({"command": "echo 'a  b' $HOME | #x"})),
+        json!({"stdout": "a  b $HOME | #x\n", "stderr": "", "exit_code": 0})
+    );
+    for command in ["echo 'open", "no-such-program", ""] {
+        let answer = runtime.execute(json!({"command": command}));
+        assert!(answer["exit_code"] == 1 && answer["stderr"] != "", "{answer}");
+    }
+    let flood = runtime.execute(json!({"command": "head -c 20000000 /dev/zero"}));
+    assert!(text(&flood["stdout"]).len() == 8 << 20 && text(&flood["stderr"]).contains("8 MiB"));
+
+    let late = runtime.execute(json!({"command": "sh -c 'sleep 600 & echo $!; wait'", "timeout_seconds": 2}));
+    assert_eq!((&late["timed_out"], &late["exit_code"]), (&json!(true), &json!(124)));
+    let status = format!("/proc/{}/status", text(&late["stdout"]).trim());
+    eventually("the end of the process group", || {
+        fs::read_to_string(&status).map_or(true, |status| status.contains("zombie"))
+    });
+    runtime.process.signal(Signal::SIGTERM);
+    runtime.process.finish().ok();
+}
+
+#[test]
+fn files_stay_inside_the_root() {
+    let runtime = Runtime::start();
+    assert_eq!(
+        [runtime.upload("/sub/100%41 sure.txt", "first"), runtime.upload("sub/100%41 sure.txt", "second")],
+        [200, 200]
+    );
+    assert_eq!(runtime.upload("sub/100%41 sure.txt", &"x".repeat(100_001)), 413);
+    assert_eq!(runtime.get("/download/sub%2F100%2541%20sure.txt"), (200, json!("second")));
+    let listing = runtime.get("/list/sub").1;
+    assert_eq!(
+        (items(&listing).len(), &listing[0]["size"], &runtime.get("/list/").1[0]["type"]),
+        (1, &json!(6), &json!("directory"))
+    );
+    assert_eq!(
+        [runtime.get("/exists/sub").1["exists"].clone(), runtime.get("/exists/absent").1["exists"].clone()],
+        [true, false]
+    );
+    assert_eq!([runtime.get("/download/sub").0, runtime.get("/list/absent").0], [404, 404]);
+
+    let home = runtime.home.path();
+    fs::write(home.join("outside"), "private").unwrap();
+    for (link, target) in [("up", ".."), ("leak", "../outside"), ("dangling", "../planted")] {
+        std::os::unix::fs::symlink(target, home.join("root").join(link)).unwrap();
+    }
+    for path in [
+        "/download/..%2Foutside",
+        "/download/../outside",
+        "/download/leak",
+        "/download/up/outside",
+        "/list/up",
+        "/exists/leak",
+    ] {
+        assert_eq!(runtime.get(path).0, 403, "{path}");
+    }
+    assert_eq!(
+        ["../planted", "up/planted", "dangling", "absent/../../planted"].map(|name| runtime.upload(name, "x")),
+        [403; 4]
+    );
+    assert!(!home.join("planted").exists());
+}
+
+#[test]
+fn in_a_pod_it_reaps_orphans() {
+    let cluster = Cluster::with_sandboxes("");
+    let ran = cluster.k3d(
+        "sandbox run -- sh -c 'pid=$(sleep 0.1 >/dev/null & echo $!); sleep 3; test -e /proc/$pid || echo reaped'",
+    );
+    assert_eq!(ran.ok().stdout, "reaped\n");
+}
