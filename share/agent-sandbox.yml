@@ -3116,7 +3116,6 @@ spec:
                             azureDisk:
                               properties:
                                 cachingMode:
-                                  default: ReadWrite
                                   type: string
                                 diskName:
                                   type: string
@@ -3126,7 +3125,6 @@ spec:
                                   default: ext4
                                   type: string
                                 kind:
-                                  default: Shared
                                   type: string
                                 readOnly:
                                   default: false
@@ -7550,7 +7548,6 @@ spec:
                             azureDisk:
                               properties:
                                 cachingMode:
-                                  default: ReadWrite
                                   type: string
                                 diskName:
                                   type: string
@@ -7560,7 +7557,6 @@ spec:
                                   default: ext4
                                   type: string
                                 kind:
-                                  default: Shared
                                   type: string
                                 readOnly:
                                   default: false

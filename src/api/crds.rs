@@ -49,9 +49,7 @@ const SELECTORS: &[&str] = &[
 const DEFAULTS: &[(&str, &str)] = &[
     ("ontainers.ports.protocol", "TCP"),
     (".grpc.service", ""),
-    (".azureDisk.cachingMode", "ReadWrite"),
     (".azureDisk.fsType", "ext4"),
-    (".azureDisk.kind", "Shared"),
     (".iscsi.iscsiInterface", "default"),
     (".rbd.keyring", "/etc/ceph/keyring"),
     (".rbd.pool", "rbd"),

@@ -32,7 +32,7 @@ fn each_machine_gives_its_expected_cores() {
     for row in fs::read_to_string(machines.join("expected.tsv")).unwrap().lines().skip(1) {
         let [machine, expected, _] = row.split('\t').collect::<Vec<_>>()[..] else { panic!("{row}") };
         let (cpus, detail) = efficiency_cpus(&home, &machines.join(machine));
-        assert_eq!(cpus.as_str().unwrap_or(&detail[..4]), expected, "{machine}");
+        assert_eq!(cpus.as_str().or(detail.split(';').next()).unwrap(), expected, "{machine}");
     }
 }
 

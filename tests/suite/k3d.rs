@@ -156,6 +156,7 @@ fn one_device_plugin_and_one_balloons_policy_run_and_anothers_is_never_replaced(
         r#"patch node {} --subresource status --type merge -p '{{"status":{{"capacity":{{"nvidia.com/gpu":"1"}}}}}}'"#,
         name(&cluster.node())
     ));
+    eventually("the GPU", || cluster.node()["status"]["allocatable"]["nvidia.com/gpu"] == "1");
     k3d.with("nvidia", "up -o json").ok().lists("changes", &["configured DaemonSet"]);
     let set = |name| merged(deployment("default", name, 1), json!({"kind": "DaemonSet", "spec": {"replicas": null}}));
     cluster.apply(&[set("their-nvidia-device-plugin"), set("nri-resource-policy-balloons")]);

@@ -31,13 +31,28 @@ struct World {
     profile: Profile,
 }
 
+/// Whole schemas would be nearly all of the test's time.
+fn small_manifest() -> Manifest {
+    static TEXT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        let version = json!({"name": "v1beta1", "served": true, "storage": true});
+        let cut = |it: Value| {
+            if it["kind"] == "CustomResourceDefinition" {
+                merged(it, json!({"spec": {"versions": [version]}}))
+            } else {
+                it
+            }
+        };
+        manifest().into_iter().map(|it| cut(it).to_string()).collect()
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &*TEXT).unwrap();
+    Manifest::load(Some(file.path())).unwrap()
+}
+
 impl World {
     fn new(makers: &[Maker], extras: &[bool]) -> Self {
-        let mut world = Self {
-            objects: BTreeMap::new(),
-            manifest: Manifest::load(None).unwrap(),
-            profile: Profile::load().unwrap(),
-        };
+        let mut world =
+            Self { objects: BTreeMap::new(), manifest: small_manifest(), profile: Profile::load().unwrap() };
         world.execute(&world.up(&Options::default()));
         for ((id, (mut object, _)), maker) in std::mem::take(&mut world.objects).into_iter().zip(makers) {
             if [Maker::Kubectl, Maker::Helm].contains(maker) {
@@ -147,7 +162,7 @@ fn makers() -> impl Strategy<Value = Vec<Maker>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn no_plan_harms_anothers_object_and_a_second_plan_is_empty(

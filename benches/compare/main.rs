@@ -1,0 +1,29 @@
+//! Sets k3d-gpu beside what a user would run instead. `docs/performance.md` has the method.
+//!
+//! usage: cargo bench --bench compare -- [commands] [scale] [start] [controller] [--peer 'PROGRAM FLAGS']
+
+mod commands;
+mod controller;
+mod scale;
+#[allow(dead_code)]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
+mod table;
+
+fn main() {
+    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
+    let parts = ["commands", "scale", "start", "controller"];
+    let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
+    let mut table = table::Table::default();
+    for part in if named.is_empty() { &parts[..] } else { &named } {
+        match (*part, peer) {
+            ("commands", _) => commands::compare(&mut table),
+            ("scale", _) => scale::compare(&mut table),
+            ("start", _) => commands::from_nothing(&mut table),
+            (_, Some(peer)) => controller::compare(&mut table, peer),
+            (_, None) => eprintln!("the controller is not measured: name another's program with --peer"),
+        }
+    }
+    print!("{table}");
+}
