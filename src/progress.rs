@@ -29,6 +29,7 @@ pub fn say(line: impl AsRef<str>) {
 pub struct Step {
     label: String,
     began: Instant,
+    silent_for: Duration,
     spinner: Option<ProgressBar>,
     /// The last plain line's detail, and how far into the step it was printed.
     last_line: Mutex<(String, Duration)>,
@@ -45,7 +46,13 @@ impl Step {
             spinner.enable_steady_tick(Duration::from_millis(100));
             spinner
         });
-        Self { label, began: Instant::now(), spinner, last_line: Mutex::default() }
+        Self { label, began: Instant::now(), silent_for: WORTH_A_LINE, spinner, last_line: Mutex::default() }
+    }
+
+    /// For a step whose stderr is a user's command's too: it leaves lines there only if it takes unusually long.
+    pub fn discreet(mut self) -> Self {
+        self.silent_for = Duration::from_secs(15);
+        self
     }
 
     /// What the step is waiting for. Without a terminal it is printed when it changes.
@@ -54,7 +61,7 @@ impl Step {
             spinner.set_message(printable(detail));
         } else if let Ok(mut last) = self.last_line.lock()
             && last.0 != detail
-            && self.began.elapsed() >= last.1 + BETWEEN_LINES
+            && self.began.elapsed() >= self.silent_for.max(last.1 + BETWEEN_LINES)
         {
             say(format!("{}: {detail} ({:.0?})", self.label, self.began.elapsed()));
             *last = (detail.into(), self.began.elapsed());
@@ -62,7 +69,7 @@ impl Step {
     }
 
     pub fn done(self) {
-        if self.began.elapsed() >= WORTH_A_LINE {
+        if self.began.elapsed() >= self.silent_for {
             say(format!("{}: done in {:.1}s", self.label, self.began.elapsed().as_secs_f64()));
         }
     }

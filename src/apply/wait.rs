@@ -54,6 +54,7 @@ pub enum State {
 #[derive(Clone)]
 pub struct Wait {
     label: String,
+    discreet: bool,
     sources: Vec<Source>,
     check: Rc<dyn Fn(&View) -> State>,
 }
@@ -71,7 +72,12 @@ pub enum Ending {
 
 impl Wait {
     pub fn new(label: impl Into<String>, sources: Vec<Source>, check: impl Fn(&View) -> State + 'static) -> Self {
-        Self { label: format!("waiting for {}", label.into()), sources, check: Rc::new(check) }
+        Self { label: format!("waiting for {}", label.into()), discreet: false, sources, check: Rc::new(check) }
+    }
+
+    /// See `Step::discreet`.
+    pub fn discreet(self) -> Self {
+        Self { discreet: true, ..self }
     }
 
     /// Until none of these objects, each given with its UID, is left. An impatient wait ends early on one that
@@ -126,7 +132,7 @@ fn holding(object: &Object) -> Option<String> {
 }
 
 pub(super) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
-    let step = Step::start(&wait.label);
+    let step = if wait.discreet { Step::start(&wait.label).discreet() } else { Step::start(&wait.label) };
     let mut events = stream::select_all(wait.sources.iter().enumerate().map(|(index, source)| {
         let resource = source.kind.api_resource();
         let api: Api<DynamicObject> = match &source.namespace {

@@ -90,7 +90,7 @@ impl<'a> Claim<'a> {
             Some(live) if !live.text("/status/sandbox/name").is_empty() => State::Met,
             live => not_ready(&claim, live),
         });
-        let view = assigned.met(self.cluster).await?;
+        let view = assigned.discreet().met(self.cluster).await?;
         let live = view.get(id).context("the claim was deleted")?;
         if live.is("Ready") {
             return Ok(Some(live.text("/status/sandbox/name").into()));
@@ -108,7 +108,7 @@ impl<'a> Claim<'a> {
                 (live, _) => not_ready(&claim, live),
             }
         });
-        let view = started.met(self.cluster).await?;
+        let view = started.discreet().met(self.cluster).await?;
         Ok(view.get(id).filter(|live| live.is("Ready")).map(|live| live.text("/status/sandbox/name").into()))
     }
 

@@ -70,7 +70,11 @@ impl Existing {
         match k3d::find(name) {
             Ok(listed) => Ok(listed.map(Self::K3d)),
             Err(error) if k3d::kubeconfig_path(name)?.exists() => {
-                Err(error.context(format!("cluster {name} was made with k3d")))
+                let file = k3d::kubeconfig_path(name)?;
+                Err(error.context(format!(
+                    "cluster {name} was made with k3d; if it is gone for good, delete {}",
+                    file.display()
+                )))
             }
             Err(_) => Ok(None),
         }

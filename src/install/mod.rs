@@ -42,7 +42,7 @@ impl Install {
         .await;
         if report.succeeded() && mode == Mode::Execute && options.wait {
             tokio::select! {
-                checks = status(self) => match checks {
+                checks = status::report(self, true) => match checks {
                     Ok(status) => report.add_checks(status.checks),
                     Err(error) => report.fail(error),
                 },

@@ -257,6 +257,6 @@ impl Planner<'_> {
         // Until a CRD is gone, a server that has not heard of its deletion would still accept objects.
         self.await_gone(&crds);
         self.plan.steps.extend(fenced.then_some(Step::Lift));
-        self.await_gone(rest.iter().chain(&namespaces));
+        self.await_gone(namespaces.iter().chain(&rest));
     }
 }

@@ -14,10 +14,14 @@ use crate::{
 };
 
 pub async fn status(install: &Install) -> Result<Report> {
+    report(install, false).await
+}
+
+pub(super) async fn report(install: &Install, after_up: bool) -> Result<Report> {
     let (cluster, ids) = (&install.cluster, core_ids());
     let profile = async {
         let abilities = Abilities::read(cluster).await?;
-        anyhow::Ok(profile::checks::run(cluster, &abilities).await)
+        anyhow::Ok(profile::checks::run(cluster, &abilities, after_up).await)
     };
     // A CRD's status comes only with its whole schema, so discovery is asked instead whether it is served.
     let served = futures::future::join_all(api::KINDS.map(async |kind| is_served(cluster, &kind).await));

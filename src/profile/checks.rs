@@ -24,11 +24,12 @@ fn is_of_profile(blueprint: &Object) -> bool {
     blueprint.at("/spec/podTemplate/metadata/labels")[keys::CORES].is_string()
 }
 
-fn unless_foreign(check: Check, ours: bool) -> Check {
-    Check { state: if check.state == State::Fail && !ours { State::Warn } else { check.state }, ..check }
+fn failing_only_if(counts: bool, check: Check) -> Check {
+    Check { state: if check.state == State::Fail && !counts { State::Warn } else { check.state }, ..check }
 }
 
-pub async fn run(cluster: &Connection, abilities: &Abilities) -> Result<Vec<Check>> {
+/// When the pools were `just_filled`, what is not ready now is being claimed or replaced by someone else's job.
+pub async fn run(cluster: &Connection, abilities: &Abilities, just_filled: bool) -> Result<Vec<Check>> {
     let sources = pool::sources();
     let view: View =
         try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.into_iter().flatten().collect();
@@ -37,7 +38,8 @@ pub async fn run(cluster: &Connection, abilities: &Abilities) -> Result<Vec<Chec
         let count = format!("{} of {} ready", pool.number("/status/readyReplicas"), pool.number("/spec/replicas"));
         let check = Check::of(&pool.id, pool::state(&pool.id, &view).health(count)).fix("k3d-gpu sandbox up");
         let template = view.get(&api::TEMPLATE.at(api::PROFILE_NAMESPACE, pool.text("/spec/sandboxTemplateRef/name")));
-        checks.push(unless_foreign(check, crate::ownership::labelled(pool) || template.is_some_and(is_of_profile)));
+        let ours = crate::ownership::labelled(pool) || template.is_some_and(is_of_profile);
+        checks.push(failing_only_if(ours && !just_filled, check));
     }
     if view.all(api::POOL).next().is_none() {
         checks.push(
@@ -46,9 +48,10 @@ pub async fn run(cluster: &Connection, abilities: &Abilities) -> Result<Vec<Chec
         );
     }
     let sandboxes = view.all(api::SANDBOX).filter(|sandbox| !sandbox.meta.terminating());
-    let rows = futures::stream::iter(sandboxes.map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view)))
-        .buffered(8)
-        .collect::<Vec<_>>();
+    let rows =
+        futures::stream::iter(sandboxes.map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, just_filled)))
+            .buffered(8)
+            .collect::<Vec<_>>();
     let (rows, isolation, remote) = tokio::join!(rows, isolation(cluster, &view), of_remote(abilities, &view));
     checks.extend(rows);
     if view.all(api::TEMPLATE).any(is_of_profile) {
@@ -66,15 +69,19 @@ pub async fn run(cluster: &Connection, abilities: &Abilities) -> Result<Vec<Chec
     Ok(checks)
 }
 
-async fn of_sandbox(cluster: &Connection, abilities: &Abilities, sandbox: &Object, view: &View) -> Check {
+async fn of_sandbox(
+    cluster: &Connection,
+    abilities: &Abilities,
+    sandbox: &Object,
+    view: &View,
+    just_filled: bool,
+) -> Check {
     if sandbox.text("/spec/operatingMode") == "Suspended" {
         return Check::of(&sandbox.id, Ok("suspended".into()));
     }
     let role = if sandbox.meta.controller_kind() == Some(&api::POOL.name) { "warm" } else { "in use" };
-    let check = unless_foreign(
-        Check::of(&sandbox.id, pool::sandbox_state(sandbox, view).health(format!("ready, {role}"))),
-        is_of_profile(sandbox),
-    );
+    let check = Check::of(&sandbox.id, pool::sandbox_state(sandbox, view).health(format!("ready, {role}")));
+    let check = failing_only_if(is_of_profile(sandbox) && !just_filled, check);
     let wants_pinning = |pod: &&Object| check.state == State::Ok && pod.meta.label(keys::CORES) == Some("efficient");
     let Some(pod) = pool::pod_of(sandbox, view).filter(wants_pinning) else { return check };
     match cores(cluster, abilities, &SandboxPod(pod.clone())).await {

@@ -16,7 +16,7 @@ struct Bench {
 impl Bench {
     /// Someone's namespace is where the profile goes, and someone's objects are named much like ours.
     fn new() -> Self {
-        let cluster = Cluster::up();
+        let cluster = Cluster::for_many_installs();
         let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "agent-sandbox-viewer"}});
         cluster.apply(&[
             namespace("agent-sandbox"),

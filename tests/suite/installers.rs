@@ -107,7 +107,7 @@ fn our_pinned_image_is_anothers_when_another_applied_it() {
 
 #[test]
 fn a_restart_a_scale_and_a_mirror_leave_it_ours_but_another_image_does_not() {
-    let cluster = Cluster::up();
+    let cluster = Cluster::for_many_installs();
     let up = "sandbox up --no-wait --controller upstream";
     let image = || text(&cluster.get(CONTROLLER)["spec"]["template"]["spec"]["containers"][0]["image"]).to_owned();
     let set_image = |image: &str| cluster.kubectl(&format!("set image {CONTROLLER} agent-sandbox-controller={image}"));

@@ -115,6 +115,12 @@ fn failures_are_passed_on_and_anothers_cluster_is_kept() {
     k3d.run("down").ok().says(&["kept", "k3d cluster delete gpu"]);
     assert_eq!(k3d.changing_calls(), [""; 0]);
 
+    let mut of_shell: Value = serde_json::from_str(&listed(json!({}), 1)).unwrap();
+    of_shell[0]["nodes"][0]["Cmd"] = json!(["server", "--disable=traefik", "--default-runtime=nvidia"]);
+    home.write("list", of_shell.to_string());
+    k3d.run("down").ok().says(&["is removed"]);
+
+    home.write("list", listed(json!({}), 1));
     home.write("state/kubeconfig-gpu", "as the shell tool leaves it");
     home.write("fail-delete", "device is busy");
     k3d.run("down").exits(1).says(&["device is busy"]);
@@ -138,11 +144,9 @@ fn one_device_plugin_and_one_balloons_policy_run_and_anothers_is_never_replaced(
     let mut broken = yaml(k3d_gpu::cluster::share::DEVICE_PLUGIN.text).remove(0);
     broken["spec"]["template"]["spec"]["containers"] =
         json!([{"name": "plugin", "image": PAUSE, "command": ["sh", "-c", "echo could not load NVML; exit 1"]}]);
-    cluster.write("share/nvidia-device-plugin.yml", broken.to_string());
+    cluster.write("plugin.yml", broken.to_string());
     let mut up = cluster.command("up --cluster gpu --efficient-cpus 1");
-    up.env("K3D_GPU_TOOLS", cluster.path("tools"))
-        .env("K3D_GPU_VENDORS", "nvidia")
-        .env("K3D_GPU_SHARE", cluster.path("share"));
+    up.env("K3D_GPU_TOOLS", cluster.path("tools")).env("K3D_GPU_VENDORS", "nvidia").env("K3D_GPU_PLUGIN", "plugin.yml");
     run(&mut up).exits(1).says(&["no node offers nvidia.com/gpu", "could not load NVML"]);
     assert_eq!(yaml_file(&cluster.path("config.json"))["options"]["runtime"]["gpuRequest"], "all");
     assert!(

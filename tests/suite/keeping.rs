@@ -125,7 +125,7 @@ fn finalizers_are_named_and_never_stripped() {
 #[test]
 fn beside_ten_thousand_sandboxes_down_stays_small_and_brief() {
     let count = 10_000;
-    let cluster = Cluster::up();
+    let cluster = Cluster::for_many_installs();
     // This controller's image cannot be pulled, so nobody makes pods for them.
     cluster.k3d("sandbox up --no-wait --controller upstream").ok();
     cluster.create_all((0..count).map(|index| sandbox("default", &format!("theirs-{index}"))));

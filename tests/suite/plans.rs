@@ -31,21 +31,9 @@ struct World {
     profile: Profile,
 }
 
-/// Whole schemas would be nearly all of the test's time.
 fn small_manifest() -> Manifest {
-    static TEXT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-        let version = json!({"name": "v1beta1", "served": true, "storage": true});
-        let cut = |it: Value| {
-            if it["kind"] == "CustomResourceDefinition" {
-                merged(it, json!({"spec": {"versions": [version]}}))
-            } else {
-                it
-            }
-        };
-        manifest().into_iter().map(|it| cut(it).to_string()).collect()
-    });
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, &*TEXT).unwrap();
+    std::fs::write(&file, schemaless_manifest()).unwrap();
     Manifest::load(Some(file.path())).unwrap()
 }
 

@@ -7,7 +7,9 @@ use crate::cluster::{abilities::DRIVER, share};
 
 /// A label on the node's container. k3d lists only labels that start with `k3d`.
 pub const MARK: &str = "k3d-gpu.io/managed-by";
-pub const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
+const NO_INGRESS: &str = "--disable=traefik";
+const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
+pub const SHELL_ARGUMENTS: [&str; 2] = [NO_INGRESS, NVIDIA_BY_DEFAULT];
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
 pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
 const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
@@ -37,7 +39,7 @@ pub fn simple(
 
     // The GPU image ships both as addons, which k3s would put back over any change at each start.
     let mut arguments =
-        ["--disable=traefik", "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
+        [NO_INGRESS, "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
     arguments.extend(nvidia.then(|| NVIDIA_BY_DEFAULT.into()));
     arguments.extend(list("K3D_GPU_K3S_ARGS", ' '));
     let mut labels = list("K3D_GPU_NODE_LABELS", ',');

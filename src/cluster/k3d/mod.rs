@@ -71,7 +71,7 @@ pub fn find(name: &str) -> Result<Option<Listed>> {
     Ok(items(&list).iter().find(|cluster| cluster["name"] == name).map(|cluster| {
         let nodes = items(&cluster["nodes"]);
         let shell_made =
-            |node: &Value| items(&node["cmd"]).iter().any(|argument| argument == config::NVIDIA_BY_DEFAULT);
+            |node: &Value| config::SHELL_ARGUMENTS.iter().all(|flag| items(&node["Cmd"]).iter().any(|it| it == flag));
         Listed {
             name: name.into(),
             running: cluster["serversRunning"] == cluster["serversCount"]

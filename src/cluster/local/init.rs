@@ -54,7 +54,7 @@ pub async fn run() -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
 
-    let mut reached = Needs::Nothing;
+    let (mut reached, mut advancing) = (Needs::Nothing, Box::pin(advance(Needs::Nothing)));
     loop {
         for waiting in
             all.iter_mut().filter(|it| it.pid.is_none() && it.service.needs <= reached && it.since <= Instant::now())
@@ -64,7 +64,10 @@ pub async fn run() -> Result<()> {
         let pause =
             if all.iter().all(|it| it.pid.is_some()) { Duration::from_secs(60) } else { Duration::from_millis(200) };
         tokio::select! {
-            next = advance(reached), if reached != Needs::Api => reached = next?,
+            next = &mut advancing, if reached != Needs::Api => {
+                reached = next?;
+                advancing = Box::pin(advance(reached));
+            }
             // Until then callers wait in the socket's queue, and never see a half-started API.
             Ok((caller, _)) = listener.accept(), if reached == Needs::Api => drop(tokio::spawn(splice(caller))),
             _ = ended.recv() => reap(&mut all)?,
@@ -90,7 +93,9 @@ async fn advance(reached: Needs) -> Result<Needs> {
         return Ok(Needs::Etcd);
     }
     let cluster = services::connect()?;
-    while TcpStream::connect(("127.0.0.1", API_PORT)).await.is_err() || cluster.read("/readyz", "*/*").await.is_err() {
+    while TcpStream::connect(("127.0.0.1", API_PORT)).await.is_err()
+        || cluster.within(STEADY_AFTER).read("/readyz", "*/*").await.is_err()
+    {
         sleep(pause).await;
     }
     Ok(Needs::Api)

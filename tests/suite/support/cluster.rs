@@ -50,6 +50,13 @@ impl Cluster {
         cluster
     }
 
+    /// One whose commands use `schemaless_manifest`.
+    pub fn for_many_installs() -> Self {
+        let cluster = Self::up();
+        cluster.write("share/agent-sandbox.yml", fixtures::schemaless_manifest());
+        cluster
+    }
+
     pub fn with_sandboxes(flags: &str) -> Self {
         let cluster = Self::up();
         cluster.k3d(&format!("sandbox up --cpu 200m {flags}")).ok();
@@ -73,6 +80,7 @@ impl Cluster {
     pub fn command(&self, line: &str) -> Command {
         let mut command = isolated(BINARY, self.home.path(), line);
         command.env("K3D_GPU_CLUSTER", &self.name);
+        command.envs(self.path("share").exists().then(|| ("K3D_GPU_SHARE", self.path("share"))));
         command
     }
 

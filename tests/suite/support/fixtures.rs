@@ -37,6 +37,18 @@ pub fn manifest() -> Vec<Value> {
     MANIFEST.clone()
 }
 
+/// For tests that install again and again: the schemas would be most of their time, in the API server above all.
+pub fn schemaless_manifest() -> &'static str {
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        let mut objects = manifest();
+        for schema in objects.iter_mut().filter_map(|it| it.pointer_mut("/spec/versions/0/schema/openAPIV3Schema")) {
+            *schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        }
+        objects.iter().map(Value::to_string).collect()
+    });
+    &TEXT
+}
+
 pub fn crds() -> Vec<Value> {
     manifest().into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect()
 }
