@@ -115,7 +115,13 @@ fn await_pool(cluster: &Cluster, replicas: usize) {
         cluster.request(Method::GET, &api::POOL.at(NS, "p").path(), None).unwrap()["status"]["readyReplicas"]
             == replicas
     };
-    eventually("a full pool", || full() && (std::thread::sleep(Duration::from_secs(3)), full()).1);
+    loop {
+        eventually("a full pool", full);
+        std::thread::sleep(Duration::from_secs(3));
+        if full() {
+            return;
+        }
+    }
 }
 
 fn cpu_milliseconds(pid: u32) -> f64 {
@@ -144,8 +150,10 @@ fn floor(cluster: &Cluster) -> (f64, f64) {
         patch(api::SANDBOX.at(NS, &name).path(), json!({"metadata": {"labels": {"claimed": "true"}}})).await;
         patch(api::CLAIM.at(NS, &name).path() + "/status", json!({"status": {"sandbox": {"name": name}}})).await;
     };
-    let after_a_pause =
-        |index| (std::thread::sleep(Duration::from_millis(100)), milliseconds(|| block_on(hand_over(index)))).1;
+    let after_a_pause = |index| {
+        std::thread::sleep(Duration::from_millis(100));
+        milliseconds(|| block_on(hand_over(index)))
+    };
     let singles = Vec::from_iter((0..SINGLE_CLAIMS).map(after_a_pause));
     let burst = milliseconds(|| {
         block_on(futures::stream::iter(SINGLE_CLAIMS..SINGLE_CLAIMS + BURST).for_each_concurrent(64, hand_over))

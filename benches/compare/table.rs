@@ -25,6 +25,7 @@ pub fn percentile(samples: &[f64], share: f64) -> f64 {
 
 impl Table {
     pub fn add(&mut self, row: &str, side: Side, sample: f64) {
+        eprintln!("{row}: {} {sample:.1}", ["k3d-gpu", "peer"][side as usize]);
         let index = self.0.iter().position(|(name, _)| name == row).unwrap_or_else(|| {
             self.0.push((row.into(), Default::default()));
             self.0.len() - 1

@@ -158,7 +158,7 @@ fn failed(problem: impl Into<Finding>) -> Report {
 pub fn main() -> u8 {
     let arguments = Vec::from_iter(std::env::args_os());
     if let Some(outcome) = internal::run(&arguments) {
-        return outcome.unwrap_or_else(|error| (say(format!("error: {error:#}")), 1).1);
+        return outcome.inspect_err(|error| say(format!("error: {error:#}"))).unwrap_or(1);
     }
     let parsed = Cli::try_parse_from(&arguments).and_then(|Cli { command, mut global }| {
         if matches!(&command, Command::Cluster(command) if command.asks_for_json()) {
@@ -189,7 +189,8 @@ pub fn main() -> u8 {
     };
     match report::print(context.format, &context.name.borrow(), &report, text.as_deref()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            (say(format!("error: cannot print the result: {error}")), failure).1
+            say(format!("error: cannot print the result: {error}"));
+            failure
         }
         _ if report.succeeded() => 0,
         _ if report.problems.iter().any(|problem| problem.reason == Reason::Usage) => USAGE_ERROR,

@@ -45,11 +45,12 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
     let claim = context.caches.claims.get(&key).filter(|now| now.metadata.uid == claim.metadata.uid).unwrap_or(claim);
     let sandboxes = owned(context, &claim);
     let status = status(&claim, sandboxes.first().map(|it| &**it), trouble.as_ref(), Timestamp::now());
-    let mut actions = Vec::from_iter(note(context, &claim, sandboxes.first().map(|it| &**it), false));
-    actions.extend(Action::status(&*claim, claim.status.as_ref(), &status));
+    let mut actions = Vec::from_iter(Action::status(&*claim, claim.status.as_ref(), &status));
+    let note = note(context, &claim, sandboxes.first().map(|it| &**it)).filter(|_| !actions.is_empty());
     // An adoption whose answer was lost can leave a second one, which nobody was told of.
     actions.extend(sandboxes.iter().skip(1).map(|surplus| Action::delete(&**surplus)));
     context.carry_out(Decision::from(actions)).await?;
+    note.into_iter().for_each(|note| context.later(note));
     if is_true(find(&status.conditions, READY)) && !is_true(find(conditions_of(&claim), READY)) {
         context.metrics.claim_ready(&claim, sandboxes.first().map(|it| &**it));
     }
@@ -124,9 +125,7 @@ async fn provide(context: &Context, claim: &SandboxClaim) -> Result<Again, Troub
         Some(Offer::Soon) if young => return Ok(Some(Duration::from_millis(100))),
         _ => (start_cold(claim, &template)?, None, "SandboxProvisioned", "SandboxCreatePending"),
     };
-    // The note only saves a search: a Sandbox is found by its owner, so the two writes need no order.
-    let note = context.carry_out(Vec::from_iter(note(context, claim, sandbox, true)).into());
-    match tokio::join!(context.perform(&write), note).0 {
+    match context.perform(&write).await {
         Err(error) if matches!(code(&error), Some(404 | 409)) => Err(Trouble { reason: lost, ..error.into() }),
         Err(error) => Err(Trouble { reason: "ReconcilerError", ..error.into() }),
         Ok(()) => {
@@ -199,8 +198,8 @@ fn start_cold(claim: &SandboxClaim, template: &SandboxTemplate) -> Result<Action
     Ok(Action::create(claim, &api::SANDBOX, &name, body))
 }
 
-/// The claim's own annotations. `handing_over` records the Sandbox's name as well.
-fn note(context: &Context, claim: &SandboxClaim, sandbox: Option<&Sandbox>, handing_over: bool) -> Option<Action> {
+/// The claim's own annotations. Nothing waits on them: a Sandbox is found by its owner reference, also after a crash.
+fn note(context: &Context, claim: &SandboxClaim, sandbox: Option<&Sandbox>) -> Option<Action> {
     let now = format!("{:.9}", Timestamp::now());
     let ready = sandbox.is_some_and(|sandbox| is_true(conditions::of_sandbox(sandbox, READY)));
     let mut notes = api::Strings::new();
@@ -209,7 +208,9 @@ fn note(context: &Context, claim: &SandboxClaim, sandbox: Option<&Sandbox>, hand
             notes.insert(key.into(), now.clone());
         }
     }
-    notes.extend(sandbox.filter(|_| handing_over).map(|sandbox| (keys::SANDBOX_NAME.into(), sandbox.key().name)));
+    let warm = sandbox.map(|sandbox| sandbox.key().name).filter(|name| *name != claim.key().name);
+    let unrecorded = warm.filter(|name| claim.metadata.annotation(keys::SANDBOX_NAME) != Some(name));
+    notes.extend(unrecorded.map(|name| (keys::SANDBOX_NAME.into(), name)));
     (!notes.is_empty()).then(|| Action::amend(claim, Verb::Patch, json!({"metadata": {"annotations": notes}})))
 }
 

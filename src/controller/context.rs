@@ -178,7 +178,7 @@ impl Context {
             self.handover.give_way().await;
             for batch in self.chores.take().make_contiguous().chunks(CHORES_AT_ONCE) {
                 for outcome in futures::future::join_all(batch.iter().map(|action| self.perform(action))).await {
-                    if let Some(error) = outcome.err().filter(|error| code(error) != Some(409)) {
+                    if let Some(error) = outcome.err().filter(|error| !matches!(code(error), Some(404 | 409))) {
                         tracing::warn!("{error:#}");
                     }
                 }

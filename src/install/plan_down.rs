@@ -78,6 +78,17 @@ fn is_furniture(id: &Id, ours: &[Id]) -> bool {
     }
 }
 
+/// The UIDs of another's controller and of its ReplicaSets and pods, which its one finding stands for.
+fn controllers_own(live: &Installation, residents: &[Resident]) -> Vec<String> {
+    let foreign = live.controllers().into_iter().filter(|(_, verdict)| verdict.title().is_none());
+    let mut uids = Vec::from_iter(foreign.map(|(controller, _)| controller.meta.uid().to_owned()));
+    for _generation in ["ReplicaSets", "pods"] {
+        let children = residents.iter().filter(|it| it.parents().any(|parent| uids.iter().any(|uid| uid == parent)));
+        uids.extend(Vec::from_iter(children.map(|child| child.uid.clone())));
+    }
+    uids
+}
+
 impl Planner<'_> {
     /// The titles to those of `ids` that are ours. The others are noted as kept.
     fn titles<'i>(&mut self, ids: impl Iterator<Item = &'i Id>) -> Vec<Title> {
@@ -176,7 +187,10 @@ impl Planner<'_> {
         });
         let workloads =
             system.residents.iter().filter(|it| kinds::WORKLOADS.contains(&it.id.kind) && !doomed.contains(it));
-        let workloads = workloads.map(|it| about(it, Reason::Workload, "runs beside the controller"));
+        let of_controller = controllers_own(live, &system.residents);
+        let workloads = workloads
+            .filter(|it| !of_controller.contains(&it.uid))
+            .map(|it| about(it, Reason::Workload, "runs beside the controller"));
         let noted = Vec::from_iter(
             self.plan
                 .kept

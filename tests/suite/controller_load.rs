@@ -24,9 +24,7 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
 
     std::thread::scope(|scope| {
         scope.spawn(|| cluster.create_all((0..200).map(|index| claim("default", &format!("c-{index}"), "p"))));
-        eventually("a first hand-over", || {
-            cluster.collection(CLAIMS).iter().any(|claim| claim["metadata"]["annotations"].is_object())
-        });
+        eventually("a first hand-over", || cluster.collection(CLAIMS).iter().any(|claim| claim["status"].is_object()));
         leader.child().kill().unwrap();
     });
     assert!(!cluster.collection(CLAIMS).iter().all(is_ready));

@@ -55,8 +55,8 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
         record.efficient_cpus =
             Some(CpuSet(&found.0 & &allowed.0)).filter(|cpus| !cpus.0.is_empty()).map(|cpus| cpus.to_string());
     }
-    record.gpus = host::gpus::detect()
-        .map_or_else(|why| (report.warn(format!("no GPU is offered: {why}")), 0).1, |gpus| gpus.len());
+    let gpus = host::gpus::detect().inspect_err(|why| report.warn(format!("no GPU is offered: {why}")));
+    record.gpus = gpus.map_or(0, |gpus| gpus.len());
 
     let outcome = tokio::select! {
         outcome = bring_up(target, &folder, &before, &mut record) => outcome,
