@@ -60,8 +60,11 @@ fn write_peers_files(cluster: &Cluster) -> Value {
     save("profile.yml", &[&profile]);
     save("claim.yml", &[&[claim("agent-sandbox", "job", "python-ecores")]]);
     save("chart/crds/all.yaml", &[&crds()]);
-    // Helm does not wait for new CRDs to be served and often fails on the profile, so it is spared that part.
-    save("chart/templates/all.yaml", &[&controller]);
+    save("chart/templates/all.yaml", &[&controller, &profile]);
+    // Without --wait, Helm does not wait for its CRDs and fails on the profile. With no replica it waits for no pod.
+    let templates = std::fs::read_to_string(cluster.path("chart/templates/all.yaml")).unwrap();
+    let scalable = templates.replacen("\n  template:\n", "\n  replicas: {{ .Values.replicas }}\n  template:\n", 1);
+    cluster.write("chart/templates/all.yaml", scalable);
     cluster.write("chart/Chart.yaml", "apiVersion: v2\nname: sandbox\nversion: 1.0.0\n");
     profile.into_iter().find(|it| it["kind"] == "SandboxTemplate").unwrap()
 }
@@ -72,6 +75,8 @@ pub fn compare(table: &mut Table) {
     let mut bench = Bench { cluster, table };
     let ours = |line: &str| drop(cluster.k3d(line).ok());
     let kubectl = |line: &str| drop(cluster.kubectl(line));
+    let helm =
+        |replicas: u8| cluster.helm(&format!("upgrade --install sandbox ./chart --wait --set replicas={replicas}"));
     let all_crds = format!("crd {}", CRDS.join(" "));
     let reads =
         || [CONTROLLER, &all_crds].iter().for_each(|what| kubectl(&format!("get {what} --ignore-not-found -o name")));
@@ -111,11 +116,10 @@ pub fn compare(table: &mut Table) {
             ["profile", "manifest"].iter().for_each(|file| kubectl(&format!("delete -f {file}.yml --ignore-not-found")))
         });
 
-        bench.measure(&[FIRST_HELM], Side::Peer, || cluster.helm("upgrade --install sandbox ./chart"));
-        cluster.await_crds();
-        kubectl("apply -f profile.yml");
+        bench.measure(&[FIRST_HELM], Side::Peer, || helm(0));
+        helm(1);
         await_pool();
-        bench.measure(&[UNCHANGED_HELM], Side::Peer, || cluster.helm("upgrade --install sandbox ./chart --wait"));
+        bench.measure(&[UNCHANGED_HELM], Side::Peer, || helm(1));
         bench.measure(&[DOWN_AT_ONCE], Side::Peer, || {
             kubectl("delete -f profile.yml -f manifest.yml --ignore-not-found")
         });

@@ -104,9 +104,13 @@ fn measure(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
     let room = 1_000 - SINGLE_CLAIMS - BURST;
     add("CPU for each sandbox from 700 to 1,000, ms", fill(room) / (room - BURST) as f64);
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    add("memory with 1,000 sandboxes, MB", kilobytes.unwrap() / 1024.0);
+    for (field, row) in
+        [("VmRSS:", "memory with 1,000 sandboxes, MB"), ("RssAnon:", "the same without the program's own file, MB")]
+    {
+        let kilobytes =
+            status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+        add(row, kilobytes.unwrap() / 1024.0);
+    }
 }
 
 /// Full, and still so after a pause: the count trails a hand-over.

@@ -35,7 +35,13 @@ pub(super) async fn send(
         json_patch::merge(&mut body, &json!({"metadata": guard}));
         body
     };
+    let (mut method, mut path) = (Method::PATCH, write.id().path());
     let (media, force, body) = match write {
+        // A CRD is never applied later, and an apply of one takes the server several times as long.
+        Write::Create(object) if object.id.kind == kinds::CRD => {
+            (method, path) = (Method::POST, kinds::CRD.path(None));
+            ("application/json", "", object.to_json())
+        }
         // No live object has this version, so the server creates it or answers 409. A POST would stall on a new CRD,
         // and our next apply would conflict with it.
         Write::Create(object) => (APPLY, "", guarded(object.to_json(), json!({"resourceVersion": "1"}))),
@@ -59,8 +65,8 @@ pub(super) async fn send(
             };
         }
     };
-    let path = format!("{}?fieldManager={US}{force}{}", write.id().path(), if dry { "&dryRun=All" } else { "" });
-    let answer = cluster.send(Method::PATCH, &path, media, Some(&body)).await?;
+    let path = format!("{path}?fieldManager={US}{force}{}", if dry { "&dryRun=All" } else { "" });
+    let answer = cluster.send(method, &path, media, Some(&body)).await?;
     parse(&write.id().kind, &answer).map(Some).map_err(|error| Rejection { code: 0, message: format!("{error:#}") })
 }
 
@@ -111,6 +117,7 @@ pub(super) async fn preflight(cluster: &Connection, plan: &Plan) -> Vec<Finding>
         plan.writes().filter(|write| !matches!(write, Write::Label(..) | Write::Collect(_))).collect();
     writes.dedup_by(|a, b| matches!((&a, &b), (Write::Delete(a), Write::Delete(b)) if a.id().kind == b.id().kind && a.id().namespace.is_some()));
     let tries = writes.into_iter().map(|write| async move {
+        let write = plan.stand_ins.iter().find(|stand_in| stand_in.id() == write.id()).unwrap_or(write);
         let rejection = send(cluster, write, None, true).await.err()?;
         // An earlier step makes its namespace or CRD. The right to patch has been checked by now; to create, not yet.
         if rejection.code == 404 && matches!(write, Write::Create(_)) && !may_create(cluster, write).await {

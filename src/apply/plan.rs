@@ -113,6 +113,8 @@ pub enum Step {
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    /// Cheaper writes that the preflight tries in place of those to the same objects.
+    pub stand_ins: Vec<Write>,
     pub kept: Vec<Finding>,
     /// With no steps, a refusal. Otherwise the run fails after them.
     pub problems: Vec<Finding>,

@@ -118,7 +118,8 @@ impl<T: Cached> Cache<T> {
         object.meta_mut().managed_fields = None;
         let key = object.key();
         if self.get(&key).is_none_or(|old| version(old.meta()) < version(object.meta())) {
-            self.replace(context, &key, Some(Rc::new(object)));
+            // A copy has none of the spare capacity that parsing leaves in every list.
+            self.replace(context, &key, Some(Rc::new(object.clone())));
         }
     }
 
@@ -144,7 +145,7 @@ impl<T: Cached> Cache<T> {
 
     pub async fn watch(&self, context: &Context) {
         let api = Api::<DeserializeGuard<T>>::all(context.client.clone());
-        let config = watcher::Config::default().labels(T::LABEL.unwrap_or_default()).page_size(100);
+        let config = watcher::Config::default().labels(T::LABEL.unwrap_or_default()).page_size(50);
         let mut events = watcher(api, config).default_backoff().boxed_local();
         let mut unlisted = HashSet::new();
         while let Some(event) = events.next().await {

@@ -22,7 +22,9 @@ use crate::{
 
 /// A pass looks at every member, so changes are gathered for this long.
 const GATHER: Duration = Duration::from_millis(20);
-const LARGEST_WAVE: usize = 32;
+const LARGEST_WAVE: usize = 16;
+/// A pass holds its new members in memory, and each of them brings on the next pass.
+const MOST_IN_A_PASS: usize = 48;
 /// A member whose pod has ended is replaced at this age, so that a template whose pods end at once does not spin.
 const SPENT_AFTER: Duration = Duration::from_secs(15);
 
@@ -126,7 +128,7 @@ fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision
     if let Some(wanted) = &wanted {
         let fresh = kept.iter().filter(|member| !stale(member));
         actions.extend(fresh.filter_map(|member| blueprint::hand_down(member, &wanted.pod_template.metadata)));
-        let missing = replicas.saturating_sub(count).min(settings.max_batch.max(1));
+        let missing = replicas.saturating_sub(count).min(settings.max_batch.clamp(1, MOST_IN_A_PASS));
         actions.extend(std::iter::repeat_with(|| create_member(pool, wanted)).take(missing));
     }
     // A v0.5.0 CRD drops `observedGeneration`, which must not read as a change for ever.

@@ -83,6 +83,16 @@ fn widen(live: &mut Value, wanted: &Value) {
     }
 }
 
+/// For the dry run of a CRD that is known to be valid: checking its schema would cost the server as much as creating it.
+pub fn without_schema(crd: &Object) -> Object {
+    let version = json!({"name": crate::api::VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let [group, names, scope] = ["group", "names", "scope"].map(|field| &crd.body["spec"][field]);
+    Object::new(
+        crd.id.clone(),
+        json!({"spec": {"group": group, "names": names, "scope": scope, "versions": [version]}}),
+    )
+}
+
 pub fn established(crds: Vec<Id>) -> Option<Wait> {
     let sources = Vec::from_iter(crds.iter().map(Source::one));
     (!crds.is_empty()).then(|| {

@@ -17,10 +17,11 @@ const GENERATED: &str = "# The CRDs below are generated";
 pub struct Manifest {
     /// All but the CRDs.
     pub objects: Vec<Object>,
-    /// Built only by a command that needs them.
+    /// Read only by a command that needs them.
     crds: OnceCell<Vec<Object>>,
     /// The images that make an unlabelled controller ours.
     pub pins: Vec<String>,
+    pub built_in: bool,
 }
 
 fn written_part() -> &'static str {
@@ -38,6 +39,7 @@ impl Manifest {
                 objects: share::parse(written_part(), "the built-in manifest")?,
                 crds: OnceCell::new(),
                 pins,
+                built_in: true,
             });
         };
         let (crds, objects): (Vec<_>, Vec<_>) =
@@ -45,11 +47,15 @@ impl Manifest {
         let unusable =
             || format!("{} cannot be used as the manifest; start from what `k3d-gpu manifest` prints", file.display());
         pins.push(check(&crds, &objects).with_context(unusable)?.into());
-        Ok(Self { objects, crds: crds.into(), pins })
+        Ok(Self { objects, crds: crds.into(), pins, built_in: false })
     }
 
     pub fn crds(&self) -> &[Object] {
-        self.crds.get_or_init(|| api::crds::all().into_iter().filter_map(|crd| Object::parse(crd).ok()).collect())
+        self.crds.get_or_init(|| {
+            let crds: Vec<_> =
+                serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/crds.json"))).unwrap_or_default();
+            crds.into_iter().filter_map(|crd| Object::parse(crd).ok()).collect()
+        })
     }
 
     pub fn ids(&self) -> Vec<Id> {

@@ -153,6 +153,8 @@ impl Planner<'_> {
         let mut first = self.apply(global);
         first.extend(manifest.crds().iter().filter_map(|wanted| self.crd(wanted)));
         self.plan.write(first);
+        let known_valid = manifest.crds().iter().filter(|crd| manifest.built_in && self.live.object(&crd.id).is_none());
+        self.plan.stand_ins.extend(known_valid.map(|crd| Write::create(crd::without_schema(crd))));
         // The controller comes last: its pod needs the rest, and its record ends the shell k3d-gpu's claim to them.
         for step in [namespaced, vec![controller.clone()]] {
             let writes = self.apply(step);
