@@ -9,7 +9,7 @@ use crate::{
     table::{Side, Table, milliseconds},
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const UNCHANGED: &str = "`sandbox up`, nothing to do / kubectl";
 const UNCHANGED_HELM: &str = "`sandbox up`, nothing to do / Helm";
 const FIRST: &str = "first `sandbox up --no-wait` / kubectl";

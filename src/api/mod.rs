@@ -1,5 +1,8 @@
 //! The four agent-sandbox kinds, and the names that go with them.
 
+// Clippy takes two printer columns of one type for a repeated attribute.
+#![allow(clippy::duplicated_attributes)]
+
 mod common;
 pub mod crds;
 mod extensions;

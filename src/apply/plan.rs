@@ -11,6 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a plan holds few writes")]
 pub enum Write {
     /// Fails if the object exists by then.
     Create(Object),

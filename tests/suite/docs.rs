@@ -12,7 +12,7 @@ fn page(name: &str) -> String {
 /// Each call of k3d-gpu in a shell line, up to the next operator.
 fn calls(line: &str) -> Vec<Vec<String>> {
     let Some(words) =
-        shlex::split(&line.replace("$(", " ").replace("<(", " ").replace(")\"", " \"").trim_end_matches(')'))
+        shlex::split(line.replace("$(", " ").replace("<(", " ").replace(")\"", " \"").trim_end_matches(')'))
     else {
         return Vec::new();
     };

@@ -1,5 +1,7 @@
 //! Runs that are killed, and requests that fail: nothing of another's changes, and the next run finishes.
 
+use std::collections::BTreeSet;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{fixtures::*, proxy::*, *};
@@ -112,25 +114,29 @@ fn is_routine_list(seen: &Seen) -> bool {
 }
 
 fn in_turn(stride: usize, attempt: impl Fn(&Bench, &str, usize) -> Option<String>) {
-    let (bench, mut rounds) = (Bench::new(), 0);
-    for nth in (1..).step_by(if full() { 1 } else { stride }) {
-        let hits = [UP, DOWN].map(|command| {
-            let hit = attempt(&bench, command, nth);
-            bench.finishes_unaided(command, &format!("{command}, {nth}: {hit:?}"));
-            hit.is_some()
-        });
-        if hits == [false, false] {
-            break;
+    let bench = Bench::new();
+    for (command, undo) in [(UP, DOWN), (DOWN, UP)] {
+        let (mut finished_from, mut rounds) = (BTreeSet::new(), 0);
+        for nth in (1..).step_by(if full() { 1 } else { stride }) {
+            let Some(hit) = attempt(&bench, command, nth) else { break };
+            let after = format!("{command}, {nth}: {hit}");
+            // Many faults leave the same state, and finishing from it once is enough.
+            if finished_from.insert(bench.proxy.writes()) {
+                bench.finishes_unaided(command, &after);
+            }
+            assert_eq!(bench.others(), bench.others, "{after}");
+            bench.cluster.k3d(undo).ok();
+            rounds += 1;
         }
-        rounds += 1;
+        bench.finishes_unaided(command, "no fault");
+        println!("{command}: {rounds} faults, {} states", finished_from.len());
+        assert!(rounds >= 2);
     }
-    println!("{rounds} rounds");
-    assert!(rounds >= 3);
 }
 
 #[test]
 fn killed_after_each_write() {
-    in_turn(3, |bench, command, nth| bench.signal_after_write(command, nth, Signal::SIGKILL).then(|| "killed".into()));
+    in_turn(5, |bench, command, nth| bench.signal_after_write(command, nth, Signal::SIGKILL).then(|| "killed".into()));
 }
 
 #[test]

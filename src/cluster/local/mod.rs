@@ -110,7 +110,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         anyhow::Ok(())
     };
     let cluster = Target { timeout: Some(target.timeout()), ..target.at(folder.kubeconfig()) }.connect()?;
-    let ready = ready::node(&cluster, record, running.is_none().then_some(began));
+    let ready = ready::node(&cluster, folder, record, running.is_none().then_some(began));
     let (node, ()) = tokio::select! {
         both = async { tokio::try_join!(ready, import) } => both?,
         error = ready::failure(folder) => return Err(error),

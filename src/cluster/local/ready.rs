@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -20,8 +20,19 @@ use crate::{
 pub const CRASHING: &str = "crashing";
 
 /// Waits until pods can be made and run. What the API says from before `started` is left from the last life.
-pub async fn node(cluster: &Connection, record: &Record, started: Option<Timestamp>) -> Result<Object> {
-    cluster.read("/readyz", "*/*").await?;
+pub async fn node(
+    cluster: &Connection,
+    folder: &Folder,
+    record: &Record,
+    started: Option<Timestamp>,
+) -> Result<Object> {
+    if let Err(rejection) = cluster.read("/readyz", "*/*").await {
+        // A first `up` that fails removes the logs.
+        bail!(
+            "{rejection}. The API server's last lines:\n{}",
+            super::logs(folder, Some("kube-apiserver"), 5)?.trim_end()
+        );
+    }
     let (node, gpus) = (kinds::NODE.named(&record.node()), record.gpus);
     let mut needed = vec![kinds::SERVICE_ACCOUNT.at("default", "default")];
     needed.extend(agent::classes(record).into_iter().map(|class| class.id));

@@ -50,10 +50,11 @@ impl Cluster {
         cluster
     }
 
-    /// One whose commands use `schemaless_manifest`.
+    /// One whose commands use `schemaless_manifest`, and that starts no pods.
     pub fn for_many_installs() -> Self {
         let cluster = Self::up();
         cluster.write("share/agent-sandbox.yml", fixtures::schemaless_manifest());
+        cluster.kubectl(&format!("cordon {}", fixtures::name(&cluster.node())));
         cluster
     }
 

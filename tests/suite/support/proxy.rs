@@ -1,11 +1,14 @@
 //! Stands between k3d-gpu and a real API server, to see each request and to fail chosen ones.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use axum::body::Body;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
 
 use super::*;
@@ -38,6 +41,7 @@ type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
 struct State {
     rule: Option<Rule>,
     seen: Vec<Seen>,
+    writes: BTreeSet<String>,
     stalled: bool,
 }
 
@@ -83,6 +87,11 @@ impl Proxy {
         self.state.lock().unwrap().seen.clone()
     }
 
+    /// The writes that reached the server, but for the lock's.
+    pub fn writes(&self) -> BTreeSet<String> {
+        self.state.lock().unwrap().writes.clone()
+    }
+
     pub fn has_stalled(&self) -> bool {
         self.state.lock().unwrap().stalled
     }
@@ -114,6 +123,11 @@ async fn pass(
     if let Some(Fault::Status(code)) = fault {
         let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": "a test failed this request"});
         return Ok(Response::builder().status(code).body(status.to_string().into())?);
+    }
+    if seen.writes() && !seen.uri.contains("/leases") {
+        // Creates of one kind share a path, and differ in length.
+        let length = (seen.method == "POST").then(|| request.body().size_hint().lower());
+        state.lock().unwrap().writes.insert(format!("{} {} {length:?}", seen.method, seen.uri));
     }
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
