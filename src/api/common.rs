@@ -102,7 +102,8 @@ pub enum FailedPodPolicy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Blueprint {
-    pub pod_template: PodTemplate,
+    /// Shared, since the members of a pool all have the same one.
+    pub pod_template: Arc<PodTemplate>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volume_claim_templates: Vec<VolumeTemplate>,
     #[serde(skip_serializing_if = "Option::is_none")]

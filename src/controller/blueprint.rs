@@ -1,6 +1,6 @@
 //! From a template, and what a claim adds, to a Sandbox's blueprint.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ pub fn of(template: &SandboxTemplate) -> Blueprint {
             &json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": ["8.8.8.8", "1.1.1.1"]}}),
         );
     }
-    blueprint.pod_template.spec = Opaque::new(&spec);
+    Arc::make_mut(&mut blueprint.pod_template).spec = Opaque::new(&spec);
     blueprint
 }
 
@@ -145,7 +145,7 @@ pub fn claimed_metadata(template: &SandboxTemplate, claim: &SandboxClaim) -> Res
 /// The blueprint for a cold start.
 pub fn claimed(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<Blueprint, Trouble> {
     let mut blueprint = of(template);
-    blueprint.pod_template.metadata = claimed_metadata(template, claim)?;
+    Arc::make_mut(&mut blueprint.pod_template).metadata = claimed_metadata(template, claim)?;
     let mut spec = blueprint.pod_template.spec.value();
     for variable in &claim.spec.env {
         inject(&mut spec, variable, template.spec.env_vars_injection_policy).map_err(|why| Trouble {
@@ -153,7 +153,7 @@ pub fn claimed(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<Bluep
             message: format!("variable {}: {why}", variable.name),
         })?;
     }
-    blueprint.pod_template.spec = Opaque::new(&spec);
+    Arc::make_mut(&mut blueprint.pod_template).spec = Opaque::new(&spec);
     add_volumes(&mut blueprint, claim, template.spec.volume_claim_templates_policy)
         .map_err(|message| Trouble { reason: "VolumeClaimTemplatesError", message })?;
     Ok(blueprint)

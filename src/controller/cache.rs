@@ -50,6 +50,9 @@ pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
         self.meta().controller()
     }
 
+    /// Lets it use the memory of parts that other objects have too.
+    fn share(&mut self, _: &Context) {}
+
     /// Queues the work that a change calls for.
     fn route(context: &Context, old: Option<&Self>, new: Option<&Self>);
 
@@ -118,6 +121,7 @@ impl<T: Cached> Cache<T> {
         object.meta_mut().managed_fields = None;
         let key = object.key();
         if self.get(&key).is_none_or(|old| version(old.meta()) < version(object.meta())) {
+            object.share(context);
             // A copy has none of the spare capacity that parsing leaves in every list.
             self.replace(context, &key, Some(Rc::new(object.clone())));
         }

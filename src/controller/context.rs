@@ -5,6 +5,7 @@ use std::{
     cell::RefCell,
     collections::VecDeque,
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -59,6 +60,7 @@ pub struct Context {
     pub handover: Handover,
     pub metrics: Metrics,
     pub stalled_pools: RefCell<Vec<Key>>,
+    pub recent_pod_templates: RefCell<VecDeque<Arc<api::PodTemplate>>>,
     chores: RefCell<VecDeque<Action>>,
     new_chore: Notify,
     started: Instant,
@@ -74,9 +76,21 @@ pub fn code(error: &anyhow::Error) -> Option<u16> {
 
 impl Context {
     pub fn new(client: Client, settings: Settings) -> Self {
-        let (caches, queues, handover, stalled_pools, chores, new_chore) = Default::default();
+        let (caches, queues, handover, stalled_pools, recent_pod_templates, chores, new_chore) = Default::default();
         let (metrics, started) = (Metrics::new(), Instant::now());
-        Self { client, settings, caches, queues, handover, metrics, stalled_pools, chores, new_chore, started }
+        Self {
+            client,
+            settings,
+            caches,
+            queues,
+            handover,
+            metrics,
+            stalled_pools,
+            recent_pod_templates,
+            chores,
+            new_chore,
+            started,
+        }
     }
 
     pub async fn watch(&self) {

@@ -1,6 +1,6 @@
 //! Keeps a SandboxWarmPool full of fresh Sandboxes.
 
-use std::{cmp::Reverse, rc::Rc, time::Duration};
+use std::{cmp::Reverse, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -165,7 +165,7 @@ fn member_blueprint(pool: &SandboxWarmPool, template: &SandboxTemplate, evictabl
         (keys::TEMPLATE_HASH, json!(blueprint).to_string()),
         (keys::POD_TEMPLATE_HASH, json!(blueprint.pod_template).to_string()),
     ];
-    let metadata = &mut blueprint.pod_template.metadata;
+    let metadata = &mut Arc::make_mut(&mut blueprint.pod_template).metadata;
     metadata.labels.extend(labels.map(|(key, text)| (key.to_owned(), keys::hash(&text))));
     if evictable {
         metadata.annotations.entry(keys::SAFE_TO_EVICT.into()).or_insert_with(|| "true".into());

@@ -13,6 +13,8 @@ use crate::{
     object::{Kind, Meta, kinds},
 };
 
+const POD_TEMPLATES_SHARED: usize = 16;
+
 fn wake_owner(context: &Context, child: &ObjectMeta) {
     for owner in child.owner_references.iter().flatten().filter(|owner| owner.controller == Some(true)) {
         let queue = match owner.kind.as_str() {
@@ -49,6 +51,17 @@ impl Cached for Sandbox {
 
     fn group(&self) -> Option<&str> {
         self.metadata.controller().or(self.metadata.label(keys::WARM_POOL))
+    }
+
+    fn share(&mut self, context: &Context) {
+        let (own, mut recent) = (&mut self.spec.blueprint.pod_template, context.recent_pod_templates.borrow_mut());
+        match recent.iter().find(|known| *known == own) {
+            Some(known) => *own = known.clone(),
+            None => {
+                recent.truncate(POD_TEMPLATES_SHARED - 1);
+                recent.push_front(own.clone());
+            }
+        }
     }
 
     fn route(context: &Context, old: Option<&Self>, new: Option<&Self>) {
