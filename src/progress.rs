@@ -58,7 +58,8 @@ impl Step {
     /// What the step is waiting for. Without a terminal it is printed when it changes.
     pub fn detail(&self, detail: &str) {
         if let Some(spinner) = &self.spinner {
-            spinner.set_message(printable(detail));
+            // In the first moments every wait looks like a fault.
+            spinner.set_message(if self.began.elapsed() < WORTH_A_LINE { String::new() } else { printable(detail) });
         } else if let Ok(mut last) = self.last_line.lock()
             && last.0 != detail
             && self.began.elapsed() >= self.silent_for.max(last.1 + BETWEEN_LINES)

@@ -46,7 +46,7 @@ pub(super) async fn abandoned(cluster: &Connection) -> bool {
 
 /// Waits for the lock. Returns why, where this user may not have it.
 pub(super) async fn take(cluster: &Connection, lease: &mut Lease) -> Result<Option<String>> {
-    let step = Step::start("waiting for another k3d-gpu run");
+    let step = Step::start("taking the lock");
     let mut blocker = "the API server does not answer".to_owned();
     while Instant::now() < cluster.deadline {
         match timeout_at(cluster.deadline, lease.try_take(has_ended)).await {

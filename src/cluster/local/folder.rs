@@ -124,7 +124,7 @@ impl Folder {
 
     /// Makes the folder if need be, and holds it against other runs until the result is dropped.
     pub(super) async fn lock(&self, timeout: Duration) -> Result<File> {
-        let (step, began) = (Step::start("waiting for another k3d-gpu run"), Instant::now());
+        let (step, began) = (Step::start("taking the lock"), Instant::now());
         while began.elapsed() < timeout {
             make_private_folder(&self.0)?;
             // A `down` may have removed the folder since it was opened.
@@ -133,7 +133,7 @@ impl Folder {
             if let Some(held) = File::open(&self.0).ok().filter(|folder| folder.try_lock().is_ok() && current(folder)) {
                 return Ok(held);
             }
-            step.detail("it is changing this cluster");
+            step.detail("another k3d-gpu run is changing this cluster");
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         bail!("another k3d-gpu run is changing this cluster; let it end, or raise --timeout")
