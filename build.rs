@@ -1,14 +1,17 @@
 //! Turns the manifest's CRDs into JSON, which a command reads in a small part of the time that YAML would take.
 
-#[allow(dead_code)]
-#[path = "src/yaml.rs"]
-mod yaml;
+use std::{error::Error, fs, path::Path};
+
+use serde::Deserialize;
+use serde_json::Value;
 
 const MANIFEST: &str = "share/agent-sandbox.yml";
 
-fn main() -> anyhow::Result<()> {
+fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={MANIFEST}");
-    let mut crds = yaml::documents(&yaml::read_text(MANIFEST.as_ref())?, MANIFEST)?;
+    let text = fs::read_to_string(MANIFEST)?;
+    let mut crds: Vec<Value> =
+        serde_yaml::Deserializer::from_str(&text).map(Value::deserialize).collect::<Result<_, _>>()?;
     crds.retain(|object| object["kind"] == "CustomResourceDefinition");
-    Ok(std::fs::write(std::path::Path::new(&std::env::var("OUT_DIR")?).join("crds.json"), serde_json::to_vec(&crds)?)?)
+    Ok(fs::write(Path::new(&std::env::var("OUT_DIR")?).join("crds.json"), serde_json::to_vec(&crds)?)?)
 }

@@ -101,6 +101,10 @@ spec:
           ports:
             - {name: metrics, protocol: TCP, containerPort: 8080}
             - {name: healthz, protocol: TCP, containerPort: 8081}
+          # A quota admits only a pod that states all four. CPU that it reserved would be missed by a sandbox.
+          resources:
+            requests: {cpu: "0", memory: 64Mi}
+            limits: {cpu: "1", memory: 512Mi}
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

@@ -69,12 +69,18 @@ pub(crate) fn was_cut_short(error: &anyhow::Error) -> bool {
 
 /// Runs a program to its end, whatever its exit code.
 pub(crate) fn output(command: &mut Command, limit: Limit) -> Result<Output> {
-    output_reading(command, Stdio::null(), limit)
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    guarded(|| Running::start(command, limit)?.output())
 }
 
-pub(crate) fn output_reading(command: &mut Command, stdin: Stdio, limit: Limit) -> Result<Output> {
-    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
-    guarded(|| Running::start(command, limit)?.output())
+/// For a program that may ask a person. It writes to our stderr, and on a terminal it stays in our process group, since
+/// no other may read there. What it starts is then not ended with it.
+pub(crate) fn output_prompting(command: &mut Command, name: &str, limit: Limit) -> Result<Output> {
+    if std::fs::File::open("/dev/tty").is_err() {
+        command.process_group(0);
+    }
+    command.stdout(Stdio::piped()).stderr(Stdio::inherit());
+    guarded(|| Running::spawn(command, name.into(), limit)?.output())
 }
 
 /// `feed` writes the program's input. If the program fails, that is the news, and not the broken pipe.
@@ -103,25 +109,11 @@ pub(crate) fn status(command: &mut Command, limit: Limit) -> Result<ExitStatus> 
     guarded(|| Running::start(command, limit)?.output().map(|output| output.status))
 }
 
-/// For a program that a crate runs. It cannot be ended from here, but it is no longer waited for.
-pub(crate) fn abandoning<T: Send + 'static>(
-    name: &str,
-    limit: Limit,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    let patience = Patience::new(name.into(), limit);
-    let working = thread::spawn(work);
-    while !working.is_finished() {
-        patience.pause()?;
-    }
-    joined(working)
-}
-
 fn guarded<T>(work: impl FnOnce() -> T) -> T {
     if TIMEOUT.get().is_some() { signal::deferring(work) } else { work() }
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
+pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
@@ -160,7 +152,7 @@ impl Patience {
     }
 }
 
-/// A program in a process group of its own, so that what it starts can be ended with it.
+/// A program, as a rule in a process group of its own, so that what it starts can be ended with it.
 struct Running {
     child: Child,
     group: Pid,
@@ -170,7 +162,11 @@ struct Running {
 impl Running {
     fn start(command: &mut Command, limit: Limit) -> Result<Self> {
         let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
-        let child = command.process_group(0).spawn().with_context(|| format!("cannot run {name}"))?;
+        Self::spawn(command.process_group(0), name, limit)
+    }
+
+    fn spawn(command: &mut Command, name: String, limit: Limit) -> Result<Self> {
+        let child = command.spawn().with_context(|| format!("cannot run {name}"))?;
         let group = Pid::from_raw(child.id() as i32);
         if let Ok(mut groups) = RUNNING.lock() {
             groups.push(group);
@@ -205,6 +201,8 @@ impl Running {
     /// A process that is stuck in a driver cannot be killed, so this waits only briefly.
     fn end(&mut self) {
         end_group(self.group);
+        // It may have no group of its own. This can only fail because it has ended.
+        let _ = self.child.kill();
         let began = Instant::now();
         while matches!(self.child.try_wait(), Ok(None)) && began.elapsed() < Duration::from_millis(500) {
             thread::sleep(Duration::from_millis(5));

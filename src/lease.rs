@@ -12,23 +12,44 @@ use kube::{
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
 
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// Clocks differ, so another's lease is timed on ours; its own timestamp counts only when it is this old.
-const LONG_DEAD_SECONDS: i64 = 120;
+pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// How long another's object has gone without a write. Clocks differ, so no time in the object can tell that.
+#[derive(Default)]
+pub(crate) struct Silence {
+    version: Option<String>,
+    since: Option<Instant>,
+}
+
+impl Silence {
+    pub(crate) fn of(&mut self, object: &ObjectMeta) -> Duration {
+        if self.version != object.resource_version {
+            self.version = object.resource_version.clone();
+            self.since = None;
+        }
+        self.since.get_or_insert_with(Instant::now).elapsed()
+    }
+}
+
+enum Renewal {
+    Done,
+    /// Another holds it, or has held it and let it go.
+    Lost,
+}
 
 pub struct Lease {
     api: Api<coordination::Lease>,
     meta: ObjectMeta,
     identity: String,
     duration: Duration,
-    /// Another's last renewal, and when we first saw it.
-    watched: Option<(Option<MicroTime>, Instant)>,
+    silence: Silence,
 }
 
 impl Lease {
     pub fn new(client: Client, meta: ObjectMeta, identity: String, duration: Duration) -> Self {
         let api = Api::namespaced(client, meta.namespace.as_deref().unwrap_or("default"));
-        Self { api, meta, identity, duration, watched: None }
+        Self { api, meta, identity, duration, silence: Silence::default() }
     }
 
     fn name(&self) -> &str {
@@ -40,65 +61,73 @@ impl Lease {
         let live = self.api.get_opt(self.name()).await?;
         let spec = live.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let holder = spec.holder_identity.clone().unwrap_or_default();
-        let renewing = holder == self.identity;
-        if !holder.is_empty() && !renewing && !dead(&holder) && !self.expired(&spec) {
-            return Ok(Some(holder));
+        if let Some(live) = live.as_ref().filter(|_| !holder.is_empty() && holder != self.identity && !dead(&holder)) {
+            let stated = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
+            if self.silence.of(&live.metadata) < stated.map_or(self.duration, Duration::from_secs) {
+                return Ok(Some(holder));
+            }
         }
-        let now = Some(MicroTime(Timestamp::now()));
+        match self.write(live).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(Some("a rival that was quicker".into())),
+            other => other.map(|()| None),
+        }
+    }
+
+    fn is_ours(&self, lease: &coordination::Lease) -> bool {
+        lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+    }
+
+    /// Fails if the lease is no longer as `live` shows it.
+    async fn write(&self, live: Option<coordination::Lease>) -> kube::Result<()> {
+        let now = MicroTime(Timestamp::now());
+        let acquired = live.as_ref().filter(|live| self.is_ours(live)).and_then(|live| live.spec.clone()?.acquire_time);
         let lease = coordination::Lease {
             metadata: live.as_ref().map_or(&self.meta, |lease| &lease.metadata).clone(),
             spec: Some(LeaseSpec {
                 holder_identity: Some(self.identity.clone()),
                 lease_duration_seconds: Some(self.duration.as_secs() as i32),
-                acquire_time: if renewing { spec.acquire_time } else { now.clone() },
-                renew_time: now,
+                acquire_time: acquired.or(Some(now.clone())),
+                renew_time: Some(now),
                 ..LeaseSpec::default()
             }),
         };
         let params = PostParams::default();
-        let written = match live {
-            Some(_) => self.api.replace(self.name(), &params, &lease).await,
-            None => self.api.create(&params, &lease).await,
-        };
-        match written {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(Some("a rival that was quicker".into())),
-            other => other.map(|_| None),
+        match live {
+            Some(_) => self.api.replace(self.name(), &params, &lease).await.map(drop),
+            None => self.api.create(&params, &lease).await.map(drop),
         }
     }
 
-    fn expired(&mut self, spec: &LeaseSpec) -> bool {
-        let seconds = spec.lease_duration_seconds.unwrap_or_default().unsigned_abs();
-        let age = spec.renew_time.as_ref().map_or(0, |time| Timestamp::now().as_second() - time.0.as_second());
-        self.watched.take_if(|(renewed, _)| *renewed != spec.renew_time);
-        let (_, since) = self.watched.get_or_insert_with(|| (spec.renew_time.clone(), Instant::now()));
-        since.elapsed().as_secs() >= u64::from(seconds) || age > LONG_DEAD_SECONDS + i64::from(seconds)
+    async fn renew(&self) -> kube::Result<Renewal> {
+        match self.api.get_opt(self.name()).await? {
+            Some(live) if self.is_ours(&live) => self.write(Some(live)).await.map(|()| Renewal::Done),
+            _ => Ok(Renewal::Lost),
+        }
     }
 
-    /// Renews the lease until that fails. Returns whether another holds it now, as against the server not answering.
+    /// Renews the lease until that fails. Returns whether it is lost, as against the server not answering.
     pub async fn keep(&mut self) -> bool {
         loop {
-            let limit = self.duration - RENEW_EVERY;
-            let mut taken = false;
             let renewal = async {
                 tokio::time::sleep(RENEW_EVERY).await;
                 loop {
-                    match self.try_take(|_| false).await {
-                        Ok(None) => return,
-                        answer => taken = answer.is_ok(),
+                    match self.renew().await {
+                        Ok(renewal) => return renewal,
+                        Err(_) => tokio::time::sleep(RETRY_AFTER).await,
                     }
-                    tokio::time::sleep(Duration::from_millis(250)).await;
                 }
             };
-            if tokio::time::timeout(limit, renewal).await.is_err() {
-                return taken;
+            match tokio::time::timeout(self.duration - RENEW_EVERY, renewal).await {
+                Ok(Renewal::Done) => {}
+                Ok(Renewal::Lost) => return true,
+                Err(_) => return false,
             }
         }
     }
 
     /// Deletes the lease if it is still ours.
     pub async fn release(&self) -> kube::Result<()> {
-        let ours = |spec: &LeaseSpec| spec.holder_identity.as_ref() == Some(&self.identity);
-        if let Some(live) = self.api.get_opt(self.name()).await?.filter(|live| live.spec.as_ref().is_some_and(ours)) {
+        if let Some(live) = self.api.get_opt(self.name()).await?.filter(|live| self.is_ours(live)) {
             let unchanged = Preconditions { uid: live.metadata.uid, resource_version: live.metadata.resource_version };
             self.api.delete(self.name(), &DeleteParams::default().preconditions(unchanged)).await?;
         }

@@ -27,10 +27,12 @@ pub mod runtime;
 pub mod api;
 
 mod child;
+mod credential;
 pub mod finding;
 pub mod lease;
 pub mod object;
 pub mod progress;
+mod quantity;
 pub mod signal;
 pub mod transport;
 pub mod yaml;

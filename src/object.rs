@@ -3,6 +3,7 @@
 use std::{borrow::Cow, cmp::Ordering, fmt};
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, ser::SerializeMap};
@@ -29,6 +30,10 @@ pub mod kinds {
     pub const SERVICE: Kind = Kind::new("", "v1", "Service", "services");
     pub const SERVICE_ACCOUNT: Kind = Kind::new("", "v1", "ServiceAccount", "serviceaccounts");
     pub const VOLUME_CLAIM: Kind = Kind::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+    pub(crate) const CONFIG_MAP: Kind = Kind::new("", "v1", "ConfigMap", "configmaps");
+    pub(crate) const LIMIT_RANGE: Kind = Kind::new("", "v1", "LimitRange", "limitranges");
+    pub(crate) const EVENTS: [Kind; 2] =
+        [Kind::new("", "v1", "Event", "events"), Kind::new("events.k8s.io", "v1", "Event", "events")];
     pub const DEPLOYMENT: Kind = Kind::new("apps", "v1", "Deployment", "deployments");
     pub const STATEFUL_SET: Kind = Kind::new("apps", "v1", "StatefulSet", "statefulsets");
     pub const DAEMON_SET: Kind = Kind::new("apps", "v1", "DaemonSet", "daemonsets");
@@ -68,6 +73,16 @@ impl Kind {
         Self { group: group.into(), version: version.into(), name: kind.into(), plural: plural.into() }
     }
 
+    /// Whether an owner reference names this kind.
+    pub(crate) fn is_named_by(&self, owner: &OwnerReference) -> bool {
+        self.name == owner.kind && self.group == group_of(&owner.api_version)
+    }
+
+    /// Whether an object of this kind controls that one.
+    pub(crate) fn controls(&self, object: &ObjectMeta) -> bool {
+        controller_of(object).is_some_and(|owner| self.is_named_by(owner))
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
@@ -94,6 +109,14 @@ impl Kind {
     pub fn at(&self, namespace: &str, name: &str) -> Id {
         Id { kind: self.clone(), namespace: Some(namespace.into()), name: name.into() }
     }
+}
+
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+pub(crate) fn controller_of(object: &ObjectMeta) -> Option<&OwnerReference> {
+    object.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
 impl Ord for Kind {
@@ -269,6 +292,7 @@ pub trait Meta {
     fn uid(&self) -> &str;
     /// The UID of the owner that controls the object.
     fn controller(&self) -> Option<&str>;
+    /// The kind's name alone, which other groups may use too.
     fn controller_kind(&self) -> Option<&str>;
     fn terminating(&self) -> bool;
 }
@@ -295,11 +319,11 @@ impl Meta for ObjectMeta {
     }
 
     fn controller(&self) -> Option<&str> {
-        self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).map(|owner| &*owner.uid)
+        controller_of(self).map(|owner| &*owner.uid)
     }
 
     fn controller_kind(&self) -> Option<&str> {
-        self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).map(|owner| &*owner.kind)
+        controller_of(self).map(|owner| &*owner.kind)
     }
 
     fn terminating(&self) -> bool {

@@ -1,17 +1,23 @@
 //! HTTP clients for the API server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::header::{AUTHORIZATION, HeaderValue};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
+use kube::{
+    Client, Config,
+    client::{Body, ConfigExt},
+    config::ExecConfig,
+};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::child::{self, Limit};
+use crate::{credential, finding::Finding};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -22,16 +28,35 @@ pub enum Protocol {
 }
 
 /// Unlike kube's default client this one speaks HTTP/2, sends small packets at once and leaves retries to its caller.
-pub fn client(config: Config, protocol: Protocol, agent: &str) -> Result<Client> {
-    let Some(plugin) = &config.auth_info.exec else { return build(config, protocol, agent) };
-    // kube runs the plugin while it builds the client, with no time limit.
-    let name = format!("the credential plugin {}", plugin.command.as_deref().unwrap_or_default());
-    let runtime = tokio::runtime::Handle::try_current()?;
-    let agent = agent.to_owned();
-    child::abandoning(&name, Limit::Work, move || {
-        let _inside = runtime.enter();
-        build(config, protocol, &agent)
-    })?
+pub fn client(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> {
+    let login = &mut config.auth_info;
+    let has_own_login = login.token.is_some() || login.token_file.is_some() || login.password.is_some();
+    let Some(plugin) = login.exec.take().filter(|_| !has_own_login) else { return build(config, protocol, agent) };
+    let first = credential::of(&plugin)?;
+    if let Some((certificate, key)) = first.client_certificate_data.zip(first.client_key_data) {
+        login.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+        login.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+    }
+    let client = build(config, protocol, agent)?;
+    Ok(if first.token.is_some() { with_tokens_of(plugin, client) } else { client })
+}
+
+/// A command may outlast a token.
+fn with_tokens_of(plugin: ExecConfig, client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let plugin = Arc::new(plugin);
+    let service = tower::service_fn(move |mut request: http::Request<Body>| {
+        let (plugin, client) = (plugin.clone(), client.clone());
+        async move {
+            let credential =
+                tokio::task::spawn_blocking(move || credential::of(&plugin)).await?.map_err(Finding::from)?;
+            let mut header = HeaderValue::try_from(format!("Bearer {}", credential.token.unwrap_or_default()))?;
+            header.set_sensitive(true);
+            request.headers_mut().insert(AUTHORIZATION, header);
+            Ok::<_, BoxError>(client.send(request).await?)
+        }
+    });
+    Client::new(service, namespace)
 }
 
 fn build(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> {

@@ -19,6 +19,15 @@ pub const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// On the profile's pods: `efficient` or `any`.
 pub const CORES: &str = "k3d-gpu.io/cores";
+/// On a kept claim: the UID of the pod that holds its files.
+pub(crate) const KEPT_POD: &str = "k3d-gpu.io/kept-pod";
+/// Beside it, the container's id, where the files would not outlast that.
+pub(crate) const KEPT_CONTAINER: &str = "k3d-gpu.io/kept-container";
+/// On a pod that a local node has ended: why.
+pub(crate) const STOPPED_FOR: &str = "k3d-gpu.io/stopped-for";
+/// A variable of the sandbox's own container: a hash of all that it is started with. Controllers compare only pod specs,
+/// so it must be in there.
+pub(crate) const PROFILE_VARIABLE: &str = "K3D_GPU_PROFILE";
 
 /// Upstream's label value for a name: 32-bit FNV-1a in hex.
 pub fn hash(text: &str) -> String {

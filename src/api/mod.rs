@@ -29,6 +29,8 @@ pub const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
 pub const RUNTIME_PORT: u16 = 8888;
 
 pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
+/// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
+pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
 /// Each of these two names a template and its pool.
 pub const CPU_POOL: &str = "python-ecores";
 pub const GPU_POOL: &str = "python-gpu";

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 
 use crate::{
     finding::{Finding, Reason},
-    object::{Id, Kind, Object, escape},
+    object::{Id, Kind, Object, escape, kinds},
     ownership::US,
     progress,
     transport::{self, Protocol},
@@ -109,8 +109,11 @@ fn is_outage(error: &(dyn Error + 'static)) -> bool {
 
 impl Connection {
     pub fn new(name: String, config: Config, timeout: Duration, outage: Duration) -> Result<Self> {
-        let client = transport::client(config.clone(), Protocol::Multiplexed, US)
-            .with_context(|| format!("cannot use context {name}; check its cluster and user in the kubeconfig"))?;
+        let client = transport::client(config.clone(), Protocol::Multiplexed, US).map_err(|error| {
+            let advice = format!("cannot use context {name}; check its cluster and user in the kubeconfig");
+            // A credential plugin's failure says it all.
+            if error.is::<Finding>() { error } else { error.context(advice) }
+        })?;
         let (config, upgradable, seconds_behind_server) = (Arc::new(config), Arc::default(), Arc::default());
         Ok(Self {
             name,
@@ -177,6 +180,9 @@ impl Connection {
                     let again =
                         matches!(rejection.code, 429 | 502..=504) || (rejection.code == 500 && tries < TRIES_ON_500);
                     (rejection, again)
+                }
+                Err(error) if error.root_cause().is::<Finding>() => {
+                    (Rejection { code: 0, message: error.root_cause().to_string() }, false)
                 }
                 Err(error) => {
                     let message =
@@ -278,6 +284,16 @@ impl Connection {
 
     pub async fn list_whole(&self, source: &Source) -> Result<Vec<Object>> {
         self.list(source, Detail::Whole, Some).await
+    }
+
+    /// For a custom kind, of which there is none if its CRD is missing.
+    pub(crate) async fn list_if_defined(&self, source: &Source) -> Result<Vec<Object>> {
+        let objects = self.list_whole(source).await;
+        let crd = kinds::CRD.named(&source.kind.resource());
+        if objects.is_err() && matches!(self.get(&crd, Detail::Metadata).await, Ok(None)) {
+            return Ok(Vec::new());
+        }
+        objects
     }
 }
 

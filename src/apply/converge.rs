@@ -1,17 +1,14 @@
 //! Observe, plan, execute; and again whenever the cluster turns out to have changed.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::{cell::RefCell, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{
     Connection, Outcome, Plan, Report, Write,
     execute::{self, Executor, Progress},
     fence::{self, Fence},
-    lock,
+    lock::{self, Lock},
 };
 use crate::{
     finding::{Finding, Reason},
@@ -31,7 +28,8 @@ struct Run<'a, P> {
     cluster: &'a Connection,
     planner: P,
     report: RefCell<Report>,
-    locking: Cell<bool>,
+    lock: Lock,
+    fence: Fence,
 }
 
 /// `planner` observes the cluster and plans. The fence and the lock are given up however the run ends.
@@ -41,10 +39,9 @@ pub async fn converge(
     stop: &mut Stop,
     planner: impl AsyncFn() -> Result<Plan>,
 ) -> Report {
-    let run = Run { cluster, planner, report: RefCell::default(), locking: Cell::new(false) };
-    let mut fence = Fence::default();
+    let run = Run { cluster, planner, report: RefCell::default(), lock: Lock::default(), fence: Fence::default() };
     let outcome = tokio::select! {
-        outcome = run.start(mode, &mut fence) => outcome,
+        outcome = run.start(mode) => outcome,
         _ = stop.received() => {
             let state = "interrupted; the changes listed were made and are marked as k3d-gpu's. Run the command again to finish";
             Err(Finding::new(Reason::Interrupted, state).into())
@@ -52,82 +49,90 @@ pub async fn converge(
     };
     let mut report = run.report.take();
     let cluster = cluster.within(CLEAN_UP_WITHIN);
-    for error in [outcome, fence.lift(&cluster).await].into_iter().filter_map(Result::err) {
+    for error in [outcome, run.fence.lift(&cluster).await].into_iter().filter_map(Result::err) {
         report.summary = None;
         report.fail(error);
     }
-    if run.locking.get() {
-        // A lease that cannot be deleted expires.
-        let _ = tokio::time::timeout_at(cluster.deadline, lock::lease(&cluster).release()).await;
-    }
+    run.lock.release(&cluster).await;
     report
 }
 
 impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
-    async fn start(&self, mode: Mode, fence: &mut Fence) -> Result<()> {
+    async fn start(&self, mode: Mode) -> Result<()> {
+        if mode == Mode::DryRun {
+            return self.rehearse().await;
+        }
         let (plan, standing, abandoned) =
             tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
         let (mut plan, fenced) = (plan?, !standing?.is_empty());
-        if mode == Mode::DryRun {
-            self.report.borrow_mut().changes = plan.writes().map(Write::change).collect();
-            self.report.borrow_mut().outcome = Outcome::Planned;
-            self.conclude(plan);
-            return Ok(());
-        }
         let tidy = fenced || (abandoned && plan.problems.is_empty());
         let mut setbacks = 0;
         while !tidy && plan.writes().next().is_none() {
-            match self.attempt(plan, fence, &mut setbacks).await? {
+            match self.attempt(plan, &mut setbacks).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
         }
-        self.locking.set(true);
-        let mut lease = lock::lease(self.cluster);
-        if let Some(denial) = lock::take(self.cluster, &mut lease).await? {
-            self.report
-                .borrow_mut()
-                .warn(format!("going on without the lock, so do not run k3d-gpu twice at once: {denial}"));
-            return self.change(fence).await;
+        if let Some(denial) = self.lock.take(self.cluster).await? {
+            self.warn(format!("going on without the lock, so do not run k3d-gpu twice at once: {denial}"));
         }
         tokio::select! {
-            outcome = self.change(fence) => outcome,
-            () = async { while !lease.keep().await {} } => bail!(Finding::new(Reason::Locked, "another run took the lock; run the command again")),
+            outcome = self.change() => outcome,
+            loss = self.lock.keep(self.cluster) => Err(loss.into()),
+            never = self.fence.tend(self.cluster, &self.lock) => never,
         }
     }
 
-    /// Under the lock, where a standing fence can only be a dead run's.
-    async fn change(&self, fence: &mut Fence) -> Result<()> {
-        let (plan, standing) = tokio::join!((self.planner)(), fence::standing(self.cluster));
-        if !standing?.is_empty() {
-            *fence = Fence::Rising;
-            fence.lift(self.cluster).await?;
-            self.report
-                .borrow_mut()
-                .warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
+    async fn rehearse(&self) -> Result<()> {
+        let plan = self.preflight((self.planner)().await?).await;
+        let mut report = self.report.borrow_mut();
+        plan.writes().map(Write::change).for_each(|change| report.add_change(change));
+        report.outcome = Outcome::Planned;
+        drop(report);
+        self.conclude(plan);
+        Ok(())
+    }
+
+    async fn change(&self) -> Result<()> {
+        if fence::outlast_others(self.cluster, &self.lock).await? {
+            self.warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
         }
-        let (mut plan, mut checked, mut setbacks) = (plan?, false, 0);
+        let mut plan = (self.planner)().await?;
+        let mut is_checked = false;
+        let mut setbacks = 0;
         loop {
-            if !checked && plan.writes().next().is_some() {
-                checked = true;
-                let problems = execute::preflight(self.cluster, &plan).await;
-                if !problems.is_empty() {
-                    plan = Plan::refusal(
-                        "the cluster would reject some of the changes; docs/ci.md lists the permissions needed",
-                        problems,
-                    );
-                }
+            if !is_checked && plan.writes().next().is_some() {
+                is_checked = true;
+                plan = self.preflight(plan).await;
             }
-            match self.attempt(plan, fence, &mut setbacks).await? {
+            match self.attempt(plan, &mut setbacks).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
         }
+    }
+
+    /// The plan, or a refusal if the cluster would reject a part of it.
+    async fn preflight(&self, plan: Plan) -> Plan {
+        let problems = execute::preflight(self.cluster, &plan).await;
+        if problems.is_empty() {
+            return plan;
+        }
+        let summary = if problems.iter().any(|problem| problem.reason == Reason::Forbidden) {
+            "the cluster would reject some of the changes; docs/ci.md lists the permissions needed"
+        } else {
+            "the cluster would reject some of the changes; correct what it names, and run the command again"
+        };
+        Plan::refusal(summary, problems)
+    }
+
+    fn warn(&self, warning: String) {
+        self.report.borrow_mut().warn(warning);
     }
 
     /// Executes a plan, and returns the next one if it did not finish.
-    async fn attempt(&self, plan: Plan, fence: &mut Fence, setbacks: &mut u32) -> Result<Option<Plan>> {
-        match Executor::new(self.cluster, &self.report, fence).run(&plan.steps).await? {
+    async fn attempt(&self, plan: Plan, setbacks: &mut u32) -> Result<Option<Plan>> {
+        match Executor::new(self.cluster, &self.report, &self.lock, &self.fence).run(&plan.steps).await? {
             Progress::Finished => {
                 self.conclude(plan);
                 return Ok(None);

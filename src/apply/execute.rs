@@ -8,15 +8,16 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Connection, Detail, Plan, Rejection, Report, Step, Write,
+    Connection, Detail, Plan, Rejection, Report, Scope, Step, Write,
     connection::parse,
-    fence::{self, Fence},
+    fence::{self, Fence, Raised},
+    lock::Lock,
     wait,
 };
 use crate::{
     finding::{Finding, Reason},
     object::{Id, Meta, Object, kinds},
-    ownership::{US, judge},
+    ownership::{US, judge, letting_go},
 };
 
 const AT_ONCE: usize = 16;
@@ -75,6 +76,11 @@ pub async fn perform(cluster: &Connection, write: &Write) -> Result<Option<Objec
     send(cluster, write, None, false).await
 }
 
+/// Tries one write as a server-side dry run.
+pub(crate) async fn rehearse(cluster: &Connection, write: &Write) -> Result<(), Rejection> {
+    send(cluster, write, None, true).await.map(drop)
+}
+
 /// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
 pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
     let mut existed = false;
@@ -114,11 +120,11 @@ fn overtaken(rejection: &Rejection) -> bool {
 /// Tries the writes as server-side dry runs, and returns what would fail.
 pub(super) async fn preflight(cluster: &Connection, plan: &Plan) -> Vec<Finding> {
     let mut writes: Vec<_> =
-        plan.writes().filter(|write| !matches!(write, Write::Label(..) | Write::Collect(_))).collect();
+        plan.writes().filter(|write| !write.only_marks() && !matches!(write, Write::Collect(_))).collect();
     writes.dedup_by(|a, b| matches!((&a, &b), (Write::Delete(a), Write::Delete(b)) if a.id().kind == b.id().kind && a.id().namespace.is_some()));
     let tries = writes.into_iter().map(|write| async move {
         let write = plan.stand_ins.iter().find(|stand_in| stand_in.id() == write.id()).unwrap_or(write);
-        let rejection = send(cluster, write, None, true).await.err()?;
+        let rejection = rehearse(cluster, write).await.err()?;
         // An earlier step makes its namespace or CRD. The right to patch has been checked by now; to create, not yet.
         if rejection.code == 404 && matches!(write, Write::Create(_)) && !may_create(cluster, write).await {
             return Some(failure(
@@ -147,49 +153,34 @@ pub(super) enum Progress {
 }
 
 pub(super) struct Executor<'a> {
-    pub cluster: &'a Connection,
-    pub report: &'a RefCell<Report>,
-    pub fence: &'a mut Fence,
+    cluster: &'a Connection,
+    report: &'a RefCell<Report>,
+    lock: &'a Lock,
+    fence: &'a Fence,
     /// By UID, the versions that our own writes made.
     versions: RefCell<HashMap<String, String>>,
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(cluster: &'a Connection, report: &'a RefCell<Report>, fence: &'a mut Fence) -> Self {
-        Self { cluster, report, fence, versions: RefCell::default() }
+    pub fn new(cluster: &'a Connection, report: &'a RefCell<Report>, lock: &'a Lock, fence: &'a Fence) -> Self {
+        Self { cluster, report, lock, fence, versions: RefCell::default() }
     }
 
-    pub async fn run(&mut self, steps: &[Step]) -> Result<Progress> {
+    pub async fn run(&self, steps: &[Step]) -> Result<Progress> {
         let changes_before = self.report.borrow().changes.len();
         for step in steps {
             let progress = match step {
-                Step::Write(writes) => {
-                    match writes.iter().find(|write| is_sweeping(write)).filter(|_| !self.fence.holds()) {
-                        // With no fence, each such delete comes straight after a list of its own.
-                        Some(first) if self.report.borrow().changes.len() == changes_before => {
-                            match self.write_all(std::slice::from_ref(first)).await? {
-                                Progress::Finished => Progress::Replan(None),
-                                overtaken => overtaken,
-                            }
-                        }
-                        Some(_) => Progress::Replan(None),
-                        None => self.write_all(writes).await?,
-                    }
+                Step::Write(writes) if writes.iter().any(is_sweeping) => {
+                    let list_is_fresh = self.report.borrow().changes.len() == changes_before;
+                    self.sweep(writes, list_is_fresh).await?
                 }
+                Step::Write(writes) => self.write_all(writes).await?,
                 Step::Wait(wait) => match wait::until(self.cluster, wait).await? {
                     wait::Ending::Met(_) => Progress::Finished,
                     wait::Ending::Vanished(finding) => Progress::Replan(Some(finding)),
                 },
                 Step::Fence(scope) if self.fence.settled(scope) => Progress::Finished,
-                Step::Fence(scope) => {
-                    if let Some(why) = self.fence.raise(self.cluster, scope).await? {
-                        self.report.borrow_mut().warn(format!(
-                            "new objects cannot be held off ({why}), so k3d-gpu lists again before each delete; \
-                             a short window remains in which a new object would be lost"
-                        ));
-                    }
-                    Progress::Replan(None)
-                }
+                Step::Fence(scope) => self.raise_fence(scope).await?,
                 Step::Lift => self.fence.lift(self.cluster).await.map(|()| Progress::Finished)?,
                 Step::Replan => Progress::Replan(None),
             };
@@ -200,9 +191,38 @@ impl<'a> Executor<'a> {
         Ok(Progress::Finished)
     }
 
+    async fn raise_fence(&self, scope: &Scope) -> Result<Progress> {
+        if let Raised::InDoubt(why) = self.fence.raise(self.cluster, self.lock, scope).await? {
+            self.report.borrow_mut().warn(format!(
+                "new objects cannot be held off ({why}), so k3d-gpu lists again before each delete; \
+                 a short window remains in which a new object would be lost"
+            ));
+        }
+        Ok(Progress::Replan(None))
+    }
+
+    /// With no fence to rely on, each delete of a CRD or a namespace comes straight after a list of its own.
+    async fn sweep(&self, writes: &[Write], list_is_fresh: bool) -> Result<Progress> {
+        if self.fence.is_up() {
+            if self.fence.still_holds(self.cluster).await? {
+                return self.write_all(writes).await;
+            }
+            let why = format!("someone keeps lifting the admission policy {}; run the command again", fence::NAME);
+            return Ok(Progress::Replan(Some(Finding::new(Reason::WriteFailed, why))));
+        }
+        let Some(first) = writes.iter().find(|write| is_sweeping(write)).filter(|_| list_is_fresh) else {
+            return Ok(Progress::Replan(None));
+        };
+        match self.write_all(std::slice::from_ref(first)).await? {
+            Progress::Finished => Ok(Progress::Replan(None)),
+            overtaken => Ok(overtaken),
+        }
+    }
+
     /// Lets every request in flight end, so that the report holds all that was changed.
     async fn write_all(&self, writes: &[Write]) -> Result<Progress> {
         for batch in writes.chunks(AT_ONCE) {
+            self.lock.confirm(self.cluster).await?;
             let outcomes = futures::future::join_all(batch.iter().map(|write| self.write(write))).await;
             let mut rejected: Vec<_> =
                 batch.iter().zip(outcomes).filter_map(|(write, outcome)| Some((write, outcome.err()?))).collect();
@@ -228,12 +248,17 @@ impl<'a> Executor<'a> {
         };
         match (send(self.cluster, write, version.as_deref(), false).await, write) {
             (Ok(written), _) => {
-                let made =
-                    written.and_then(|object| Some((object.meta.uid().to_owned(), object.meta.resource_version?)));
-                self.versions.borrow_mut().extend(made);
-                self.report.borrow_mut().changes.push(write.change());
+                self.report.borrow_mut().add_change(write.change());
+                let Some(written) = written else { return Ok(()) };
+                let version = written.meta.resource_version.clone().unwrap_or_default();
+                if let Write::Widen(loan, _) = write
+                    && let Some(patch) = letting_go(&written)
+                {
+                    send(self.cluster, &Write::Widen(loan.clone(), patch), Some(&version), false).await?;
+                }
+                self.versions.borrow_mut().insert(written.meta.uid().into(), version);
             }
-            (Err(rejection), Write::Label(..)) if !overtaken(&rejection) => {
+            (Err(rejection), _) if write.only_marks() && !overtaken(&rejection) => {
                 self.report.borrow_mut().warn(failure(write, &rejection).to_string())
             }
             (Err(Rejection { code: 403, .. }), Write::Collect(_)) => {}

@@ -5,6 +5,7 @@ use super::{
     wait::{State, View, Wait},
 };
 use crate::{
+    api::keys,
     finding::{Finding, Reason},
     object::{Id, Meta, Object, kinds, text},
 };
@@ -21,10 +22,12 @@ pub fn pod(pod: &Object) -> State {
     let waiting = |why: &str| State::Waiting(pod.id.clone(), why.into());
     if pod.meta.terminating() {
         return waiting("terminating");
+    } else if let Some(why) = why_stopped(pod) {
+        return stuck(why);
     } else if pod.is("Ready") {
         return State::Met;
-    } else if pod.text("/status/phase") == "Failed" && !pod.text("/status/reason").is_empty() {
-        return stuck(format!("{}: {}", pod.text("/status/reason"), pod.text("/status/message")));
+    } else if let Some(gate) = pod.items("/spec/schedulingGates").first() {
+        return waiting(&format!("behind the scheduling gate {}", text(&gate["name"])));
     } else if let Some(unscheduled) = pod.condition("PodScheduled").filter(|_| is_unschedulable(pod)) {
         return stuck(format!("Unschedulable: {}", text(&unscheduled["message"])));
     }
@@ -36,7 +39,8 @@ pub fn pod(pod: &Object) -> State {
         if reason == "ErrImageNeverPull" {
             return stuck(format!("{reason}: {message}; load it with `k3d-gpu image import FILE`"));
         } else if PULL_FAILURES.contains(&reason) {
-            let way_out = "if the node cannot reach that registry, load the image with `k3d-gpu image import FILE`";
+            let way_out =
+                "with no registry, `k3d-gpu image import FILE` loads an image into a cluster that k3d-gpu made";
             return stuck(format!("{reason}: {message}; {way_out}"));
         } else if HOPELESS.contains(&reason) {
             return stuck(format!("{reason}: {message}"));
@@ -54,6 +58,16 @@ pub fn pod(pod: &Object) -> State {
         }
     }
     waiting(if pod.text("/status/phase") == "Running" { "running, but its readiness probe fails" } else { "pending" })
+}
+
+/// Why its node has ended the pod for good, as by an eviction.
+pub(crate) fn why_stopped(pod: &Object) -> Option<String> {
+    if let Some(why) = pod.meta.annotation(keys::STOPPED_FOR) {
+        return Some(why.into());
+    }
+    let reason = pod.text("/status/reason");
+    let has_failed = pod.text("/status/phase") == "Failed" && !reason.is_empty();
+    has_failed.then(|| format!("{reason}: {}", pod.text("/status/message").trim()))
 }
 
 /// `ended` is a container's terminated state. The runtime and kubelet each have a word for an end that nobody saw.

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Action, Change, Scope, wait::Wait};
+use super::{Action, Change, Scope, drift, wait::Wait};
 use crate::{
     finding::{Finding, Reason},
-    object::{Id, Meta, Object, covers, kinds},
+    object::{Id, Meta, Object, kinds},
     ownership::{self, APPLIED, LABEL, Loan, Title, US, Verdict},
 };
 
@@ -20,6 +20,7 @@ pub enum Write {
     Patch(Title, Value),
     /// A merge patch that marks an object as ours. Its failure is a warning.
     Label(Title, Value),
+    /// A merge patch to a borrowed CRD, after which we give up our hold on its fields.
     Widen(Loan, Value),
     Delete(Title),
     /// A delete that the garbage collector would make too, only later.
@@ -44,14 +45,24 @@ impl Write {
             Self::Create(_) => (Action::Created, "it did not exist"),
             Self::Update(title, _) | Self::Patch(title, _) => (Action::Configured, title.evidence()),
             Self::Label(title, _) => (Action::Labelled, title.evidence()),
+            Self::Widen(..) if self.only_marks() => (Action::Configured, "k3d-gpu gives up its hold on the versions"),
             Self::Widen(..) => (Action::Widened, "no other controller uses it, and it lacked fields"),
             Self::Delete(title) | Self::Collect(title) => (Action::Deleted, title.evidence()),
         };
         Change {
             object: self.id().clone(),
-            owner: (action != Action::Widened).then_some(US),
+            owner: (!matches!(self, Self::Widen(..))).then_some(US),
             evidence: evidence.into(),
             action,
+        }
+    }
+
+    /// The command can do without such a write, so its failure is a warning.
+    pub(super) fn only_marks(&self) -> bool {
+        match self {
+            Self::Label(..) => true,
+            Self::Widen(_, patch) => patch["spec"].is_null(),
+            _ => false,
         }
     }
 
@@ -78,14 +89,7 @@ impl Write {
             return verdict.finding(&live.id, Reason::ForeignObject).map_or(Ok(None), |finding| Err(finding.into()));
         };
         let wanted = stamped(wanted);
-        let marks = |object: &Object| json!({"labels": object.meta.labels, "annotations": object.meta.annotations});
-        let unchanged = covers(&marks(live), &marks(&wanted))
-            && if live.id.kind == kinds::SECRET {
-                live.body["data"] == wanted.body["data"]
-            } else {
-                covers(&live.body, &wanted.body)
-            };
-        Ok((!unchanged).then(|| Self::Update(title.clone(), wanted)))
+        Ok(drift::differs(live, &wanted).then(|| Self::Update(title.clone(), wanted)))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
+use nix::sys::resource::{Resource, setrlimit};
 
 use super::{block_on, controller, values};
 use crate::runtime;
@@ -23,6 +24,19 @@ struct Runtime {
     /// In bytes
     #[arg(long, env = "SANDBOX_MAX_UPLOAD_BYTES", default_value_t = 1 << 30)]
     upload_limit: usize,
+    /// The largest file that a command may write, in bytes
+    #[arg(long, env = "SANDBOX_MAX_FILE_BYTES")]
+    file_limit: Option<u64>,
+}
+
+impl Runtime {
+    fn serve(self) -> Result<()> {
+        let Self { listen, root, time_limit, upload_limit, file_limit } = self;
+        if let Some(bytes) = file_limit {
+            setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
+        }
+        block_on(runtime::serve(runtime::Settings { listen, root, time_limit, upload_limit }))
+    }
 }
 
 /// `None` if the arguments name no hidden command.
@@ -30,10 +44,7 @@ pub fn run(arguments: &[OsString]) -> Option<Result<u8>> {
     let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
     let outcome = match (word(1)?, word(2)) {
         ("runtime", _) if std::process::id() == 1 => return Some(block_on(runtime::supervise())),
-        ("runtime", _) => {
-            let Runtime { listen, root, time_limit, upload_limit } = Runtime::parse_from(&arguments[1..]);
-            block_on(runtime::serve(runtime::Settings { listen, root, time_limit, upload_limit }))
-        }
+        ("runtime", _) => Runtime::parse_from(&arguments[1..]).serve(),
         ("controller", _) => block_on(controller::run(&arguments[2..])),
         #[cfg(target_os = "linux")]
         ("local", Some(job)) => of_local_cluster(job, &arguments[3..])?,

@@ -1,5 +1,6 @@
 //! The command line: flags, one call, and printing.
 
+mod aim;
 mod cluster;
 mod controller;
 mod internal;
@@ -81,6 +82,7 @@ struct Context {
     /// `--timeout` itself, without the variable that stands in for it.
     timeout_flag: Option<Duration>,
     format: Format,
+    aim: aim::Aim,
     /// What reports call the cluster: its context, once one is chosen.
     name: std::cell::RefCell<String>,
 }
@@ -102,6 +104,7 @@ impl Context {
                 .map(|text| parse(&text).map_err(anyhow::Error::msg).with_context(|| format!("{name} is invalid")))
                 .transpose()
         }
+        let aim = aim::Aim::of(&global);
         let target = Target {
             cluster: global
                 .cluster
@@ -114,7 +117,7 @@ impl Context {
                 .map_or_else(|| from_variable("K3D_GPU_SANDBOX_TIMEOUT", values::timeout), |it| Ok(Some(it)))?,
         };
         let name = target.context.clone().unwrap_or_else(|| target.own_context()).into();
-        Ok(Self { target, timeout_flag: global.timeout, format: global.output, name })
+        Ok(Self { target, timeout_flag: global.timeout, format: global.output, aim, name })
     }
 
     fn connect(&self) -> Result<Connection> {
@@ -175,6 +178,7 @@ pub fn main() -> u8 {
     };
     let failure =
         if matches!(&command, Command::Sandbox(command) if command.passes_on_exit_code()) { OWN_FAILURE } else { 1 };
+    let is_about_sandboxes = matches!(command, Command::Sandbox(_));
     let output = child::supervising(context.target.timeout, || {
         block_on(async {
             match command {
@@ -183,13 +187,16 @@ pub fn main() -> u8 {
             }
         })
     });
-    let (report, text) = match output {
+    let (mut report, text) = match output {
         Ok(Output::Exit(code)) => return code,
         Ok(Output::Report(report)) => (report, None),
         Ok(Output::Both(report, text)) => (report, Some(text)),
         Ok(Output::Text(key, text)) => (Report::default().with(key, &text), Some(text)),
         Err(error) => (failed(error), None),
     };
+    if is_about_sandboxes {
+        context.aim.apply(&context.target, &mut report);
+    }
     match report::print(context.format, &context.name.borrow(), &report, text.as_deref()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             say(format!("error: cannot print the result: {error}"));

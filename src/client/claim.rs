@@ -3,10 +3,9 @@
 use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::SandboxPod;
+use super::{SandboxPod, loss};
 use crate::{
     api::{self, PROFILE_NAMESPACE},
     apply::{
@@ -34,11 +33,13 @@ pub struct Claim<'a> {
     cluster: &'a Connection,
     pool: &'a str,
     id: RefCell<Option<Id>>,
+    /// What `keep` records of the pod that `take` gave.
+    record: RefCell<Value>,
 }
 
 impl<'a> Claim<'a> {
     pub fn new(cluster: &'a Connection, pool: &'a str) -> Self {
-        Self { cluster, pool, id: RefCell::default() }
+        Self { cluster, pool, id: RefCell::default(), record: RefCell::new(json!({})) }
     }
 
     pub fn name(&self) -> String {
@@ -75,9 +76,10 @@ impl<'a> Claim<'a> {
                 Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "claim a sandbox")),
             }
             if let Some(sandbox) = self.renewing(self.sandbox(&id, &pool.id)).await? {
-                return SandboxPod::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox)
-                    .await?
-                    .context("the sandbox was deleted at once");
+                let pod = SandboxPod::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
+                let pod = pod.context("the sandbox was deleted at once")?;
+                self.record.replace(loss::record(&pod));
+                return Ok(pod);
             }
             self.release().await?;
         }
@@ -117,22 +119,23 @@ impl<'a> Claim<'a> {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 // Several tries fit in its life; if all fail, the command's end tells the user.
-                let _ = self.set_lifecycle(self.lifecycle()).await;
+                let _ = self.patch(json!({"spec": {"lifecycle": self.lifecycle()}})).await;
             }
         };
         tokio::select! { outcome = work => outcome, never = renew => never }
     }
 
     pub async fn keep(&self) -> Result<()> {
-        self.set_lifecycle(Value::Null).await.context("cannot keep the sandbox, so it will expire")
+        let patch = json!({"metadata": {"annotations": *self.record.borrow()}, "spec": {"lifecycle": null}});
+        self.patch(patch).await.context("cannot keep the sandbox, so it will expire")
     }
 
-    async fn set_lifecycle(&self, lifecycle: Value) -> Result<()> {
+    async fn patch(&self, patch: Value) -> Result<()> {
         let (cluster, id) = (self.cluster.within(RENEW_EVERY), api::CLAIM.at(PROFILE_NAMESPACE, &self.name()));
         loop {
             let live = cluster.get(&id, Detail::Metadata).await?;
             let title = live.and_then(|live| judge(&live).title().cloned()).context("the claim is no longer ours")?;
-            match perform(&cluster, &Write::Patch(title, json!({"spec": {"lifecycle": lifecycle}}))).await {
+            match perform(&cluster, &Write::Patch(title, patch.clone())).await {
                 Err(Rejection { code: 409, .. }) => {}
                 outcome => return Ok(outcome.map(drop)?),
             }
@@ -156,38 +159,6 @@ fn not_ready(id: &Id, claim: Option<&Object>) -> State {
     } else {
         State::Waiting(id.clone(), why)
     }
-}
-
-#[derive(Serialize)]
-pub struct Listed {
-    pub name: String,
-    pub pool: String,
-    pub sandbox: String,
-    pub state: String,
-    pub owner: Option<String>,
-    pub created: Option<String>,
-    pub expires: Option<String>,
-}
-
-pub async fn list(cluster: &Connection) -> Result<Vec<Listed>> {
-    let listed = |claim: Object| {
-        let reason = claim.condition("Ready").and_then(|ready| ready["reason"].as_str()).unwrap_or("Pending");
-        let verdict = judge(&claim);
-        Some(Listed {
-            pool: claim.text("/spec/warmPoolRef/name").into(),
-            sandbox: claim.text("/status/sandbox/name").into(),
-            state: if claim.is("Ready") { "Ready" } else { reason }.into(),
-            owner: verdict.title().map(|_| US.into()).or(verdict.owner().map(|owner| owner.name.clone())),
-            created: claim.meta.creation_timestamp.as_ref().map(|time| time.0.to_string()),
-            expires: claim.at("/spec/lifecycle/shutdownTime").as_str().map(Into::into),
-            name: claim.id.name,
-        })
-    };
-    let claims = cluster.list(&Source::within(&api::CLAIM, PROFILE_NAMESPACE), Detail::Whole, listed).await;
-    if claims.is_err() && matches!(cluster.get(&api::crd_id(&api::CLAIM), Detail::Metadata).await, Ok(None)) {
-        return Ok(Vec::new());
-    }
-    claims
 }
 
 /// Removes all of the named claims, or none if any is not ours.

@@ -2,26 +2,31 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncRead, AsyncWrite, duplex};
 use tokio_util::io::SyncIoBridge;
 
 use super::{
     SandboxPod,
-    exec::{Bounded, Streams, exec},
+    exec::{Bounded, Streams, exec, new_mark},
+    pack::pack,
     unpack::Staging,
+    witness::NotStarted,
 };
 use crate::apply::Connection;
 
 const PIPE: usize = 256 << 10;
-/// `$1` is the target, `$2` the source's name. The entry `whole` ends an archive that was not cut short.
+/// `$1` is the target, `$2` the source's name. The target may be a volume, whose own mode and times we cannot set.
 const RECEIVE: &str = r#"set -e; to=$1
 case $to in */) mkdir -p "$to" ;; esac
 if [ -d "$to" ]; then in=$to; to=$to/$2; else in=${to%/*}/; mkdir -p "$in"; fi
 stage=$(mktemp -d "$in/.k3d-gpu-XXXXXX"); trap 'rm -rf "$stage"' EXIT
 tar -xof - -C "$stage"; [ -e "$stage/whole" ]
 if [ ! -d "$to" ]; then mv -f "$stage/item" "$to"
-elif [ -d "$stage/item" ]; then cp -RPpf "$stage/item/." "$to"
+elif [ -d "$stage/item" ]; then
+  for entry in "$stage"/item/* "$stage"/item/.[!.]* "$stage"/item/..?*; do
+    if [ -e "$entry" ] || [ -L "$entry" ]; then cp -RPpf "$entry" "$to/"; fi
+  done
 else echo "$to is a folder" >&2; exit 1; fi"#;
 const SEND: &str = r#"set -e
 [ -e "$1" ] || { echo "there is no such file or folder" >&2; exit 1; }
@@ -46,14 +51,12 @@ async fn transfer(
     mut stdout: impl AsyncWrite + Unpin,
 ) -> Result<()> {
     let (command, mut complaint) = ([&["sh", "-c"], script].concat(), Bounded::new());
-    let code = exec(
-        cluster,
-        pod,
-        &command,
-        Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None },
-    )
-    .await;
-    ensure!(code.context("the image needs sh and tar")? == 0, "{}", complaint.text().trim());
+    let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
+    let exit = match exec(cluster, pod, &command, &new_mark(), streams).await {
+        Err(error) if error.is::<NotStarted>() => bail!("the image needs sh and tar"),
+        outcome => outcome?,
+    };
+    ensure!(exit.code == 0, "{}", complaint.text().trim());
     Ok(())
 }
 
@@ -66,21 +69,7 @@ pub async fn upload(cluster: &Connection, pod: &SandboxPod, local: &Path, remote
     );
     let (reader, writer) = duplex(PIPE);
     let writer = SyncIoBridge::new(writer);
-    let packing = tokio::task::spawn_blocking(move || {
-        let mut archive = tar::Builder::new(std::io::BufWriter::with_capacity(PIPE, writer));
-        archive.follow_symlinks(false);
-        // busybox's tar cannot read sparse entries.
-        archive.sparse(false);
-        if source.is_dir() {
-            archive.append_dir_all("item", &source)
-        } else {
-            archive.append_path_with_name(&source, "item")
-        }?;
-        let mut last = tar::Header::new_gnu();
-        last.set_size(0);
-        archive.append_data(&mut last, "whole", std::io::empty())?;
-        std::io::Write::flush(&mut archive.into_inner()?)
-    });
+    let packing = tokio::task::spawn_blocking(move || pack(&source, std::io::BufWriter::with_capacity(PIPE, writer)));
     let name = local.to_string_lossy();
     let sent =
         transfer(cluster, pod, &[RECEIVE, "sh", &anchored(remote), last_part(&name)], reader, tokio::io::sink()).await;

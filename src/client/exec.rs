@@ -3,15 +3,26 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::{SinkExt, StreamExt, stream::BoxStream};
+use futures::{
+    SinkExt, StreamExt,
+    stream::{BoxStream, SplitSink, SplitStream},
+};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio_tungstenite::tungstenite::Message;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+};
+use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
-use super::SandboxPod;
+use super::{
+    SandboxPod,
+    witness::{self, Exit, NotStarted, Sieve},
+};
 use crate::{
     apply::Connection,
-    object::{escape, items, text},
+    object::{escape, items, random_suffix, text},
 };
 
 /// The first byte of each message names its channel.
@@ -23,6 +34,11 @@ const RESIZE: u8 = 4;
 const CLOSE: u8 = 255;
 const CHUNK: usize = 64 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
+const QUIET: Duration = Duration::from_millis(250);
+pub(super) const KILLED: u8 = 137;
+const LOST: &str = "the connection to the sandbox was lost before the command ended, so its output may be cut short";
+
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub struct Streams<'a> {
     pub stdin: &'a mut (dyn AsyncRead + Unpin),
@@ -32,16 +48,54 @@ pub struct Streams<'a> {
     pub sizes: Option<BoxStream<'static, (u16, u16)>>,
 }
 
-/// Returns the command's exit code. A failure to write its output comes back as the `io::Error` itself.
-pub async fn exec(cluster: &Connection, pod: &SandboxPod, command: &[&str], streams: Streams<'_>) -> Result<u8> {
-    let Streams { stdin, stdout, stderr, sizes } = streams;
-    let (container, terminal) = (escape(pod.0.text("/spec/containers/0/name")), sizes.is_some());
+enum Outcome {
+    Witnessed(witness::Ending),
+    /// What Kubernetes says, where no witness has spoken.
+    Reported(Value),
+}
+
+pub(super) fn new_mark() -> String {
+    random_suffix(12)
+}
+
+/// A failure to write the command's output comes back as the `io::Error` itself, and one to start it as `NotStarted`.
+pub(super) async fn exec(
+    cluster: &Connection,
+    pod: &SandboxPod,
+    words: &[&str],
+    mark: &str,
+    mut streams: Streams<'_>,
+) -> Result<Exit> {
+    let socket = connect(cluster, pod, &witness::around(words, mark), streams.sizes.is_some()).await?;
+    let status = match converse(socket, &mut streams, mark, true).await? {
+        Outcome::Witnessed(ending) => return Ok(ending?),
+        Outcome::Reported(status) => status,
+    };
+    match exit_code(&status) {
+        // The image has no shell, so Kubernetes' word is all that there is.
+        Err(error) if error.is::<NotStarted>() => {
+            let socket = connect(cluster, pod, words, streams.sizes.is_some()).await?;
+            match converse(socket, &mut streams, mark, false).await? {
+                Outcome::Witnessed(ending) => Ok(ending?),
+                Outcome::Reported(status) => Ok(Exit { code: exit_code(&status)?, out_of_memory: false }),
+            }
+        }
+        Err(error) => Err(error),
+        // What kills the witness outright, such as `kill -9 0`, kills the command with it.
+        Ok(KILLED) => Ok(Exit { code: KILLED, out_of_memory: false }),
+        Ok(0) => bail!(LOST),
+        Ok(code) => bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes"),
+    }
+}
+
+async fn connect(cluster: &Connection, pod: &SandboxPod, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
     let mut path = format!(
-        "{}/exec?container={container}&stdin=true&stdout=true&stderr={}&tty={terminal}",
+        "{}/exec?container={}&stdin=true&stdout=true&stderr={}&tty={terminal}",
         pod.0.id.path(),
+        escape(pod.container_name()),
         !terminal
     );
-    path.extend(command.iter().map(|word| format!("&command={}", escape(word))));
+    path.extend(words.iter().map(|word| format!("&command={}", escape(word.as_ref()))));
     let request = http::Request::get(path)
         .body(Vec::new())
         .context("the command is over about 60 KB; pass long input on stdin")?;
@@ -58,65 +112,126 @@ pub async fn exec(cluster: &Connection, pod: &SandboxPod, command: &[&str], stre
         connection.supports_stream_close(),
         "this cluster cannot pass on the end of stdin; Kubernetes 1.30 or newer is needed"
     );
-    let (mut outgoing, mut incoming) = connection.into_stream().split();
-
-    let send = async {
-        let (mut sizes, mut open) = (sizes.unwrap_or_else(|| futures::stream::pending().boxed()), true);
-        let mut buffer = vec![STDIN; 1 + CHUNK];
-        loop {
-            let message = tokio::select! {
-                biased;
-                Some((width, height)) = sizes.next() => Message::binary([&[RESIZE], json!({"Width": width, "Height": height}).to_string().as_bytes()].concat()),
-                read = stdin.read(&mut buffer[1..]), if open => match read.unwrap_or(0) {
-                    0 => {
-                        open = false;
-                        // A terminal has no end of file but its character for it.
-                        Message::binary(if terminal { vec![STDIN, 4] } else { vec![CLOSE, STDIN] })
-                    }
-                    count => Message::binary(buffer[..=count].to_vec()),
-                },
-                () = tokio::time::sleep(KEEP_ALIVE) => Message::Ping(Default::default()),
-            };
-            if outgoing.send(message).await.is_err() {
-                // The other direction tells how the command ended.
-                return std::future::pending().await;
-            }
-        }
-    };
-    let receive = async {
-        while let Some(Ok(message)) = incoming.next().await {
-            let Message::Binary(bytes) = message else { continue };
-            let (output, data): (&mut (dyn AsyncWrite + Unpin), _) = match bytes.split_first() {
-                Some((&STDOUT, data)) => (stdout, data),
-                Some((&STDERR, data)) => (stderr, data),
-                Some((&STATUS, status)) if !status.is_empty() => {
-                    return exit_code(&serde_json::from_slice(status).unwrap_or_default());
-                }
-                _ => continue,
-            };
-            output.write_all(data).await?;
-            output.flush().await?;
-        }
-        bail!("the connection to the sandbox was lost")
-    };
-    futures::future::select(pin!(receive), pin!(send)).await.factor_first().0
+    Ok(connection.into_stream())
 }
 
-/// The runtime could not start the command; the code is a shell's for the same fault.
-#[derive(Debug)]
-pub struct NotStarted(pub u8);
+/// Stdin is not read until a witness has started: without one, the command gets a second try and needs all of it.
+async fn converse(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_witness: bool) -> Result<Outcome> {
+    let Streams { stdin, stdout, stderr, sizes } = streams;
+    let (outgoing, incoming) = socket.split();
+    let started = Notify::new();
+    if !has_witness {
+        started.notify_one();
+    }
+    let stderr = sizes.is_none().then(|| Output { to: stderr, sieve: Sieve::new(mark) });
+    let receiving = receive(incoming, Output { to: stdout, sieve: Sieve::new(mark) }, stderr, &started);
+    let sending = async {
+        send(outgoing, stdin, sizes, &started).await;
+        // The other direction tells how the command ended.
+        std::future::pending().await
+    };
+    futures::future::select(pin!(receiving), pin!(sending)).await.factor_first().0
+}
 
-impl std::fmt::Display for NotStarted {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(if self.0 == 127 {
-            "the sandbox has no such command"
-        } else {
-            "the command is not executable"
-        })
+/// Ends when the other side no longer listens.
+async fn send(
+    mut outgoing: SplitSink<Socket, Message>,
+    stdin: &mut (dyn AsyncRead + Unpin),
+    sizes: &mut Option<BoxStream<'static, (u16, u16)>>,
+    started: &Notify,
+) {
+    // A terminal has no end of file but its character for it.
+    let end_of_input = if sizes.is_some() { [STDIN, 4] } else { [CLOSE, STDIN] };
+    let mut sizes = futures::stream::iter(sizes).flatten();
+    let mut is_reading = false;
+    let mut buffer = vec![STDIN; 1 + CHUNK];
+    loop {
+        let message = tokio::select! {
+            biased;
+            Some((width, height)) = sizes.next() => {
+                Message::binary([&[RESIZE], json!({"Width": width, "Height": height}).to_string().as_bytes()].concat())
+            }
+            () = started.notified() => {
+                is_reading = true;
+                continue;
+            }
+            read = stdin.read(&mut buffer[1..]), if is_reading => match read.unwrap_or(0) {
+                0 => {
+                    is_reading = false;
+                    Message::binary(end_of_input.to_vec())
+                }
+                count => Message::binary(buffer[..=count].to_vec()),
+            },
+            () = tokio::time::sleep(KEEP_ALIVE) => Message::Ping(Default::default()),
+        };
+        if outgoing.send(message).await.is_err() {
+            return;
+        }
     }
 }
 
-impl std::error::Error for NotStarted {}
+struct Output<'a> {
+    to: &'a mut (dyn AsyncWrite + Unpin),
+    sieve: Sieve,
+}
+
+impl Output<'_> {
+    async fn pass(&mut self, data: &[u8]) -> std::io::Result<()> {
+        self.to.write_all(&self.sieve.pass(data)).await?;
+        self.to.flush().await
+    }
+
+    async fn release(&mut self) -> std::io::Result<()> {
+        self.to.write_all(&self.sieve.release()).await?;
+        self.to.flush().await
+    }
+}
+
+/// A terminal has no stderr.
+async fn receive<'a>(
+    mut incoming: SplitStream<Socket>,
+    mut stdout: Output<'a>,
+    mut stderr: Option<Output<'a>>,
+    started: &Notify,
+) -> Result<Outcome> {
+    loop {
+        let holds_back = stdout.sieve.holds_back() || stderr.as_ref().is_some_and(|it| it.sieve.holds_back());
+        let next = tokio::select! {
+            biased;
+            next = incoming.next() => next,
+            () = tokio::time::sleep(QUIET), if holds_back => {
+                release(&mut stdout, &mut stderr).await?;
+                continue;
+            }
+        };
+        let Some(Ok(message)) = next else { bail!(LOST) };
+        let Message::Binary(bytes) = message else { continue };
+        let had_started = stdout.sieve.has_started;
+        match (bytes.split_first(), &mut stderr) {
+            (Some((&STDOUT, data)), _) => stdout.pass(data).await?,
+            (Some((&STDERR, data)), Some(stderr)) => stderr.pass(data).await?,
+            (Some((&STATUS, status)), _) if !status.is_empty() => {
+                release(&mut stdout, &mut stderr).await?;
+                return Ok(Outcome::Reported(serde_json::from_slice(status).unwrap_or_default()));
+            }
+            _ => {}
+        }
+        if stdout.sieve.has_started && !had_started {
+            started.notify_one();
+        }
+        let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.sieve.ending.is_some());
+        if let Some(ending) = stdout.sieve.ending.filter(|_| has_all_of_stderr) {
+            return Ok(Outcome::Witnessed(ending));
+        }
+    }
+}
+
+async fn release<'a>(stdout: &mut Output<'a>, stderr: &mut Option<Output<'a>>) -> std::io::Result<()> {
+    for output in std::iter::once(stdout).chain(stderr) {
+        output.release().await?;
+    }
+    Ok(())
+}
 
 fn exit_code(status: &Value) -> Result<u8> {
     let code = items(&status["details"]["causes"]).iter().find(|cause| cause["reason"] == "ExitCode");
@@ -125,8 +240,8 @@ fn exit_code(status: &Value) -> Result<u8> {
     match code.and_then(|cause| text(&cause["message"]).parse().ok()) {
         Some(code) => Ok(code),
         None if status["status"] == "Success" => Ok(0),
-        None if says(&["not found", "no such file"]) => bail!(NotStarted(127)),
-        None if says(&["permission denied", "is a directory"]) => bail!(NotStarted(126)),
+        None if says(&["not found", "no such file"]) => bail!(NotStarted::Missing),
+        None if says(&["permission denied", "is a directory"]) => bail!(NotStarted::NotExecutable),
         None => bail!("the sandbox could not run the command: {message}"),
     }
 }
@@ -156,12 +271,9 @@ pub async fn capture(
     mut stdin: &[u8],
 ) -> Result<(u8, String)> {
     let (mut stdout, mut stderr) = (Bounded::new(), tokio::io::sink());
-    let run = exec(
-        cluster,
-        pod,
-        command,
-        Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None },
-    );
-    let code = tokio::time::timeout(Duration::from_secs(15), run).await.context("the sandbox does not answer")??;
-    Ok((code, stdout.text()))
+    let streams = Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None };
+    let mark = new_mark();
+    let running = tokio::time::timeout(Duration::from_secs(15), exec(cluster, pod, command, &mark, streams));
+    let exit = running.await.context("the sandbox does not answer")??;
+    Ok((exit.code, stdout.text()))
 }

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::SandboxPod;
+use super::{SandboxPod, pod::StillWarm};
 use crate::{api, apply::Connection, object::is_dns_label};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(180);
@@ -74,6 +74,7 @@ async fn route(State(cluster): State<Connection>, request: Request) -> Result<Re
         field(headers, "Timeout", Some(DEFAULT_LIMIT), |text| Duration::try_from_secs_f64(text.parse().ok()?).ok())?;
     let cluster = cluster.within(cluster.timeout());
     match tokio::time::timeout(limit, forward(&cluster, &namespace, &name, port, request)).await {
+        Ok(Err(error)) if error.is::<StillWarm>() => Err(Refusal(StatusCode::FORBIDDEN, error.to_string())),
         Ok(answer) => answer.map_err(|error| Refusal(StatusCode::BAD_GATEWAY, format!("{error:#}"))),
         Err(_) => Err(Refusal(StatusCode::GATEWAY_TIMEOUT, format!("sandbox {name} did not answer within {limit:?}"))),
     }

@@ -17,6 +17,7 @@ pub const GPU: &str = "nvidia.com/gpu";
 pub(super) const DRIVER: &str = "k3d-gpu.io/driver";
 pub(super) const HYBRID: &str = "k3d-gpu.io/hybrid-cpu";
 const EFFICIENT_CPUS: &str = "k3d-gpu.io/efficient-cpus";
+const DISK_GUARD: &str = "k3d-gpu.io/disk-guard";
 const CONTROLLER_IMAGE: &str = "k3d-gpu.io/controller-image";
 const RUNTIME_IMAGE: &str = "k3d-gpu.io/runtime-image";
 
@@ -52,6 +53,10 @@ impl Abilities {
         self.nodes.iter().any(|node| node.meta.label(DRIVER) == Some("local"))
     }
 
+    pub(crate) fn is_our_k3d(&self) -> bool {
+        self.nodes.iter().any(|node| node.meta.label(DRIVER) == Some("k3d"))
+    }
+
     /// The shell k3d-gpu labelled such a node and did not record its CPUs.
     pub fn is_hybrid(&self) -> bool {
         self.nodes.iter().any(|node| node.meta.label(HYBRID) == Some("true"))
@@ -74,6 +79,11 @@ impl Abilities {
         })
     }
 
+    /// Whether a sandbox that passes its disk limit is stopped at once, and not only when kubelet next looks.
+    pub(crate) fn guards_disk(&self) -> bool {
+        self.recorded(DISK_GUARD).is_some()
+    }
+
     pub fn has_class(&self, name: &str) -> bool {
         self.runtime_classes.iter().any(|class| class == name)
     }
@@ -85,6 +95,10 @@ pub(super) fn gpus_of(node: &Object) -> u32 {
 
 pub(super) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
     json!({"labels": {HYBRID: efficient.map(|_| "true")}, "annotations": {EFFICIENT_CPUS: efficient.map(ToString::to_string)}})
+}
+
+pub(super) fn disk_marks(is_guarded: bool) -> Value {
+    json!({"annotations": {DISK_GUARD: is_guarded.then_some("true")}})
 }
 
 pub(super) fn image_marks(images: &Builtin) -> Value {

@@ -137,6 +137,9 @@ impl Existing {
             let facts = facts.with_context(|| format!("{} is not a file; {make_one}", archive.display()))?;
             ensure!(facts.len() > 0, "{} is empty; {make_one}", archive.display());
         }
+        if let Self::K3d(cluster) = self {
+            cluster.require_ours()?;
+        }
         let names = match (self, archive) {
             (Self::Local(folder), Some(archive)) => local::import(folder, archive)?,
             (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),

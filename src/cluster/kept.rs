@@ -5,10 +5,10 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Existing, Target, state, state_folder};
+use super::{Driver, Existing, Target, state, state_folder};
 use crate::{
-    api,
-    apply::{Action, Change, Detail, Report, Source},
+    api::{self, keys},
+    apply::{Action, Change, Report, Source},
     object::{Meta, Object},
 };
 
@@ -20,6 +20,9 @@ const PATIENCE_WITH_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct KeptClaim {
     namespace: String,
     name: String,
+    /// Its work folders are volumes of its pod.
+    #[serde(skip)]
+    outlasts_container: bool,
 }
 
 pub(super) enum Kept {
@@ -60,19 +63,31 @@ pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
 async fn ask(target: &Target, existing: &Existing) -> Result<Vec<KeptClaim>> {
     let patience = target.timeout.map_or(PATIENCE, |timeout| timeout.min(PATIENCE_WITH_TIMEOUT));
     let cluster = target.connect_to(&existing.kubeconfig()?)?.within(patience);
-    let if_kept = |claim: Object| {
-        let is_kept = claim.at("/spec/lifecycle/shutdownTime").is_null() && !claim.meta.terminating();
-        is_kept.then(|| KeptClaim { namespace: claim.id.namespace.unwrap_or_default(), name: claim.id.name })
+    let mut claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
+    claims.retain(|claim| claim.at("/spec/lifecycle/shutdownTime").is_null() && !claim.meta.terminating());
+    let noted = |claim: Object| KeptClaim {
+        outlasts_container: claim.meta.annotation(keys::KEPT_POD).is_some()
+            && claim.meta.annotation(keys::KEPT_CONTAINER).is_none(),
+        namespace: claim.id.namespace.unwrap_or_default(),
+        name: claim.id.name,
     };
-    let claims = cluster.list(&Source::all(&api::CLAIM), Detail::Whole, if_kept).await;
-    if claims.is_err() && matches!(cluster.get(&api::crd_id(&api::CLAIM), Detail::Metadata).await, Ok(None)) {
-        return Ok(Vec::new());
-    }
-    claims
+    Ok(claims.into_iter().map(noted).collect())
 }
 
-pub(super) fn names(claims: &[KeptClaim]) -> String {
-    let name = |KeptClaim { namespace, name }: &KeptClaim| {
+/// What a `stop` costs these sandboxes. k3d drains its node, so there every pod is replaced.
+pub(super) fn warn_of_stop(claims: Vec<KeptClaim>, driver: Driver, report: &mut Report) {
+    let (spared, emptied): (Vec<_>, Vec<_>) =
+        claims.into_iter().partition(|claim| driver == Driver::Local && claim.outlasts_container);
+    if !spared.is_empty() {
+        report.warn(format!("these kept sandboxes keep /app and /tmp, and their processes end: {}", names(&spared)));
+    }
+    if !emptied.is_empty() {
+        report.warn(format!("these kept sandboxes lose the files that are not on a volume: {}", names(&emptied)));
+    }
+}
+
+fn names(claims: &[KeptClaim]) -> String {
+    let name = |KeptClaim { namespace, name, .. }: &KeptClaim| {
         if namespace == api::PROFILE_NAMESPACE { name.clone() } else { format!("{namespace}/{name}") }
     };
     Vec::from_iter(claims.iter().map(name)).join(", ")

@@ -30,6 +30,7 @@ pub struct Kubeconfig {
     pub current: Option<String>,
     /// By section (`cluster`, `user`, `context`) and name.
     entries: BTreeMap<(&'static str, String), Value>,
+    files: Vec<PathBuf>,
 }
 
 /// A parser's complaint quotes the value that it met, which here may be a credential.
@@ -64,6 +65,7 @@ impl Kubeconfig {
     }
 
     pub fn add(&mut self, content: &str, file: &Path) -> Result<()> {
+        self.files.push(file.into());
         let source = file.display().to_string();
         for document in yaml::documents(content, &source).map_err(without_quotations)? {
             let plausible = document.is_object() && document["kind"].as_str().is_none_or(|kind| kind == "Config");
@@ -88,6 +90,14 @@ impl Kubeconfig {
             }
         }
         Ok(())
+    }
+
+    /// `None` if it is merged from several, or was never a file.
+    pub(super) fn only_file(&self) -> Option<&Path> {
+        match self.files.as_slice() {
+            [file] if file.is_absolute() => Some(file),
+            _ => None,
+        }
     }
 
     pub fn contexts(&self) -> Vec<&str> {

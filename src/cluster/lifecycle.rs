@@ -92,16 +92,13 @@ pub(crate) async fn stop(target: &Target) -> Result<Report> {
     };
     let state = if was_running { "is stopped" } else { "is already stopped" };
     let mut report = Report::saying(format!("cluster {name} {state}; `{way_to_start}` starts it again"));
-    let emptied = "will start again without the files written in them";
     match kept {
         Kept::These(claims) if was_running => {
             kept::remember(name, &claims)?;
-            if !claims.is_empty() {
-                report.warn(format!("these kept sandboxes {emptied}: {}", kept::names(&claims)));
-            }
+            kept::warn_of_stop(claims, existing.driver(), &mut report);
         }
         Kept::Unknown(why) if was_running => {
-            report.warn(format!("any kept sandboxes {emptied}; they could not be listed: {why}"))
+            report.warn(format!("any kept sandboxes may lose their files; they could not be listed: {why}"))
         }
         _ => {}
     }

@@ -25,6 +25,9 @@ pub use lifecycle::{down, up};
 pub use state::state_folder;
 pub use target::Target;
 
+/// The most processes and threads in one pod, on the clusters that k3d-gpu makes.
+const PROCESSES_IN_A_POD: u32 = 2048;
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Driver {
     /// k3s in Docker

@@ -14,6 +14,7 @@ use nix::unistd::{Uid, User, geteuid};
 use crate::{
     host::{invocation::sudo_caller, variable},
     progress::Step,
+    yaml,
 };
 
 pub(super) const VARIABLE: &str = "K3D_GPU_STATE_DIR";
@@ -51,7 +52,7 @@ pub(super) fn is_trusted(facts: &Metadata) -> bool {
 
 /// `None` if the file is missing, closed to this user, or not to be trusted.
 pub(super) fn read_trusted(path: &Path) -> Result<Option<String>> {
-    let read = || -> std::io::Result<Option<String>> {
+    let open = || -> std::io::Result<Option<File>> {
         let file = File::open(path)?;
         let facts = file.metadata()?;
         // Another user's link could lead to any file of root's.
@@ -60,12 +61,13 @@ pub(super) fn read_trusted(path: &Path) -> Result<Option<String>> {
         if !facts.is_file() || !is_trusted(&facts) || is_planted {
             return Ok(None);
         }
-        std::io::read_to_string(file).map(Some)
+        Ok(Some(file))
     };
-    match read() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => Ok(None),
-        outcome => outcome.with_context(|| format!("cannot read {}", path.display())),
-    }
+    let file = match open() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
+        outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    file.map(|file| yaml::text_of(file, path)).transpose()
 }
 
 /// Replaces a file whole or not at all, readable by its owner alone.

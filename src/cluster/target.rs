@@ -27,6 +27,12 @@ pub struct Target {
     pub timeout: Option<Duration>,
 }
 
+/// Where another program finds the target.
+pub(crate) struct Origin {
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) context: String,
+}
+
 impl Target {
     pub fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
@@ -47,6 +53,11 @@ impl Target {
         let config = kubeconfig.config(&context)?;
         refuse_if_stopped(&context, &config.cluster_url)?;
         self.connection(context, config)
+    }
+
+    pub(crate) fn origin(&self) -> Result<Origin> {
+        let (kubeconfig, context) = self.find()?;
+        Ok(Origin { file: kubeconfig.only_file().map(Into::into), context })
     }
 
     /// To the cluster of a kubeconfig that a driver made. It may still be starting.

@@ -1,6 +1,6 @@
 //! From a template, and what a claim adds, to a Sandbox's blueprint.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{cell::OnceCell, collections::HashSet, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -40,13 +40,35 @@ pub fn of(template: &SandboxTemplate) -> Blueprint {
     blueprint
 }
 
-/// Pod metadata alone does not make a Sandbox stale.
-pub fn stale(sandbox: &Sandbox, template: &str, wanted: &Blueprint) -> bool {
-    let has = &sandbox.spec.blueprint;
+/// What a pool's members are made from.
+pub struct Pattern {
+    template: String,
+    blueprint: Blueprint,
+    /// Costly, and needed only where a member differs.
+    hash: OnceCell<String>,
+}
+
+impl Pattern {
+    pub fn of(template: &SandboxTemplate) -> Self {
+        Self { template: template.key().name, blueprint: of(template), hash: OnceCell::new() }
+    }
+
+    fn hash(&self) -> &str {
+        self.hash.get_or_init(|| keys::hash(&json!(self.blueprint).to_string()))
+    }
+
+    /// Pod metadata alone does not make a Sandbox stale, and nor does what admission made of one from this very pattern.
+    pub fn has_outdated(&self, sandbox: &Sandbox) -> bool {
+        sandbox.metadata.annotation(keys::TEMPLATE_REF) != Some(&self.template)
+            || (differs(&sandbox.spec.blueprint, &self.blueprint)
+                && sandbox.metadata.label(keys::TEMPLATE_HASH) != Some(self.hash()))
+    }
+}
+
+fn differs(has: &Blueprint, wanted: &Blueprint) -> bool {
     // Upstream's controller writes empty fields, such as `resources: {}`, that the template leaves out.
     let same = |has: Value, wanted: Value| without_empties(has) == without_empties(wanted);
-    sandbox.metadata.annotation(keys::TEMPLATE_REF) != Some(template)
-        || has.service != wanted.service
+    has.service != wanted.service
         || (has.pod_template.spec != wanted.pod_template.spec
             && !same(json!(has.pod_template.spec), json!(wanted.pod_template.spec)))
         || (has.volume_claim_templates != wanted.volume_claim_templates

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     action::{Action, Decision, Verb, owner_reference, until},
-    blueprint::{self, INHERITED},
+    blueprint::{self, INHERITED, Pattern},
     cache::{Cached, Key},
     conditions::{self, Conditions, FINISHED, READY, find, is_true},
     context::{Context, code},
@@ -51,7 +51,7 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
     actions.extend(sandboxes.iter().skip(1).map(|surplus| Action::delete(&**surplus)));
     context.carry_out(Decision::from(actions)).await?;
     note.into_iter().for_each(|note| context.later(note));
-    if is_true(find(&status.conditions, READY)) && !is_true(find(conditions_of(&claim), READY)) {
+    if is_true(find(&status.conditions, READY)) {
         context.metrics.claim_ready(&claim, sandboxes.first().map(|it| &**it));
     }
     match trouble {
@@ -103,12 +103,10 @@ async fn provide(context: &Context, claim: &SandboxClaim) -> Result<Again, Troub
 
     let (pool, template) = source(context, claim).await?;
     let recreate = pool.spec.update_strategy.kind == Strategy::Recreate;
-    let current = recreate.then(|| blueprint::of(&template));
+    let current = recreate.then(|| Pattern::of(&template));
     let fits = |sandbox: &Sandbox| {
         sandbox.metadata.controller() == Some(pool.metadata.uid())
-            && current
-                .as_ref()
-                .is_none_or(|current| !blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, current))
+            && current.as_ref().is_none_or(|current| !current.has_outdated(sandbox))
     };
     let plain = claim.spec.env.is_empty() && claim.spec.volume_claim_templates.is_empty();
     let offer =

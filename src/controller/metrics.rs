@@ -1,6 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
@@ -32,6 +32,8 @@ pub struct Metrics {
     claims: Family<Labels, Counter>,
     claim_latency: Latencies,
     sandbox_latency: Latencies,
+    /// By UID, when each claim that has never been ready was first seen. Its annotation for that is written too late.
+    waiting_claims: RefCell<HashMap<String, Timestamp>>,
 }
 
 fn labels(sandbox: &Sandbox) -> Labels {
@@ -59,7 +61,13 @@ impl Metrics {
             claim_latency.clone(),
         );
         registry.register("creation_latency_ms", "From a sandbox's creation to Ready", sandbox_latency.clone());
-        Self { registry: Arc::new(registry), claims, claim_latency, sandbox_latency }
+        Self {
+            registry: Arc::new(registry),
+            claims,
+            claim_latency,
+            sandbox_latency,
+            waiting_claims: RefCell::default(),
+        }
     }
 
     pub fn claim_served(&self, claim: &SandboxClaim, template: &SandboxTemplate, warm: bool) {
@@ -72,8 +80,25 @@ impl Metrics {
         self.claims.get_or_create(&labels).inc();
     }
 
+    pub fn claim_changed(&self, old: Option<&SandboxClaim>, new: Option<&SandboxClaim>) {
+        if old.map(|old| old.metadata.uid()) == new.map(|new| new.metadata.uid()) {
+            return;
+        }
+        let mut waiting = self.waiting_claims.borrow_mut();
+        if let Some(gone) = old {
+            waiting.remove(gone.metadata.uid());
+        }
+        let Some(claim) = new else { return };
+        let is_ready = claim.status.as_ref().is_some_and(|status| is_true(conditions::find(&status.conditions, READY)));
+        if !is_ready && claim.metadata.annotation(keys::FIRST_READY).is_none() {
+            let earlier = claim.metadata.annotation(keys::FIRST_OBSERVED).and_then(|time| time.parse().ok());
+            waiting.insert(claim.metadata.uid().into(), earlier.unwrap_or_else(Timestamp::now));
+        }
+    }
+
+    /// Counts a claim once, however often it is told.
     pub fn claim_ready(&self, claim: &SandboxClaim, sandbox: Option<&Sandbox>) {
-        let seen = claim.metadata.annotation(keys::FIRST_OBSERVED).and_then(|time| time.parse().ok());
+        let seen = self.waiting_claims.borrow_mut().remove(claim.metadata.uid());
         if let Some((seen, sandbox)) = seen.zip(sandbox) {
             self.claim_latency.get_or_create(&labels(sandbox)).observe(milliseconds_since(seen));
         }

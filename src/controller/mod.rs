@@ -56,7 +56,7 @@ pub async fn run(settings: Settings, mut config: Config) -> Result<()> {
     let client = transport::client(config, transport::Protocol::Multiplexed, api::CONTROLLER)?;
     let lease = settings.leader_elect.then(|| {
         let name = Some(api::CONTROLLER_LEASE.into());
-        let identity = format!("{}_{}", nix::unistd::gethostname().unwrap_or_default().display(), random_suffix(8));
+        let identity = own_prefix() + &random_suffix(8);
         let meta = ObjectMeta { name, namespace: Some(namespace), ..ObjectMeta::default() };
         Lease::new(client.clone(), meta, identity, LEASE_DURATION)
     });
@@ -80,9 +80,15 @@ pub async fn run(settings: Settings, mut config: Config) -> Result<()> {
     Ok(())
 }
 
+fn own_prefix() -> String {
+    format!("{}_", nix::unistd::gethostname().unwrap_or_default().display())
+}
+
 async fn elect(lease: &mut Lease) {
+    // A pod's container starts again only once the last one has ended.
+    let ran_in_this_pod = |holder: &str| std::process::id() == 1 && holder.starts_with(&own_prefix());
     loop {
-        match lease.try_take(|_| false).await {
+        match lease.try_take(ran_in_this_pod).await {
             Ok(None) => return tracing::info!("leading"),
             Ok(Some(_)) => {}
             Err(error) => tracing::warn!("cannot take the leader's lease: {error}"),

@@ -3,7 +3,7 @@
 use kube::api::ObjectMeta;
 
 use crate::{
-    api::{PodMetadata, Sandbox, Strings, keys},
+    api::{self, PodMetadata, Sandbox, Strings, keys},
     object::Meta,
 };
 
@@ -31,8 +31,9 @@ pub fn wanted(sandbox: &Sandbox, mut pod: PodMetadata) -> PodMetadata {
     set(&mut pod.annotations, keys::PROPAGATED_ANNOTATIONS, Some(&*annotations).filter(|record| !record.is_empty()));
 
     let own = &sandbox.metadata;
-    let pooled = own.controller_kind() == Some("SandboxWarmPool");
-    let from_template = pooled || own.controller_kind() == Some("SandboxClaim");
+    let pooled = api::POOL.controls(own);
+    let claimed = api::CLAIM.controls(own);
+    let from_template = pooled || claimed;
     let creator = own.label(keys::CREATED_BY).map(|creator| match creator {
         "go-client" | "python-client" | "controller" => creator,
         _ => "unknown",
@@ -40,6 +41,7 @@ pub fn wanted(sandbox: &Sandbox, mut pod: PodMetadata) -> PodMetadata {
     set(&mut pod.labels, keys::NAME_HASH, Some(&keys::hash(own.name.as_deref().unwrap_or_default())));
     set(&mut pod.labels, keys::TEMPLATE_REF_HASH, own.label(keys::TEMPLATE_REF_HASH).filter(|_| from_template));
     set(&mut pod.labels, keys::WARM_POOL, own.label(keys::WARM_POOL).filter(|_| pooled));
+    set(&mut pod.labels, keys::CLAIM_UID, own.controller().filter(|_| claimed));
     set(&mut pod.labels, keys::CREATED_BY, creator);
     pod
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{
     Settings,
     action::{Action, Decision, EVENT, with_owner},
-    blueprint::{self, INHERITED},
+    blueprint::{self, INHERITED, Pattern},
     cache::{Cached, Key},
     conditions::{self, FINISHED, READY, is_true},
     context::Context,
@@ -78,12 +78,10 @@ fn ready(sandbox: &Sandbox) -> bool {
 fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision, bool) {
     let pool = &*observed.pool;
     let wanted = observed.template.as_deref().map(|template| member_blueprint(pool, template, settings.evictable));
-    let stale =
-        |sandbox| wanted.as_ref().is_some_and(|it| blueprint::stale(sandbox, &pool.spec.sandbox_template_ref.name, it));
-    let age = |sandbox: &Sandbox| {
-        let born = sandbox.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
-        Duration::try_from(now.duration_since(born)).unwrap_or_default()
-    };
+    let pattern = observed.template.as_deref().map(Pattern::of);
+    let stale = |sandbox| pattern.as_ref().is_some_and(|pattern| pattern.has_outdated(sandbox));
+    let time_since = |time: Timestamp| Duration::try_from(now.duration_since(time)).unwrap_or_default();
+    let age = |sandbox: &Sandbox| time_since(sandbox.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0));
     let mut actions = Vec::new();
     let mut waits = Vec::new();
     let mut stalled = false;
@@ -96,10 +94,15 @@ fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -> (Decision
 
     let mut kept = Vec::new();
     for member in observed.members.iter().map(|member| &**member).filter(|member| !member.metadata.terminating()) {
-        let grace = settings.readiness_grace.checked_sub(age(member));
-        let overdue = !ready(member) && grace.is_none();
-        let unschedulable =
-            conditions::of_sandbox(member, "PodScheduled").is_some_and(|it| it.reason == "Unschedulable");
+        let scheduling = conditions::of_sandbox(member, "PodScheduled");
+        let unschedulable = scheduling.is_some_and(|it| it.reason == "Unschedulable");
+        let gated = scheduling.is_some_and(|it| it.reason == "SchedulingGated");
+        // The time that a pod waited for a node or a gate is not its own.
+        let scheduled_at =
+            scheduling.filter(|_| is_true(scheduling)).and_then(|it| it.last_transition_time.timestamp());
+        let starting_for = scheduled_at.map_or(age(member), |time| time_since(time).min(age(member)));
+        let grace = settings.readiness_grace.checked_sub(starting_for);
+        let overdue = !ready(member) && !gated && grace.is_none();
         let spent = is_true(conditions::of_sandbox(member, FINISHED));
         if (pool.spec.update_strategy.kind == Strategy::Recreate && stale(member))
             || (overdue && !unschedulable)

@@ -6,24 +6,20 @@ use super::{
     action::Action,
     cache::{Cache, Cached, Key},
     children::{Pod, Policy, Service, VolumeClaim},
-    context::Context,
+    context::{Context, Queues},
 };
 use crate::{
     api::{self, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, keys},
-    object::{Kind, Meta, kinds},
+    object::{Kind, Meta, controller_of, kinds},
 };
 
 const POD_TEMPLATES_SHARED: usize = 16;
 
 fn wake_owner(context: &Context, child: &ObjectMeta) {
-    for owner in child.owner_references.iter().flatten().filter(|owner| owner.controller == Some(true)) {
-        let queue = match owner.kind.as_str() {
-            "Sandbox" => &context.queues.sandboxes,
-            "SandboxClaim" => &context.queues.claims,
-            "SandboxWarmPool" => &context.queues.pools,
-            "SandboxTemplate" => &context.queues.templates,
-            _ => continue,
-        };
+    let Some(owner) = controller_of(child) else { return };
+    let Queues { sandboxes, claims, pools, templates } = &context.queues;
+    let queues = [(api::SANDBOX, sandboxes), (api::CLAIM, claims), (api::POOL, pools), (api::TEMPLATE, templates)];
+    if let Some((_, queue)) = queues.iter().find(|(kind, _)| kind.is_named_by(owner)) {
         queue.push(Key::of(child).sibling(&owner.name));
     }
 }
@@ -84,6 +80,7 @@ impl Cached for SandboxClaim {
     }
 
     fn route(context: &Context, old: Option<&Self>, new: Option<&Self>) {
+        context.metrics.claim_changed(old, new);
         collect(context, old, new, &context.caches.sandboxes);
         new.into_iter().for_each(|claim| context.queues.claims.push(claim.key()));
     }

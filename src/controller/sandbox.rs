@@ -57,16 +57,19 @@ pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
         Decision::from(Vec::from_iter(Action::status(&*observed.sandbox, observed.sandbox.status.as_ref(), &status)))
     };
     let trouble = match decide(&observed, Timestamp::now()) {
-        // Each write comes back as a change, and the status follows from that.
-        Ok(actions) if !actions.is_empty() => match context.carry_out(actions.into()).await {
-            Err(error) if code(&error) != Some(409) => Trouble::from(error),
-            outcome => return outcome,
-        },
-        Ok(_) => {
-            let status = report(None);
-            context.carry_out(status).await?;
-            context.metrics.sandbox_seen(&observed.sandbox, context.caches.sandboxes.get(&key).as_deref());
-            return Ok(observed.shutdown_time().and_then(|time| until(time, Timestamp::now())));
+        Ok(actions) => {
+            // Admission may undo a patch to a pod. Any other write comes back as a change, and the status follows.
+            let changes_surely =
+                actions.iter().any(|action| action.verb != Verb::Patch || action.id.kind != kinds::POD);
+            match context.carry_out(actions.into()).await {
+                Err(error) if code(&error) != Some(409) => Trouble::from(error),
+                Ok(_) if !changes_surely => {
+                    context.carry_out(report(None)).await?;
+                    context.metrics.sandbox_seen(&observed.sandbox, context.caches.sandboxes.get(&key).as_deref());
+                    return Ok(observed.shutdown_time().and_then(|time| until(time, Timestamp::now())));
+                }
+                outcome => return outcome,
+            }
         }
         Err(trouble) => trouble,
     };

@@ -72,14 +72,15 @@ async fn list(cluster: &Connection, live: &Installation) -> Inventory {
         } else {
             Default::default()
         };
-        all.retain(|kind| kind.name != "Event" && !api::KINDS.contains(kind));
+        all.retain(|kind| !kinds::EVENTS.contains(kind) && !api::KINDS.contains(kind));
         // Only a namespace that we might delete needs to be read in full.
         let sources = |name, least: &[Kind]| {
             let more = all.iter().filter(|kind| ours(name) && !least.contains(kind));
             let exists = live.object(&kinds::NAMESPACE.named(name)).is_some();
             Vec::from_iter(least.iter().chain(more).filter(|_| exists).map(|kind| Source::within(kind, name)))
         };
-        let profile = contents(cluster, sources(PROFILE_NAMESPACE, &[kinds::POD]), Detail::Metadata);
+        let below_claims = [kinds::POD, kinds::VOLUME_CLAIM];
+        let profile = contents(cluster, sources(PROFILE_NAMESPACE, &below_claims), Detail::Metadata);
         (
             tokio::join!(profile, contents(cluster, sources(SYSTEM_NAMESPACE, &kinds::WORKLOADS), Detail::Metadata)),
             undiscovered,

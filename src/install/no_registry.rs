@@ -26,7 +26,7 @@ pub(super) async fn ways_out(
     }
     let abilities = Abilities::read(&cluster).await?;
     let mut ways = Vec::new();
-    let name = cluster.name.strip_prefix("k3d-").filter(|_| !abilities.is_local());
+    let name = cluster.name.strip_prefix("k3d-").filter(|_| abilities.is_our_k3d());
     if let Some(name) = name.filter(|_| cfg!(target_os = "linux") && options.profile.image.is_none()) {
         let up = if options.adopt { "sandbox up --adopt" } else { "sandbox up --controller builtin" };
         let line =

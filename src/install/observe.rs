@@ -7,6 +7,7 @@ use super::Install;
 use crate::{
     api,
     apply::{Detail, Source},
+    finding::Reason,
     object::{Id, Object, kinds},
     ownership::{Installation, is_controller},
 };
@@ -22,6 +23,14 @@ pub fn core_ids() -> Vec<Id> {
 }
 
 impl Install {
+    /// Those of the controller's namespace. A user who may not read them can still install.
+    pub(super) async fn limit_ranges(&self) -> Result<Vec<Object>> {
+        match self.cluster.list_whole(&Source::within(&kinds::LIMIT_RANGE, api::SYSTEM_NAMESPACE)).await {
+            Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(Vec::new()),
+            outcome => outcome,
+        }
+    }
+
     /// `crds` says how much of the CRDs to read: their schemas are most of the bytes.
     pub(super) async fn observe(&self, ids: &[Id], crds: Detail) -> Result<Installation> {
         let (cluster, bindings) = (&self.cluster, binding_ids());

@@ -1,17 +1,22 @@
 //! The plan of `sandbox down`. Pure.
 
-use super::{Contents, Inventory, plan_up::labels};
+use super::{
+    Contents, Inventory,
+    plan_up::{labels, loan_endings},
+};
 use crate::{
     api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
     apply::{Plan, Scope, Step, Write, wait::Wait},
     finding::{Finding, Reason},
     object::{Id, Kind, Meta, kinds},
-    ownership::{Doomed, Installation, Resident, Title, US},
+    ownership::{Doomed, Installation, Resident, Title, US, mark_volumes},
 };
 
 struct Planner<'a> {
     live: &'a Installation,
     inventory: &'a Inventory,
+    /// All that is in the profile's namespace.
+    beside: &'a Contents,
     plan: Plan,
 }
 
@@ -25,8 +30,10 @@ pub fn plan_down(cluster: &str, manifest: &[Id], profile: &[Id], live: &Installa
             problems,
         );
     }
-    let mut planner = Planner { live, inventory, plan: Plan { problems, ..Plan::default() } };
-    let beside = joined(&[&inventory.beside_profile, &inventory.profile_namespace], PROFILE_NAMESPACE);
+    let mut beside = joined(&[&inventory.beside_profile, &inventory.profile_namespace], PROFILE_NAMESPACE);
+    mark_volumes(&mut beside.residents);
+    let mut planner = Planner { live, inventory, beside: &beside, plan: Plan { problems, ..Plan::default() } };
+    planner.plan.write(loan_endings(live));
     let (users, parts) = planner.profile(profile);
     let gone_with_profile = Doomed::new(&beside.residents, &beside.listed, users.iter().chain(&parts));
     let profile_namespace =
@@ -42,7 +49,7 @@ pub fn plan_down(cluster: &str, manifest: &[Id], profile: &[Id], live: &Installa
         let vouched = if rest.is_empty() && crds.is_empty() { profile.to_vec() } else { [manifest, profile].concat() };
         planner.plan.write(labels(&vouched, live));
     }
-    planner.remove_profile(&beside, users, parts, profile_namespace.is_some());
+    planner.remove_profile(users, parts, profile_namespace.is_some());
     planner.sweep(crds, rest, namespaces);
 
     let mut plan = planner.plan;
@@ -97,7 +104,13 @@ impl Planner<'_> {
             let reason = if object.id.kind == kinds::CRD { Reason::ForeignCrd } else { Reason::ForeignObject };
             let noted = self.plan.kept.iter().any(|kept| kept.object.as_ref() == Some(&object.id));
             self.plan.kept.extend(verdict.finding(&object.id, reason).filter(|_| !noted));
-            titles.extend(verdict.title().cloned());
+            match verdict.title().cloned() {
+                Some(title) if object.id.kind == kinds::VOLUME_CLAIM => {
+                    let why = format!("may hold data; `kubectl delete {}` removes it", object.id.kubectl());
+                    self.keep([title], Reason::ClaimHasVolume, &why);
+                }
+                title => titles.extend(title),
+            }
         }
         titles
     }
@@ -110,7 +123,10 @@ impl Planner<'_> {
     fn profile(&mut self, ids: &[Id]) -> (Vec<Title>, Vec<Title>) {
         let titles = self.titles(ids.iter().filter(|id| id.kind != kinds::NAMESPACE));
         let (mut users, parts): (Vec<_>, Vec<_>) = titles.into_iter().partition(|title| title.id().kind == api::POOL);
-        let (residents, mut needed) = (&self.inventory.beside_profile.residents, Vec::new());
+        let residents = &self.beside.residents;
+        // A list that failed may hide a claim's volume.
+        let sees_all = self.inventory.profile_namespace.failures.is_empty();
+        let mut needed = Vec::new();
         for resident in residents {
             let Some(claim) = &resident.claim else {
                 let foreign_pool = resident.template.as_ref().filter(|_| self.live.title(&resident.id).is_none());
@@ -126,15 +142,19 @@ impl Planner<'_> {
                 .title(if live_pool.is_some() { &pool } else { &template })
                 .and_then(|ours| resident.as_use_of(ours))
             {
-                Some(title) => users.push(title),
-                None => needed.push(template),
+                Some(title) if sees_all => users.push(title),
+                _ => needed.push(template),
             }
         }
+        // A Sandbox that was cut loose from its claim is confined by the same policy.
+        let going = Doomed::new(residents, &self.beside.listed, &users);
+        let staying = residents.iter().filter(|resident| !going.contains(resident) && !resident.terminating);
+        needed.extend(staying.filter_map(Resident::made_from).map(|name| api::TEMPLATE.at(PROFILE_NAMESPACE, name)));
         let in_use = parts.iter().any(|title| needed.contains(title.id()));
         let (kept, parts): (Vec<_>, Vec<_>) = parts
             .into_iter()
             .partition(|title| if title.id().kind == api::TEMPLATE { needed.contains(title.id()) } else { in_use });
-        self.keep(kept, Reason::InUse, "a claim or pool that stays needs it");
+        self.keep(kept, Reason::InUse, "a claim, pool or Sandbox that stays needs it");
         (users, parts)
     }
 
@@ -178,7 +198,8 @@ impl Planner<'_> {
         let system = joined(&[&inventory.elsewhere, &inventory.system_namespace], SYSTEM_NAMESPACE);
         let doomed = Doomed::new(&system.residents, &system.listed, &titles);
 
-        let beside = inventory.beside_profile.residents.iter().filter(|it| !gone_with_profile.contains(it));
+        let beside = self.beside.residents.iter();
+        let beside = beside.filter(|it| api::KINDS.contains(&it.id.kind) && !gone_with_profile.contains(it));
         let users = beside.chain(&inventory.elsewhere.residents).map(|it| match &it.claim {
             Some(claim) if claim.has_volume => {
                 about(it, Reason::ClaimHasVolume, "has a volume, which would go with it")
@@ -237,7 +258,8 @@ impl Planner<'_> {
     }
 
     /// Each step waits while the controller still runs, since only it may be able to release a finalizer.
-    fn remove_profile(&mut self, beside: &Contents, users: Vec<Title>, parts: Vec<Title>, namespace_goes: bool) {
+    fn remove_profile(&mut self, users: Vec<Title>, parts: Vec<Title>, namespace_goes: bool) {
+        let beside = self.beside;
         self.delete(&users);
         self.await_gone(&users);
         // The garbage collector notices a new CRD only after half a minute. We step in only below our own titles.

@@ -1,7 +1,7 @@
 //! The plan of `sandbox up`. Pure.
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use super::{Manifest, crd, refusal};
 use crate::{
@@ -32,6 +32,12 @@ pub struct Options {
     pub leave_remote: bool,
     pub controller: Option<Controller>,
     pub profile: profile::Options,
+}
+
+impl Options {
+    pub(super) fn command(&self) -> String {
+        if self.adopt { format!("{} --adopt", refusal::UP) } else { refusal::UP.into() }
+    }
 }
 
 struct Planner<'a> {
@@ -66,7 +72,7 @@ pub fn plan_up(
     }
     if options.profile.gpu && abilities.gpus() == 0 {
         let plan = Plan::refusal("--gpu needs a node with a GPU", vec![no_gpu(cluster)]);
-        return Ok(plan.way_out("k3d-gpu sandbox up", "go without the GPU pool"));
+        return Ok(plan.way_out(options.command(), "go without the GPU pool"));
     }
     let ids = [manifest.ids(), profile.ids()].concat();
     if let Some(waiting) = await_terminating(&ids, &live) {
@@ -112,6 +118,10 @@ pub(super) fn labels(ids: &[Id], live: &Installation) -> Vec<Write> {
         .collect()
 }
 
+pub(super) fn loan_endings(live: &Installation) -> Vec<Write> {
+    live.loans_to_end().into_iter().map(|(loan, patch)| Write::Widen(loan, patch)).collect()
+}
+
 /// The problems show only in a dry run: a real one waits, and then plans again or names what holds the object.
 fn await_terminating(ids: &[Id], live: &Installation) -> Option<Plan> {
     let going = Vec::from_iter(ids.iter().filter_map(|id| live.object(id)).filter(|object| object.meta.terminating()));
@@ -143,8 +153,8 @@ impl Planner<'_> {
     fn manifest(&mut self, manifest: &Manifest) -> Result<Object> {
         let mut objects = manifest.objects.clone();
         let position = objects.iter().position(|object| object.id == api::controller_id());
-        let controller = self
-            .controller(objects.remove(position.ok_or_else(|| anyhow::anyhow!("the manifest has no controller"))?))?;
+        let controller = objects.remove(position.context("the manifest has no controller")?);
+        let controller = self.controller(controller, manifest.built_in)?;
         let (mut global, namespaced): (Vec<_>, Vec<_>) =
             objects.into_iter().partition(|object| object.id.namespace.is_none());
         let namespace = kinds::NAMESPACE.named(api::SYSTEM_NAMESPACE);
@@ -152,7 +162,10 @@ impl Planner<'_> {
 
         let mut first = self.apply(global);
         first.extend(manifest.crds().iter().filter_map(|wanted| self.crd(wanted)));
-        self.plan.write(first);
+        // A widening ends with this anyway.
+        let mut endings = loan_endings(self.live);
+        endings.retain(|ending| first.iter().all(|write| write.id() != ending.id()));
+        self.plan.write(first.into_iter().chain(endings));
         let known_valid = manifest.crds().iter().filter(|crd| manifest.built_in && self.live.object(&crd.id).is_none());
         self.plan.stand_ins.extend(known_valid.map(|crd| Write::create(crd::without_schema(crd))));
         // The controller comes last: its pod needs the rest, and its record ends the shell k3d-gpu's claim to them.
@@ -174,9 +187,9 @@ impl Planner<'_> {
         }
     }
 
-    fn controller(&mut self, mut wanted: Object) -> Result<Object> {
-        let (running, stated) =
-            (self.live.object(&wanted.id).map(controller_image), controller_image(&wanted).to_owned());
+    fn controller(&mut self, mut wanted: Object, is_built_in: bool) -> Result<Object> {
+        let running = self.live.object(&wanted.id).map(ownership::image_asked_for);
+        let stated = controller_image(&wanted).to_owned();
         let was_builtin = running.is_some_and(|image| image.starts_with(images::CONTROLLER));
         let by_default = (self.abilities.is_local() || was_builtin) && stated == share::image("controller")?;
         let image = match (&self.options.controller, self.abilities.builtin()) {
@@ -200,13 +213,16 @@ impl Planner<'_> {
             if self.abilities.is_local() {
                 container["imagePullPolicy"] = "Never".into();
             }
+            if is_built_in {
+                json_patch::merge(container, &self.left_to_limit_ranges());
+            }
         }
         let crds = self
             .live
             .crds()
             .into_iter()
             .map(|(crd, _)| crd)
-            .filter(|crd| self.live.reclaimed(crd, self.options.reclaim));
+            .filter(|crd| self.live.was_reclaimed(crd) || self.live.reclaimed(crd, self.options.reclaim));
         let crds = Vec::from_iter(crds.map(|crd| crd.id.name.as_str())).join(",");
         for (key, value) in [(RECORDED_IMAGE, &*image), (RECORDED_VERSION, crate::VERSION), (RECORDED_CRDS, &crds)] {
             if !value.is_empty() {
@@ -216,6 +232,20 @@ impl Planner<'_> {
         Ok(wanted)
     }
 
+    /// The merge patch that drops from a container what its namespace has defaults for. Those are within its bounds.
+    fn left_to_limit_ranges(&self) -> Value {
+        let mut patch = json!({"resources": {"requests": {}, "limits": {}}});
+        let ranges = self.live.all_of(kinds::LIMIT_RANGE).flat_map(|range| range.items("/spec/limits"));
+        for range in ranges.filter(|range| range["type"] == "Container") {
+            for (defaults, bound) in [("defaultRequest", "requests"), ("default", "limits")] {
+                for resource in range[defaults].as_object().into_iter().flat_map(|amounts| amounts.keys()) {
+                    patch["resources"][bound][resource] = Value::Null;
+                }
+            }
+        }
+        patch
+    }
+
     fn profile(&mut self, profile: &Profile) -> Result<()> {
         let ours = |id: Id| self.live.title(&id).and(self.live.object(&id));
         let mut options = self.options.profile.clone();
@@ -223,8 +253,8 @@ impl Planner<'_> {
         if options.remote.is_none() && !self.options.leave_remote {
             options.remote =
                 ours(api::TEMPLATE.at(PROFILE_NAMESPACE, api::CPU_POOL)).and_then(remote::Endpoint::of_template);
-            let stays =
-                |endpoint| format!("remote mode ({endpoint:?}) stays on; `k3d-gpu sandbox up --no-remote` leaves it");
+            let up = self.options.command();
+            let stays = |endpoint| format!("remote mode ({endpoint:?}) stays on; `{up} --no-remote` leaves it");
             self.plan.warnings.extend(options.remote.as_ref().map(stays));
         }
         options.remote = options.remote.map(|endpoint| endpoint.after(self.live.object(&remote::secret_id())));

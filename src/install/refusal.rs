@@ -9,7 +9,7 @@ use crate::{
     ownership::{Basis, Installation, RECORDED_VERSION, controller_container, controller_image},
 };
 
-const UP: &str = "k3d-gpu sandbox up";
+pub(super) const UP: &str = "k3d-gpu sandbox up";
 
 /// Another installer's controller or CRDs.
 pub fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Option<Plan> {
@@ -24,8 +24,10 @@ pub fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Option<Plan
     }
     let only_crds = controllers.is_empty();
     let mut plan = Plan::refusal(summary, [controllers, crds].concat());
-    if has_controller {
+    if has_extensions(live) {
         plan = plan.way_out(format!("{UP} --adopt"), "keep that controller and add only the profile");
+    } else if has_controller {
+        plan = plan.way_out("have that controller run with --extensions", format!("then run `{UP} --adopt`"));
     }
     if owners.iter().any(|owner| owner.basis == Basis::Edit) {
         return Some(plan.way_out(format!("{UP} --reclaim"), "put k3d-gpu's image back"));
@@ -49,6 +51,22 @@ pub fn downgrade(live: &Installation) -> Option<Plan> {
             .way_out(format!("upgrade k3d-gpu to {recorded}"), "or a later version")
             .way_out(format!("{UP} --adopt"), "keep that controller and add only the profile")
     })
+}
+
+/// The `sandbox up` that would not be refused here, if there is one. It needs no more of the CRDs than their marks.
+pub(super) fn working_up(live: &Installation) -> Option<String> {
+    let is_refused = |live: &Installation, reclaim| foreign("", live, reclaim).or_else(|| downgrade(live)).is_some();
+    if !is_refused(live, false) {
+        return Some(UP.into());
+    }
+    if has_extensions(live) {
+        return Some(format!("{UP} --adopt"));
+    }
+    (!is_refused(live, true)).then(|| format!("{UP} --reclaim"))
+}
+
+fn has_extensions(live: &Installation) -> bool {
+    live.controllers().iter().any(|(controller, _)| runs_extensions(controller))
 }
 
 /// The last word on a Go flag counts.

@@ -35,6 +35,13 @@ pub fn controller_image(workload: &Object) -> &str {
     text(&controller_container(workload)["image"])
 }
 
+/// The live image, unless that is only what admission made of the one that we applied.
+pub(crate) fn image_asked_for(controller: &Object) -> &str {
+    let holders = managers::image_holders(controller, text(&controller_container(controller)["name"]));
+    let recorded = controller.meta.annotation(RECORDED_IMAGE).filter(|_| holders == [US]);
+    recorded.unwrap_or(controller_image(controller))
+}
+
 /// Whether a Deployment or StatefulSet runs a controller image, or holds the controller's rights through `bindings`.
 pub fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
     let account = workload.at("/spec/template/spec/serviceAccountName").as_str().unwrap_or("default");

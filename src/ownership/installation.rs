@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::{
     Basis, Loan, RECORDED_CRDS, RECORDED_IMAGE, Title, Verdict,
     controller::{controller_image, judge_controller, judge_rival},
-    judge,
+    judge, letting_go,
 };
 use crate::{
     api::{self, keys},
     finding::{Finding, Reason},
-    object::{Id, Meta, Object, kinds},
+    object::{Id, Kind, Meta, Object, kinds},
 };
 
 #[derive(Clone, Debug)]
@@ -107,12 +109,35 @@ impl Installation {
 
     /// Whether a CRD that only a field manager speaks for is ours to use, by `--reclaim` now or in an earlier run.
     pub fn reclaimed(&self, crd: &Object, reclaim: bool) -> bool {
-        let record =
-            self.object(&api::controller_id()).and_then(|controller| controller.meta.annotation(RECORDED_CRDS));
-        let asked = reclaim || record.is_some_and(|names| names.split(',').any(|name| name == crd.id.name));
+        let asked = reclaim || self.was_reclaimed(crd);
         let leftover =
             self.get(&crd.id).and_then(|(_, verdict)| verdict.owner()).is_some_and(|it| it.basis == Basis::Manager);
         asked && leftover && self.foreign_controllers().is_empty()
+    }
+
+    pub(crate) fn was_reclaimed(&self, crd: &Object) -> bool {
+        let record =
+            self.object(&api::controller_id()).and_then(|controller| controller.meta.annotation(RECORDED_CRDS));
+        record.is_some_and(|names| names.split(',').any(|name| name == crd.id.name))
+    }
+
+    /// Each CRD that an earlier run widened and still has a hold on, with the patch that ends that.
+    pub(crate) fn loans_to_end(&self) -> Vec<(Loan, Value)> {
+        let borrowed =
+            self.crds().into_iter().filter(|(crd, verdict)| verdict.title().is_none() && !crd.meta.terminating());
+        let ending = |crd: &Object| Some((Loan(Title::new(crd, "k3d-gpu had widened it")), letting_go(crd)?));
+        borrowed.filter_map(|(crd, _)| ending(crd)).collect()
+    }
+
+    pub(crate) fn all_of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.judged.values().map(|(object, _)| object).filter(move |object| object.id.kind == kind)
+    }
+
+    /// Adds objects that a plan must take into account, and will not change.
+    pub(crate) fn add_bystanders(&mut self, objects: Vec<Object>) {
+        for object in objects {
+            self.judged.entry(object.id.clone()).or_insert((object, Verdict::Unmarked));
+        }
     }
 
     /// The loan of a CRD that nobody else runs a controller for.

@@ -4,7 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 
 use super::{Basis, Owner, US};
-use crate::object::Object;
+use crate::{
+    api,
+    object::{Kind, Object},
+};
 
 /// A name that ends in `*` matches as a prefix.
 const INSTALLERS: &[(&str, &str)] = &[
@@ -49,17 +52,17 @@ const NEUTRAL: &[&str] = &[
 const IMAGE: &[&str] = &["spec", "template", "spec", "containers", "*", "image"];
 
 /// The fields that make an object what it is.
-fn defining(kind: &str) -> &'static [&'static [&'static str]] {
-    match kind {
-        "Deployment" | "StatefulSet" | "DaemonSet" => &[IMAGE, &["spec", "selector"]],
-        "CustomResourceDefinition" => &[&["spec", "versions"]],
-        "ClusterRole" | "Role" => &[&["rules"]],
-        "ClusterRoleBinding" | "RoleBinding" => &[&["subjects"]],
-        "Service" => &[&["spec", "selector"]],
-        "Secret" | "ConfigMap" => &[&["data"]],
-        "NetworkPolicy" => &[&["spec", "podSelector"]],
-        "SandboxTemplate" => &[&["spec", "podTemplate", "spec", "containers", "*", "image"]],
-        "SandboxWarmPool" => &[&["spec", "sandboxTemplateRef"]],
+fn defining(kind: &Kind) -> &'static [&'static [&'static str]] {
+    match (&*kind.group, &*kind.name) {
+        ("apps", "Deployment" | "StatefulSet" | "DaemonSet") => &[IMAGE, &["spec", "selector"]],
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => &[&["spec", "versions"]],
+        ("rbac.authorization.k8s.io", "ClusterRole" | "Role") => &[&["rules"]],
+        ("rbac.authorization.k8s.io", "ClusterRoleBinding" | "RoleBinding") => &[&["subjects"]],
+        ("", "Service") => &[&["spec", "selector"]],
+        ("", "Secret" | "ConfigMap") => &[&["data"]],
+        ("networking.k8s.io", "NetworkPolicy") => &[&["spec", "podSelector"]],
+        _ if *kind == api::TEMPLATE => &[&["spec", "podTemplate", "spec", "containers", "*", "image"]],
+        _ if *kind == api::POOL => &[&["spec", "sandboxTemplateRef"]],
         _ => &[],
     }
 }
@@ -97,7 +100,7 @@ pub(super) fn image_holders<'a>(object: &'a Object, container: &str) -> Vec<&'a 
 }
 
 pub(super) fn owner(object: &Object) -> Option<Owner> {
-    let paths = defining(&object.id.kind.name);
+    let paths = defining(&object.id.kind);
     let mut foreign = entries(object).filter(|(manager, _)| !NEUTRAL.contains(manager) && !BY_HAND.contains(manager));
     foreign.find_map(|(manager, fields)| {
         let matches =
@@ -132,4 +135,24 @@ pub fn inherited_fields(object: &Object) -> Option<Vec<ManagedFieldsEntry>> {
         entries.iter_mut().find(|entry| applied_by(entry, CLIENT_SIDE_APPLY) || applied_by(entry, "kubectl"))?;
     (entry.manager, entry.operation) = (Some(US.into()), Some("Apply".into()));
     Some(entries)
+}
+
+/// The fields that our last apply set, and that nobody has changed since.
+pub(crate) fn applied_fields(object: &Object) -> &Value {
+    let is_our_apply = |entry: &&ManagedFieldsEntry| {
+        entry.manager.as_deref() == Some(US) && entry.operation.as_deref() == Some("Apply")
+    };
+    let entry = object.meta.managed_fields.iter().flatten().find(is_our_apply);
+    entry.and_then(|entry| entry.fields_v1.as_ref()).map_or(&Value::Null, |fields| &fields.0)
+}
+
+/// The merge patch that ends our hold on a CRD that we widened and did not make. While we hold its versions, a
+/// server-side apply of any others conflicts.
+pub(crate) fn letting_go(crd: &Object) -> Option<Value> {
+    let we_hold = |path: &[&str]| entries(crd).any(|(manager, fields)| manager == US && holds(fields, path));
+    if !we_hold(&["spec", "versions"]) || we_hold(&["spec", "group"]) || super::labelled(crd) {
+        return None;
+    }
+    let others = crd.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() != Some(US));
+    Some(serde_json::json!({"metadata": {"managedFields": Vec::from_iter(others)}}))
 }

@@ -8,9 +8,11 @@ mod managers;
 mod marks;
 
 pub use controller::*;
+pub(crate) use dependents::mark_volumes;
 pub use dependents::{Doomed, Resident};
 pub use installation::Installation;
 pub use managers::inherited_fields;
+pub(crate) use managers::{applied_fields, letting_go};
 
 use crate::{
     finding::{Finding, Reason},

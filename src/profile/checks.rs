@@ -1,12 +1,15 @@
 //! The profile's rows of `status`.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use futures::{StreamExt, future::try_join_all};
+use jiff::Timestamp;
 
-use super::{pool, remote};
+use super::{limits, pool, refill, remote};
 use crate::{
     api::{self, keys},
-    apply::{Connection, wait::View},
+    apply::{Connection, health, wait::View},
     client::{SandboxPod, capture},
     cluster::Abilities,
     finding::{Check, State},
@@ -14,6 +17,9 @@ use crate::{
     object::{Meta, Object, kinds},
 };
 
+const UP: &str = "k3d-gpu sandbox up";
+/// Just after a hand-over, a pool has no new sandbox yet, or no room for it.
+const PATIENCE: Duration = Duration::from_secs(5);
 const CONNECT: &str = "import socket, sys
 try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 1)
 except OSError: print('refused')
@@ -28,31 +34,79 @@ fn failing_only_if(counts: bool, check: Check) -> Check {
     Check { state: if check.state == State::Fail && !counts { State::Warn } else { check.state }, ..check }
 }
 
+async fn read(cluster: &Connection) -> Result<View> {
+    let sources = pool::sources();
+    Ok(try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.into_iter().flatten().collect())
+}
+
+/// A view in which nothing of ours fails, unless it goes on failing.
+async fn read_patiently(cluster: &Connection, abilities: &Abilities) -> Result<View> {
+    let began = Instant::now();
+    loop {
+        let view = read(cluster).await?;
+        let pools = view.all(api::POOL).map(|pool| of_pool(pool, &view, abilities, cluster.now()));
+        let sandboxes = view.all(api::SANDBOX).filter(|sandbox| !sandbox.meta.terminating());
+        let sandboxes = sandboxes.map(|sandbox| readiness(sandbox, &view, cluster.now()));
+        let has_failure = pools.chain(sandboxes).any(|check| check.state == State::Fail);
+        if !has_failure || began.elapsed() >= PATIENCE.min(cluster.timeout() / 2) {
+            return Ok(view);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn of_pool(pool: &Object, view: &View, abilities: &Abilities, now: Timestamp) -> Check {
+    let count = format!("{} of {} ready", pool.number("/status/readyReplicas"), pool.number("/spec/replicas"));
+    let mut health = pool::state(&pool.id, view).health(&count);
+    if health.is_err() && refill::is_refilling(pool, view, now) {
+        health = Ok(format!("{count}, refilling"));
+    }
+    let check = Check::of(&pool.id, health);
+    if !crate::ownership::labelled(pool) && !refill::template_of(pool, view).is_some_and(is_of_profile) {
+        return failing_only_if(false, check);
+    }
+    let mut pods = pool::members(pool, view).filter_map(|member| pool::pod_of(member, view));
+    match refill::flags_that_fit(pool, view, abilities) {
+        Some(flags) => check.fix(format!("{UP} {flags}")),
+        // The same again would not fit either, and the row says what makes room.
+        None if pods.any(health::is_unschedulable) => check,
+        None => check.fix(UP),
+    }
+}
+
+fn readiness(sandbox: &Object, view: &View, now: Timestamp) -> Check {
+    let role = if api::POOL.controls(&sandbox.meta) { "warm" } else { "in use" };
+    let health = if sandbox.text("/spec/operatingMode") == "Suspended" {
+        Ok("suspended".into())
+    } else if refill::is_starting(sandbox, view, now) {
+        Ok(format!("starting, {role}"))
+    } else {
+        pool::sandbox_state(sandbox, view).health(format!("ready, {role}"))
+    };
+    failing_only_if(is_of_profile(sandbox), Check::of(&sandbox.id, health))
+}
+
 /// When the pools were `just_filled`, what is not ready now is being claimed or replaced by someone else's job.
 pub async fn run(cluster: &Connection, abilities: &Abilities, just_filled: bool) -> Result<Vec<Check>> {
-    let sources = pool::sources();
-    let view: View =
-        try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.into_iter().flatten().collect();
+    let view = if just_filled { read(cluster).await? } else { read_patiently(cluster, abilities).await? };
     let mut checks = Vec::new();
     for pool in view.all(api::POOL) {
-        let count = format!("{} of {} ready", pool.number("/status/readyReplicas"), pool.number("/spec/replicas"));
-        let check = Check::of(&pool.id, pool::state(&pool.id, &view).health(count)).fix("k3d-gpu sandbox up");
-        let template = view.get(&api::TEMPLATE.at(api::PROFILE_NAMESPACE, pool.text("/spec/sandboxTemplateRef/name")));
-        let ours = crate::ownership::labelled(pool) || template.is_some_and(is_of_profile);
-        checks.push(failing_only_if(ours && !just_filled, check));
+        checks.push(failing_only_if(!just_filled, of_pool(pool, &view, abilities, cluster.now())));
     }
     if view.all(api::POOL).next().is_none() {
-        checks.push(
-            Check::new(State::Warn, "profile", "not installed")
-                .fix("k3d-gpu sandbox up, with --adopt beside another's controller"),
-        );
+        checks.push(Check::new(State::Warn, "profile", "not installed").fix(UP));
     }
     let sandboxes = view.all(api::SANDBOX).filter(|sandbox| !sandbox.meta.terminating());
     let rows =
         futures::stream::iter(sandboxes.map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, just_filled)))
             .buffered(8)
             .collect::<Vec<_>>();
-    let (rows, isolation, remote) = tokio::join!(rows, isolation(cluster, &view), of_remote(abilities, &view));
+    let (rows, isolation, limits, remote) = tokio::join!(
+        rows,
+        isolation(cluster, &view),
+        of_limits(cluster, abilities, &view),
+        of_remote(abilities, &view)
+    );
     checks.extend(rows);
     if view.all(api::TEMPLATE).any(is_of_profile) {
         checks.push(match (abilities.efficient_cpus(None), &abilities.denied) {
@@ -65,6 +119,7 @@ pub async fn run(cluster: &Connection, abilities: &Abilities, just_filled: bool)
         });
         checks.push(isolation);
     }
+    checks.extend(limits);
     checks.extend(remote);
     Ok(checks)
 }
@@ -76,13 +131,9 @@ async fn of_sandbox(
     view: &View,
     just_filled: bool,
 ) -> Check {
-    if sandbox.text("/spec/operatingMode") == "Suspended" {
-        return Check::of(&sandbox.id, Ok("suspended".into()));
-    }
-    let role = if sandbox.meta.controller_kind() == Some(&api::POOL.name) { "warm" } else { "in use" };
-    let check = Check::of(&sandbox.id, pool::sandbox_state(sandbox, view).health(format!("ready, {role}")));
-    let check = failing_only_if(is_of_profile(sandbox) && !just_filled, check);
-    let wants_pinning = |pod: &&Object| check.state == State::Ok && pod.meta.label(keys::CORES) == Some("efficient");
+    let check = failing_only_if(!just_filled, readiness(sandbox, view, cluster.now()));
+    let wants_pinning =
+        |pod: &&Object| check.state == State::Ok && pod.is("Ready") && pod.meta.label(keys::CORES) == Some("efficient");
     let Some(pod) = pool::pod_of(sandbox, view).filter(wants_pinning) else { return check };
     match cores(cluster, abilities, &SandboxPod(pod.clone())).await {
         Ok(None) => check,
@@ -95,13 +146,22 @@ async fn of_sandbox(
             } else {
                 "the NRI balloons policy is down or has no efficiency core left"
             };
-            Check::of(&sandbox.id, Err(format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}")))
-                .fix("`k3d-gpu sandbox up` replaces warm sandboxes, `k3d-gpu doctor` checks the node, and `k3d-gpu sandbox up --cores any` allows all cores")
+            let advice = "`k3d-gpu sandbox up` replaces warm sandboxes, and `k3d-gpu doctor` checks the node";
+            let detail =
+                format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}; {advice}");
+            Check::of(&sandbox.id, Err(detail)).fix(format!("{UP} --cores any"))
         }
         // It was claimed and released while we looked.
         Err(_) if SandboxPod(pod.clone()).lost(cluster).await.is_some() => check,
         Err(error) => Check { state: State::Fail, detail: format!("its CPUs could not be read: {error:#}"), ..check },
     }
+}
+
+async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> Option<Check> {
+    let template = view.all(api::TEMPLATE).find(|template| is_of_profile(template))?;
+    let runs_sandboxes = |node: &&Object| view.all(kinds::POD).any(|pod| pod.text("/spec/nodeName") == node.id.name);
+    let node = abilities.nodes.iter().find(runs_sandboxes).or(abilities.nodes.first());
+    Some(limits::check(cluster, abilities, template, node).await)
 }
 
 /// The CPUs that the pod may use and its node's efficiency cores, if it has any.
@@ -130,8 +190,10 @@ async fn isolation(cluster: &Connection, view: &View) -> Check {
     let (from, to) = (&from.id.name, &to.id.name);
     match answer.as_deref().map(str::trim) {
         Ok("refused") => Check::ok("isolation", format!("enforced: {from} cannot connect to {to}")),
-        Ok("connected") => Check::new(State::Warn, "isolation", format!("not enforced: {from} can connect to {to}"))
-            .fix("use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules"),
+        Ok("connected") => {
+            let advice = "use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules";
+            Check::new(State::Warn, "isolation", format!("not enforced: {from} can connect to {to}; {advice}"))
+        }
         _ => Check::new(State::Warn, "isolation", format!("not checked: {from} could not run python3")),
     }
 }
@@ -155,5 +217,5 @@ async fn of_remote(abilities: &Abilities, view: &View) -> Option<Check> {
         }
         Ok(_) => Check::ok(name, format!("sandboxes may reach {allowed} and nothing else")),
     };
-    Some(check.fix("k3d-gpu sandbox up --remote"))
+    Some(check.fix(format!("{UP} --remote")))
 }

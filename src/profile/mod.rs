@@ -1,30 +1,31 @@
 //! The profile: the templates and pools that k3d-gpu offers, fitted to a cluster. Pure, but for `checks`.
 
 pub mod checks;
+mod limits;
 pub mod pool;
-mod quantity;
+mod refill;
 pub mod remote;
+mod work_folders;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-pub use quantity::Quantity;
+pub use crate::quantity::Quantity;
 use remote::Endpoint;
 
 use crate::{
     api::{self, PROFILE_NAMESPACE, keys},
+    client::own_container,
     cluster::{
         Abilities, GPU,
         local::{EFFICIENT_CLASS, NVIDIA_CLASS},
         share,
     },
-    object::{Id, Object, kinds, text},
+    object::{Id, Object, items, kinds, text},
 };
 
 const POD_SPEC: &str = "/spec/podTemplate/spec";
 const CONTAINER: &str = "/spec/podTemplate/spec/containers/0";
-/// A hash of all that a sandbox is started with. Controllers compare only pod specs, so it must be in there.
-const REVISION: &str = "K3D_GPU_PROFILE";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Cores {
@@ -47,7 +48,10 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-pub struct Profile(Vec<Object>);
+pub struct Profile {
+    objects: Vec<Object>,
+    is_built_in: bool,
+}
 
 impl Profile {
     pub fn load() -> Result<Self> {
@@ -66,9 +70,14 @@ impl Profile {
                 "the profile's {} has no container; add one under spec.podTemplate.spec.containers",
                 object.id
             );
+            check_amounts(object).with_context(|| format!("the profile's {} cannot be used", object.id))?;
         }
         objects.insert(0, Object::new(namespace, json!({})));
-        Ok(Self(objects))
+        Ok(Self { objects, is_built_in: share::PROFILE.replacement()?.is_none() })
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.is_built_in
     }
 
     /// All that it may consist of, under any options.
@@ -78,19 +87,21 @@ impl Profile {
             .flat_map(|name| [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name)));
         let own = [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, "k3d-gpu-sandboxes")];
         let ids = std::collections::BTreeSet::from_iter(
-            self.0.iter().map(|object| object.id.clone()).chain(pools).chain(own),
+            self.objects.iter().map(|object| object.id.clone()).chain(pools).chain(own),
         );
         ids.into_iter().collect()
     }
 
     pub fn fitted(&self, options: &Options, abilities: &Abilities) -> Result<Vec<Object>> {
-        let mut objects = self.0.clone();
+        let mut objects = self.objects.clone();
         if options.gpu {
-            let twins =
-                self.0.iter().filter(|object| object.id.name == api::CPU_POOL && api::KINDS.contains(&object.id.kind));
+            let twins = self
+                .objects
+                .iter()
+                .filter(|object| object.id.name == api::CPU_POOL && api::KINDS.contains(&object.id.kind));
             let twins = twins
                 .map(|object| Object::new(object.id.kind.at(PROFILE_NAMESPACE, api::GPU_POOL), object.body.clone()));
-            objects.extend(twins.filter(|twin| self.0.iter().all(|object| object.id != twin.id)));
+            objects.extend(twins.filter(|twin| self.objects.iter().all(|object| object.id != twin.id)));
         }
         objects.extend(options.remote.as_ref().and_then(Endpoint::secret));
         let default_image = share::image("runtime")?;
@@ -108,6 +119,8 @@ impl Profile {
             } else if object.id.kind == api::TEMPLATE {
                 fit_container(object, options, abilities, &default_image);
                 place(object, gpu, options, abilities);
+                limits::fit(object);
+                work_folders::mount(object, abilities);
             }
             options.remote.iter().for_each(|endpoint| endpoint.confine(object));
             if object.id.kind == api::TEMPLATE {
@@ -117,11 +130,38 @@ impl Profile {
                     .unwrap_or_default();
                 let secret = options.remote.as_ref().map(|endpoint| endpoint.revision);
                 let revision = keys::hash(&format!("{} {cpus} {secret:?}", object.at("/spec/podTemplate")));
-                set_variable(object, REVISION, Some(&revision));
+                set_variable(object, keys::PROFILE_VARIABLE, Some(&revision));
             }
         }
         Ok(objects)
     }
+}
+
+/// What the server would accept, or we would pass over, though the user cannot have meant it.
+fn check_amounts(object: &Object) -> Result<()> {
+    let replicas = object.at("/spec/replicas");
+    if object.id.kind == api::POOL {
+        ensure!(
+            replicas.is_null() || replicas.is_u64(),
+            "replicas is {replicas}; write a whole number, with no quotes"
+        );
+    }
+    for container in object.items(&format!("{POD_SPEC}/containers")) {
+        for (bound, amounts) in container["resources"].as_object().into_iter().flatten() {
+            for (resource, amount) in amounts.as_object().into_iter().flatten() {
+                let amount = amount.as_str().map_or_else(|| amount.to_string(), String::from);
+                // The server judges what we cannot read.
+                let Ok(quantity) = amount.parse::<Quantity>() else { continue };
+                let checked = match resource.as_str() {
+                    "cpu" => quantity.of_cpu(),
+                    "memory" | "ephemeral-storage" if bound == "limits" || amount.ends_with('m') => quantity.of_bytes(),
+                    _ => continue,
+                };
+                checked.map_err(anyhow::Error::msg).with_context(|| format!("{bound}.{resource} is {amount}"))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn merge_at(template: &mut Object, pointer: &str, patch: &Value) {
@@ -176,5 +216,10 @@ fn place(template: &mut Object, gpu: bool, options: &Options, abilities: &Abilit
 
 /// Of a template or of a Sandbox.
 fn revision(object: &Object) -> Option<&Value> {
-    object.items(&format!("{CONTAINER}/env")).iter().find(|variable| variable["name"] == REVISION)
+    items(&container_of(object)["env"]).iter().find(|variable| variable["name"] == keys::PROFILE_VARIABLE)
+}
+
+/// Of a live template or Sandbox.
+fn container_of(object: &Object) -> &Value {
+    own_container(object.items(&format!("{POD_SPEC}/containers")))
 }

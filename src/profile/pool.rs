@@ -10,6 +10,8 @@ use crate::{
     object::{Id, Meta, Object, kinds, text},
 };
 
+const MAKING_ROOM: &str = "A lower --cpu, --memory or --replicas makes room, as does removing a kept sandbox";
+
 /// What a view must hold for the functions here.
 pub fn sources() -> Vec<Source> {
     let pods = Source { labels: keys::NAME_HASH.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) };
@@ -29,11 +31,20 @@ pub fn pod_of<'a>(sandbox: &Object, view: &'a View) -> Option<&'a Object> {
 
 pub fn sandbox_state(sandbox: &Object, view: &View) -> State {
     let message = sandbox.condition("Ready").map_or("no controller has seen it", |ready| text(&ready["message"]));
-    match pod_of(sandbox, view).map(health::pod) {
+    let pod = pod_of(sandbox, view);
+    match pod.map(health::pod) {
+        Some(State::Stuck(mut finding)) if pod.is_some_and(health::is_unschedulable) => {
+            finding.evidence += &format!(" {MAKING_ROOM}");
+            State::Stuck(finding)
+        }
         None => State::Waiting(sandbox.id.clone(), format!("it has no pod: {message}")),
         Some(State::Met) if !sandbox.is("Ready") => State::Waiting(sandbox.id.clone(), message.into()),
         Some(state) => state,
     }
+}
+
+pub(super) fn members<'a>(pool: &Object, view: &'a View) -> impl Iterator<Item = &'a Object> {
+    view.all(api::SANDBOX).filter(|it| it.meta.controller() == Some(pool.meta.uid()) && !it.meta.terminating())
 }
 
 pub fn state(id: &Id, view: &View) -> State {
@@ -42,9 +53,8 @@ pub fn state(id: &Id, view: &View) -> State {
     let Some(template) = view.get(&template) else {
         return State::Waiting(id.clone(), format!("{template} is missing"));
     };
-    let members =
-        view.all(api::SANDBOX).filter(|it| it.meta.controller() == Some(pool.meta.uid()) && !it.meta.terminating());
-    let (current, stale): (Vec<_>, Vec<_>) = members.partition(|member| revision(member) == revision(template));
+    let (current, stale): (Vec<_>, Vec<_>) =
+        members(pool, view).partition(|member| revision(member) == revision(template));
     let states = Vec::from_iter(current.iter().map(|member| sandbox_state(member, view)));
     let (ready, wanted) =
         (states.iter().filter(|state| **state == State::Met).count() as i64, pool.number("/spec/replicas"));

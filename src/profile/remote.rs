@@ -14,6 +14,7 @@ use crate::{
     object::{Id, Meta, Object, kinds},
 };
 
+const VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"];
 const HOST: &str = "k3d-gpu.io/remote-host";
 const ADDRESSES: &str = "k3d-gpu.io/remote-addrs";
 const REVISION: &str = "k3d-gpu.io/revision";
@@ -108,13 +109,10 @@ impl Endpoint {
         if let Some(address) = addresses.iter().find(|address| is_private(**address)) {
             bail!("{host} is at {address}, a private address, which sandboxes may not reach; use a public endpoint");
         }
-        let values = [
-            ("OPENAI_BASE_URL", Some(url)),
-            ("OPENAI_API_KEY", Some(key)),
-            ("OPENAI_MODEL", model.or_else(|| variable("OPENAI_MODEL"))),
-        ];
-        let data = values
+        let values = [Some(url), Some(key), model.or_else(|| variable("OPENAI_MODEL"))];
+        let data = VARIABLES
             .into_iter()
+            .zip(values)
             .filter_map(|(name, value)| Some((name, BASE64_STANDARD.encode(value?.trim()))))
             .collect();
         Ok(Self { host, port: parsed.port_or_known_default().unwrap_or(443), addresses, revision: 0, data: Some(data) })
@@ -142,7 +140,10 @@ impl Endpoint {
     /// Takes its revision from the Secret that the cluster has.
     pub fn after(mut self, live: Option<&Object>) -> Self {
         let last: u32 = live.and_then(|secret| secret.meta.annotation(REVISION)?.parse().ok()).unwrap_or(0);
-        let changes = self.data.as_ref().is_some_and(|data| live.is_none_or(|secret| secret.body["data"] != *data));
+        // Admission may have added keys of its own.
+        let is_live =
+            |data: &Value| live.is_some_and(|it| VARIABLES.iter().all(|name| it.body["data"][name] == data[name]));
+        let changes = self.data.as_ref().is_some_and(|data| !is_live(data));
         self.revision = last.wrapping_add(changes.into());
         self
     }

@@ -226,3 +226,17 @@ fn pools_scale_and_hand_out_only_what_their_strategy_allows() {
     eventually("an answer", || !sandbox_of(&cluster.get("sandboxclaim late")).is_empty());
     assert_eq!(sandbox_of(&cluster.get("sandboxclaim late")), "late");
 }
+
+#[test]
+fn a_claimed_pod_has_its_claims_uid() {
+    let cluster = cluster_with(&[template(NS, "t"), pool(NS, "warm", "t", 1), pool(NS, "cold", "t", 0)]);
+    await_pool(&cluster, "warm", 1);
+    let label = "agents.x-k8s.io/claim-uid";
+    assert!(cluster.list(&format!("pod -l {label}")).is_empty());
+    for pool in ["warm", "cold"] {
+        cluster.apply(&[claim(NS, pool, pool)]);
+        let claim = cluster.await_ready(&format!("sandboxclaim {pool}"));
+        let pod = format!("pod {}", sandbox_of(&claim));
+        eventually(pool, || cluster.get(&pod)["metadata"]["labels"][label] == claim["metadata"]["uid"]);
+    }
+}

@@ -9,9 +9,7 @@ const SANDBOXES: &str = "/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandbo
 
 #[test]
 fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed() {
-    let cluster = Cluster::up();
-    cluster.apply(&crds());
-    cluster.await_crds();
+    let cluster = with_crds();
     let (_kubelet, mut leader) = (Kubelet::start(&cluster), start(&cluster, &builtin(), ""));
     let malformed = merged(
         sandbox("default", "malformed"),
@@ -60,4 +58,54 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
     let only_lease = |writes: Vec<String>| !writes.is_empty() && writes.iter().all(|write| write.contains("/leases/"));
     eventually("quiet", || only_lease(writes_in(3)));
     assert!(only_lease(writes_in(10)));
+}
+
+fn with_crds() -> Cluster {
+    let cluster = Cluster::up();
+    cluster.apply(&crds());
+    cluster.await_crds();
+    cluster
+}
+
+#[test]
+fn a_member_is_not_replaced_for_the_time_that_it_stood_behind_a_gate() {
+    let cluster = with_crds();
+    let _controller = start(&cluster, &builtin(), "--sandbox-warm-pool-readiness-grace-period=6s");
+    let mut gated = template("default", "t");
+    gated["spec"]["podTemplate"]["spec"]["schedulingGates"] = json!([{"name": "example.com/queue"}]);
+    cluster.apply(&[gated, pool("default", "p", "t", 1)]);
+    eventually("a pod", || !cluster.list("pod").is_empty());
+    let members = identities(&cluster, "sandbox");
+    std::thread::sleep(Duration::from_secs(8));
+    assert_eq!(identities(&cluster, "sandbox"), members);
+
+    cluster.patch(&format!("pod {}", text(&members[0][0])), json!({"spec": {"schedulingGates": null}}));
+    eventually("its start or its end", || {
+        cluster.get("swp p")["status"]["readyReplicas"] == 1 || identities(&cluster, "sandbox") != members
+    });
+    assert_eq!(identities(&cluster, "sandbox"), members);
+}
+
+#[test]
+fn the_latency_metric_counts_each_claim_once() {
+    let cluster = with_crds();
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let _kubelet = Kubelet::start(&cluster);
+    let _controller = start(&cluster, &builtin(), &format!("--metrics-bind-address={address}"));
+    cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 20)]);
+    eventually("a full pool", || cluster.get("swp p")["status"]["readyReplicas"] == 20);
+    cluster.create_all((0..30).map(|index| claim("default", &format!("c-{index}"), "p")));
+    let all_are_ready = || cluster.collection(CLAIMS).iter().filter(|claim| is_ready(claim)).count() == 30;
+    eventually("every claim", all_are_ready);
+
+    // It falls out of Ready, and comes back.
+    let pod = format!("pod {}", text(&cluster.get("sandboxclaim c-0")["status"]["sandbox"]["name"]));
+    cluster.patch(&pod, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    cluster.kubectl(&format!("delete {pod} --wait=false"));
+    eventually("a claim that is not ready", || !all_are_ready());
+    cluster.patch(&pod, json!({"metadata": {"finalizers": null}}));
+    eventually("every claim", all_are_ready);
+    let metrics = String::from_utf8(http(&address, "GET /metrics", &[], b"").1).unwrap();
+    let counts = metrics.lines().filter(|line| line.contains("claim_controller_startup_latency_ms_count"));
+    assert_eq!(counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum::<u32>(), 30);
 }

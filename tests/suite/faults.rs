@@ -115,9 +115,10 @@ fn is_routine_list(seen: &Seen) -> bool {
 
 fn in_turn(stride: usize, attempt: impl Fn(&Bench, &str, usize) -> Option<String>) {
     let bench = Bench::new();
+    let (first, stride) = if full() { (1, 1) } else { (1 + seed() as usize % stride, stride) };
     for (command, undo) in [(UP, DOWN), (DOWN, UP)] {
         let (mut finished_from, mut rounds) = (BTreeSet::new(), 0);
-        for nth in (1..).step_by(if full() { 1 } else { stride }) {
+        for nth in (first..).step_by(stride) {
             let Some(hit) = attempt(&bench, command, nth) else { break };
             let after = format!("{command}, {nth}: {hit}");
             // Many faults leave the same state, and finishing from it once is enough.
@@ -129,7 +130,7 @@ fn in_turn(stride: usize, attempt: impl Fn(&Bench, &str, usize) -> Option<String
             rounds += 1;
         }
         bench.finishes_unaided(command, "no fault");
-        println!("{command}: {rounds} faults, {} states", finished_from.len());
+        tell(&format!("{command}: {rounds} faults, {} states", finished_from.len()));
         assert!(rounds >= 2);
     }
 }

@@ -60,9 +60,10 @@ fn each_gpu_sandbox_has_its_own_card_alone() {
 
     // A container that starts again keeps its card, and a card that is given back goes to the next sandbox.
     let (of_first, of_second) = (devices(&first), devices(&second));
-    machine.shell(&second, "touch /tmp/first-life; (sleep 1; kill 1) >/dev/null 2>&1 &");
-    let second_life = format!("sandbox exec {second} -- test ! -e /tmp/first-life");
-    eventually("the restart", || cluster.k3d(&second_life).code == Some(0));
+    machine.shell(&second, "(sleep 1; kill 1) >/dev/null 2>&1 &");
+    let pod = format!("pod {} -n agent-sandbox", cluster.pod_of(&second));
+    eventually("the restart", || cluster.get(&pod)["status"]["containerStatuses"][0]["restartCount"] == 1);
+    cluster.await_ready(&pod);
     assert_eq!(devices(&second), of_second);
     cluster.k3d(&format!("sandbox rm {first}")).ok();
     assert_eq!(devices(&machine.keep()), of_first);

@@ -80,7 +80,7 @@ fn a_hung_k3d_does_not_block_a_local_cluster_and_ctr_gets_the_deadline() {
 #[test]
 fn a_credential_plugin_gets_the_deadline() {
     let home = Cluster::planned();
-    script(&home.path("login"), "exec >/dev/null 2>&1; while [ -e \"$0\" ]; do sleep 0.2; done");
+    script(&home.path("login"), "exec sleep 600");
     let plugin =
         json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./login", "interactiveMode": "Never"});
     let kubeconfig = json!({
@@ -90,8 +90,7 @@ fn a_credential_plugin_gets_the_deadline() {
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
     });
     home.write("config", kubeconfig.to_string());
-    let mut owner = Background::start(&mut home.command("sandbox owner --kubeconfig config --timeout 1s"));
-    eventually("the command's end", || owner.child().try_wait().unwrap().is_some());
-    std::fs::remove_file(home.path("login")).unwrap();
-    owner.finish().exits(1).says(&["credential plugin", "did not finish within 1s"]);
+    // The plugin has this run's stderr, so this returns only once it has been ended too.
+    let ran = home.k3d("sandbox owner --kubeconfig config --timeout 1s");
+    ran.exits(1).says(&["credential plugin", "did not finish within 1s"]);
 }

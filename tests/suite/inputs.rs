@@ -162,3 +162,99 @@ fn a_bad_file_is_refused_before_any_cluster_is_looked_for() {
         home.k3d(&format!("sandbox up {flags}")).exits(2);
     }
 }
+
+#[test]
+fn yaml_reads_as_kubectl_reads_it() {
+    let cluster = Cluster::for_many_installs();
+    let values = r#"[no, No, OFF, yes, y, n, on, "no", 'yes', ~, 0644, -0644, 0o644, 0x1F, 1_000, "0644", 0.5, 1:30, 2001-01-01]"#;
+    cluster.apply(&[crd("example.com", "Sample", "Namespaced")]);
+    cluster.await_crds();
+    let sample = format!(
+        "---\napiVersion: example.com/v1\nkind: Sample\nmetadata: {{name: s, namespace: {PROFILE}}}\nvalues: {values}\n"
+    );
+    cluster.write("sample.yml", &sample);
+    cluster.write("share/agent-sandbox-k3d.yml", format!("{}{sample}", k3d_gpu::cluster::share::PROFILE.text));
+    cluster.k3d("sandbox up --no-wait").ok();
+    let by_kubectl = yaml(&cluster.kubectl("create --dry-run=client -f sample.yml -o json")).remove(0);
+    assert_eq!(cluster.get("sample s -n agent-sandbox")["values"], by_kubectl["values"]);
+}
+
+#[test]
+fn a_bad_profile_fails_before_the_first_write_and_in_a_dry_run_too() {
+    let cluster = Cluster::up();
+    let good = k3d_gpu::cluster::share::PROFILE.text;
+    let extra = |kind: &str| {
+        format!("{good}---\napiVersion: example.com/v1\nkind: {kind}\nmetadata: {{name: x, namespace: {PROFILE}}}\n")
+    };
+    let profiles = [
+        (good.replace("readinessProbe", "readynessProbe"), "readynessProbe"),
+        (good.replace("value: void", "value: no"), "value"),
+        (good.replace("type: Recreate", "type: Sometimes"), "updateStrategy.type"),
+        (good.replace("replicas: 1", "replicas: two"), "replicas"),
+        (good.replace("memory: 1Gi", "memory: 512m"), "512Mi"),
+        (good.replace("name: python-runtime", "name: Python Runtime"), "containers[0].name"),
+        (good.replace("cidr: 0.0.0.0/0", "cidr: everywhere"), "everywhere"),
+        (good.replace("Ref: {name: python-ecores}", "Ref: {name: pyton}"), "pyton"),
+        (extra("Unknown"), "no kind Unknown"),
+    ];
+    for is_installed in [false, true] {
+        for (profile, complaint) in &profiles {
+            cluster.write("share/agent-sandbox-k3d.yml", profile);
+            let mut writes = cluster.writes_during(|| {
+                for flag in ["--dry-run", "--timeout 20s"] {
+                    cluster.k3d(&format!("sandbox up {flag}")).exits(1).says(&[complaint]);
+                }
+            });
+            writes.retain(|write| !write.contains("dryRun") && !write.contains("/leases"));
+            assert_eq!(writes, [""; 0], "{complaint} {is_installed}");
+        }
+        cluster.write("share/agent-sandbox-k3d.yml", good);
+        cluster.k3d("sandbox up").ok();
+    }
+}
+
+#[test]
+fn a_dry_run_fails_where_the_real_run_would() {
+    let cluster = Cluster::up();
+    let reader = cluster
+        .user_with("reader", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]));
+    let as_reader = |line: &str| cluster.k3d(&format!("{line} --dry-run -o json --kubeconfig {reader}"));
+    as_reader("sandbox up").exits(1).lists("problems", &["forbidden"]);
+    cluster.k3d("sandbox up --dry-run --cpu 4000").exits(1).says(&["--cpu"]);
+    cluster.k3d("sandbox up --no-wait").ok();
+    as_reader("sandbox up").ok();
+    as_reader("sandbox down").exits(1).lists("problems", &["forbidden"]);
+}
+
+#[test]
+fn an_amount_in_the_wrong_unit_is_given_its_spelling() {
+    let home = Cluster::planned();
+    for (flag, spelling) in [
+        ("--memory 512m", "512Mi"),
+        ("--memory 1g", "1Gi"),
+        ("--memory 1GB", "1Gi"),
+        ("--memory '2 GiB'", "2Gi"),
+        ("--memory 512", "512Mi"),
+        ("--cpu 1Gi", "500m"),
+        ("--cpu 250M", "250m"),
+    ] {
+        home.k3d(&format!("sandbox up {flag}")).exits(2).says(&[spelling]);
+    }
+}
+
+#[test]
+fn a_file_of_too_many_values_is_refused_in_little_memory() {
+    let home = Cluster::planned();
+    let zeros = "0,".repeat(8_000_000);
+    for content in [
+        format!("a: [{zeros}0]"),
+        format!("{{\"a\": [{}0]}}", "{\"\":0},".repeat(2_000_000)),
+        "- 0\n".repeat(4_000_000),
+    ] {
+        home.write("big.yml", content);
+        for flag in ["--manifest", "--kubeconfig"] {
+            let line = format!("ulimit -v 1048576; k3d-gpu sandbox owner {flag} big.yml");
+            home.paste(&home.command(""), &line).exits(1).says(&["big.yml", "over the limit"]);
+        }
+    }
+}

@@ -55,6 +55,32 @@ fn a_helm_release_is_refused_adopted_and_kept_and_its_leftover_crds_are_reclaime
 }
 
 #[test]
+fn crds_that_were_borrowed_and_widened_do_not_stand_in_their_owners_way() {
+    let cluster = Cluster::up();
+    write_chart(&cluster, EAT_IMAGE);
+    let older = cluster.path("chart/crds/0.yaml");
+    let mut crd = yaml_file(&older);
+    let fields = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties").unwrap();
+    json_patch::merge(fields, &json!({"failedPodPolicy": null}));
+    std::fs::write(older, crd.to_string()).unwrap();
+    let install = || cluster.helm("install sandbox ./chart -n tools --create-namespace");
+    let uninstall = || cluster.helm("uninstall sandbox -n tools --wait");
+    install();
+    uninstall();
+    cluster.k3d("sandbox up --reclaim --no-wait -o json").ok().lists("changes", &["widened CustomResourceDefinition"]);
+    assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up --no-wait").ok())), [""; 0]);
+    cluster.k3d("sandbox down").ok();
+    install();
+
+    // As a run that was killed in between leaves it, and as the first release did.
+    uninstall();
+    let widening = r#"[{"op":"add","path":"/spec/versions/0/schema/openAPIV3Schema/description","value":"wider"}]"#;
+    cluster.kubectl(&format!("patch crd {} --field-manager k3d-gpu --type json -p '{widening}'", CRDS[0]));
+    cluster.k3d("sandbox down -o json").ok().lists("changes", &["configured CustomResourceDefinition"]);
+    install();
+}
+
+#[test]
 fn an_install_that_helm_takes_over_is_helms() {
     let cluster = Cluster::up();
     write_chart(&cluster, EAT_IMAGE);
@@ -233,4 +259,5 @@ fn unmarked_crds_are_widened_and_never_labelled_or_deleted() {
     assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up").ok())), [""; 0]);
     cluster.k3d("sandbox down -o json").ok().lists("kept", &["unmarked CustomResourceDefinition"]);
     assert_eq!(remains(&cluster).len(), 4);
+    cluster.apply_with("--server-side --field-manager their-tool", &theirs);
 }

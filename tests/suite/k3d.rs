@@ -1,5 +1,6 @@
 //! The k3d driver, against a stand-in that records its calls and hands out a real local cluster.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use k3d_gpu::cluster::k3d::{addons, config};
 
 use crate::support::{fixtures::*, k3d::*, *};
@@ -66,19 +67,50 @@ fn failures_are_passed_on_and_anothers_cluster_is_kept() {
     assert_eq!(k3d.run("list -o json").ok().json()["clusters"], json!([]));
     assert_eq!(k3d.changing_calls(), [""; 0]);
 
-    let mut of_shell: Value = serde_json::from_str(&listed(json!({}), 1)).unwrap();
-    of_shell[0]["nodes"][0]["Cmd"] = json!(["server", "--disable=traefik", "--default-runtime=nvidia"]);
-    home.write("list", of_shell.to_string());
-    k3d.run("down").ok().says(&["is removed"]);
-
-    home.write("list", listed(json!({}), 1));
-    home.write("state/kubeconfig-gpu", "as the shell tool leaves it");
+    home.write("list", listed_as_ours(1));
+    home.write("state/kubeconfig-gpu", "as `up` leaves it");
     home.write("fail-delete", "device is busy");
     k3d.run("down").exits(1).says(&["device is busy"]);
     home.write("fail-list", "Cannot connect to the Docker daemon");
     k3d.run("down").exits(1).says(&["Docker daemon"]);
     k3d.run("up --driver k3d --cluster other").exits(1).says(&["start Docker"]);
     assert!(home.path("state/kubeconfig-gpu").exists());
+}
+
+/// Each has a certificate authority of its own, as k3s's have.
+fn kubeconfig_of_a_new_cluster() -> String {
+    let authority = BASE64_STANDARD.encode(rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
+    let cluster = json!({"server": "https://127.0.0.1:1", "certificate-authority-data": authority});
+    let contexts = json!([{"name": "k3d-gpu", "context": {"cluster": "k3d-gpu"}}]);
+    json!({"current-context": "k3d-gpu", "contexts": contexts, "clusters": [{"name": "k3d-gpu", "cluster": cluster}]})
+        .to_string()
+}
+
+#[test]
+fn only_evidence_of_this_very_cluster_makes_it_ours() {
+    let home = Cluster::planned();
+    let k3d = K3d::new(&home);
+    archive(&home, "images.tar", json!(["example.com/a:1"]));
+    let theirs = kubeconfig_of_a_new_cluster();
+    home.write("real-kubeconfig", &theirs);
+    let mut with_common_flags: Value = serde_json::from_str(&listed(json!({}), 1)).unwrap();
+    with_common_flags[0]["nodes"][0]["Cmd"] = json!(["server", "--disable=traefik", "--default-runtime=nvidia"]);
+    let stale = kubeconfig_of_a_new_cluster();
+    for (list, stored) in [(listed(json!({}), 1), stale), (with_common_flags.to_string(), String::new())] {
+        home.write("list", list);
+        for (line, code) in
+            [("down", 0), ("up", 1), ("stop", 1), ("image import images.tar", 1), ("image import --builtin", 1)]
+        {
+            home.write("state/kubeconfig-gpu", &stored);
+            k3d.run(line).exits(code).says(&[if code == 0 { "is kept" } else { "not made by k3d-gpu" }]);
+            assert_eq!(k3d.changing_calls(), [""; 0], "{line}");
+        }
+    }
+
+    // As the shell k3d-gpu leaves it.
+    home.write("state/kubeconfig-gpu", theirs);
+    k3d.run("image import images.tar").ok();
+    k3d.run("down").ok().says(&["is removed"]);
 }
 
 #[test]
@@ -137,6 +169,7 @@ fn the_config_and_the_balloons_values_fit_their_schemas() {
         !config.contains("s3cret")
             && config.contains("/data/${K3D_GPU_DOLLAR}HOME:/data:ro")
             && config.contains("\"--debug\"")
+            && config.contains("--kubelet-arg=pod-max-pids=2048")
     );
     assert!(
         config::simple("gpu", 6550, false, "300s", |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into())).is_err()

@@ -4,8 +4,6 @@ use std::process::Stdio;
 
 use crate::support::{fixtures::*, *};
 
-const PROFILE: &str = "agent-sandbox";
-
 #[test]
 fn a_namespace_that_was_there_before_and_an_unrelated_crd_survive() {
     let cluster = Cluster::up();

@@ -1,5 +1,7 @@
 //! The tests, in one program so that they link once. Most start a real cluster, and so need root and `scripts/setup --dev`.
 
+mod admission;
+mod advice;
 mod controller;
 mod controller_load;
 mod crds;
@@ -13,9 +15,14 @@ mod installers;
 mod k3d;
 mod k3d_faults;
 mod keeping;
+mod kinds;
+mod limits;
 mod local_cluster;
+mod locks;
+mod logins;
 mod machines;
 mod marks;
+mod outcomes;
 mod plans;
 mod profile;
 mod races;
@@ -23,5 +30,6 @@ mod running;
 mod runtime;
 mod scenarios;
 mod sdk;
+mod secrets;
 mod sudo;
 mod support;

@@ -7,7 +7,7 @@ use k3d_gpu::{
     apply::{Plan, Write},
     cluster::Abilities,
     install::{Contents, Inventory, Manifest, Options, plan_down, plan_up},
-    object::{Id, Meta, Object, kinds},
+    object::{Id, Kind, Meta, Object, kinds},
     ownership::{Installation, Resident, is_controller},
     profile::Profile,
 };
@@ -23,6 +23,67 @@ enum Maker {
     Helm,
     /// Over our label, which stays.
     ArgoOverUs,
+    /// Known only by the manager of the field that defines the object. Other objects stay ours.
+    TerraformOverUs,
+    /// A CRD of kubectl's that an earlier run widened, and still has a hold on.
+    Lender,
+    /// Its owners are gone, or will go: nobody misses it.
+    Garbage,
+}
+
+/// What someone's object in the profile's namespace names as an owner.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Parent {
+    OurTemplate,
+    DeletedConfigMap,
+    /// Alive and cluster-scoped, while a namespaced kind of another group has its kind's name.
+    Namesake(&'static str),
+}
+
+/// Where the volume of a claim on our pool is declared.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Volume {
+    Nowhere,
+    Claim,
+    Template,
+    Sandbox,
+    Pod,
+    /// Made by hand, and given to the Sandbox by an owner reference.
+    Adopted,
+}
+
+const NAMESPACED_BUCKET: Kind = Kind::new("b.example.com", "v1", "Bucket", "buckets");
+
+fn manager(name: &str, fields: Value) -> Value {
+    json!({"manager": name, "operation": "Update", "fieldsV1": fields})
+}
+
+fn set_managers(object: &mut Object, entries: &[Value]) {
+    object.meta.managed_fields = serde_json::from_value(json!(entries)).unwrap();
+}
+
+fn defining_field(id: &Id) -> Option<Value> {
+    match &*id.kind.name {
+        "CustomResourceDefinition" => Some(json!({"f:spec": {"f:versions": {}}})),
+        "ClusterRole" => Some(json!({"f:rules": {}})),
+        "Service" => Some(json!({"f:spec": {"f:selector": {}}})),
+        "SandboxWarmPool" => Some(json!({"f:spec": {"f:sandboxTemplateRef": {}}})),
+        _ => None,
+    }
+}
+
+fn owned_by(object: Value, owners: &[Id]) -> Object {
+    let reference = |id: &Id| json!({"apiVersion": id.kind.api_version(), "kind": id.kind.name, "name": id.name, "uid": uid_of(id)});
+    let references = Vec::from_iter(owners.iter().map(reference));
+    Object::parse(merged(object, json!({"metadata": {"ownerReferences": references}}))).unwrap()
+}
+
+fn uid_of(id: &Id) -> String {
+    id.path()
+}
+
+fn is_held_by_us(object: &Object) -> bool {
+    object.meta.managed_fields.iter().flatten().any(|entry| entry.manager.as_deref() == Some("k3d-gpu"))
 }
 
 struct World {
@@ -43,7 +104,12 @@ impl World {
             Self { objects: BTreeMap::new(), manifest: small_manifest(), profile: Profile::load().unwrap() };
         world.execute(&world.up(&Options::default()));
         for ((id, (mut object, _)), maker) in std::mem::take(&mut world.objects).into_iter().zip(makers) {
-            if [Maker::Kubectl, Maker::Helm].contains(maker) {
+            let maker = match maker {
+                Maker::TerraformOverUs if defining_field(&id).is_none() => &Maker::Us,
+                Maker::Lender if id.kind != kinds::CRD => &Maker::Nobody,
+                _ => maker,
+            };
+            if [Maker::Kubectl, Maker::Helm, Maker::Lender].contains(maker) {
                 (object.meta.labels, object.meta.annotations) = (None, None);
                 // Neither our pinned image nor the shell tool's pod label, which would make it ours.
                 let body =
@@ -54,6 +120,13 @@ impl World {
                 Maker::Nobody => continue,
                 Maker::Helm => object.meta.set_annotation("meta.helm.sh/release-name", "theirs"),
                 Maker::ArgoOverUs => object.meta.set_annotation("argocd.argoproj.io/tracking-id", "theirs"),
+                Maker::TerraformOverUs => {
+                    set_managers(&mut object, &[manager("Terraform", defining_field(&id).unwrap())])
+                }
+                Maker::Lender => {
+                    let creator = manager("kubectl-create", json!({"f:spec": {"f:group": {}}}));
+                    set_managers(&mut object, &[creator, manager("k3d-gpu", defining_field(&id).unwrap())]);
+                }
                 _ => {}
             }
             world.objects.insert(id, (object, *maker));
@@ -74,8 +147,61 @@ impl World {
         world
     }
 
+    fn is_ours(&self, id: &Id) -> bool {
+        self.objects.get(id).is_some_and(|(_, maker)| *maker == Maker::Us)
+    }
+
+    fn add_dependent(&mut self, index: usize, parents: &[Parent]) {
+        let template = api::TEMPLATE.at(PROFILE, api::CPU_POOL);
+        let id_of = |parent: &Parent| match *parent {
+            Parent::OurTemplate => template.clone(),
+            Parent::DeletedConfigMap => Kind::parse("v1", "ConfigMap").at(PROFILE, "deleted"),
+            Parent::Namesake(name) => Kind::parse("a.example.com/v1", name).named("live"),
+        };
+        let is_anchored = parents.iter().any(|parent| matches!(parent, Parent::Namesake(_)));
+        let secret = object("v1", "Secret", PROFILE, &format!("dependent-{index}"), json!({}));
+        let secret = owned_by(secret, &Vec::from_iter(parents.iter().map(id_of)));
+        self.put(secret, if is_anchored { Maker::Kubectl } else { Maker::Garbage });
+    }
+
+    fn add_claim(&mut self, volume: Volume) {
+        let (template, pool) = (api::TEMPLATE.at(PROFILE, api::CPU_POOL), api::POOL.at(PROFILE, api::CPU_POOL));
+        if !self.is_ours(&template) || !self.is_ours(&pool) {
+            return;
+        }
+        let declaring = |object: Value, place: Volume| {
+            let volumes = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}});
+            if volume == place { merged(object, volumes) } else { object }
+        };
+        let maker = if volume == Volume::Nowhere { Maker::Garbage } else { Maker::Kubectl };
+        let claim = Object::parse(declaring(claim(PROFILE, "work", api::CPU_POOL), Volume::Claim)).unwrap();
+        let sandbox = owned_by(declaring(sandbox(PROFILE, "work"), Volume::Sandbox), std::slice::from_ref(&claim.id));
+        let pod = owned_by(pod(PROFILE, "work"), std::slice::from_ref(&sandbox.id));
+        if let Volume::Pod | Volume::Adopted = volume {
+            let owner = if volume == Volume::Pod { &pod.id } else { &sandbox.id };
+            let data = object("v1", "PersistentVolumeClaim", PROFILE, "data-work", json!({}));
+            self.put(owned_by(data, std::slice::from_ref(owner)), maker);
+        }
+        let declared = declaring(self.objects[&template].0.to_json(), Volume::Template);
+        self.put(Object::parse(declared).unwrap(), Maker::Us);
+        for object in [claim, sandbox, pod] {
+            self.put(object, maker);
+        }
+    }
+
+    /// As the garbage collector does.
+    fn drop_orphans(&mut self) {
+        for _generation in 0..3 {
+            let uids = Vec::from_iter(self.objects.keys().map(uid_of));
+            self.objects.retain(|_, (object, _)| {
+                let owners = object.meta.owner_references.as_deref().unwrap_or_default();
+                owners.is_empty() || owners.iter().any(|owner| owner.name == "live" || uids.contains(&owner.uid))
+            });
+        }
+    }
+
     fn put(&mut self, mut object: Object, maker: Maker) {
-        object.meta.uid = Some(object.id.to_string());
+        object.meta.uid = Some(uid_of(&object.id));
         object.merge(&json!({"status": {"conditions": [{"type": "Established", "status": "True"}]}}));
         self.objects.insert(object.id.clone(), (object, maker));
     }
@@ -107,7 +233,9 @@ impl World {
     fn down(&self) -> Plan {
         let contents = |of_sandbox: bool, place: &dyn Fn(&Id) -> bool| {
             let objects = self.all(|it| api::KINDS.contains(&it.id.kind) == of_sandbox && place(&it.id));
-            Contents { residents: objects.into_iter().map(Resident::new).collect(), ..Contents::default() }
+            let others = vec![NAMESPACED_BUCKET, kinds::POD, kinds::SECRET, Kind::parse("v1", "ConfigMap")];
+            let listed = if of_sandbox { api::KINDS.into() } else { others };
+            Contents { residents: objects.into_iter().map(Resident::new).collect(), listed, failures: Vec::new() }
         };
         let inventory = Inventory {
             beside_profile: contents(true, &|id| id.is_in("agent-sandbox")),
@@ -136,38 +264,68 @@ impl World {
         }
     }
 
+    /// Without any hold of ours on them, which may go.
     fn of_others(&self) -> Vec<Object> {
-        self.objects.values().filter(|(_, maker)| *maker != Maker::Us).map(|(object, _)| object.clone()).collect()
+        let theirs = self.objects.values().filter(|(_, maker)| ![Maker::Us, Maker::Garbage].contains(maker));
+        let mut objects = Vec::from_iter(theirs.map(|(object, _)| object.clone()));
+        for managers in objects.iter_mut().filter_map(|object| object.meta.managed_fields.as_mut()) {
+            managers.retain(|entry| entry.manager.as_deref() != Some("k3d-gpu"));
+        }
+        objects
     }
 }
 
 /// Mostly one maker throughout, since a cluster where all differ would nearly always be refused at once.
 fn makers() -> impl Strategy<Value = Vec<Maker>> {
-    let any = || {
-        prop::sample::select(&[Maker::Nobody, Maker::Us, Maker::Us, Maker::Kubectl, Maker::Helm, Maker::ArgoOverUs][..])
-    };
+    use Maker::*;
+    let any =
+        || prop::sample::select(&[Nobody, Us, Us, Us, Us, Kubectl, Helm, ArgoOverUs, TerraformOverUs, Lender][..]);
     any().prop_flat_map(move |usual| prop::collection::vec(prop_oneof![9 => Just(usual), 1 => any()], 16))
 }
 
+fn dependents() -> impl Strategy<Value = Vec<Vec<Parent>>> {
+    use Parent::*;
+    let any = prop::sample::select(&[OurTemplate, DeletedConfigMap, Namesake("Bucket"), Namesake("Sandbox")][..]);
+    prop::collection::vec(prop::collection::vec(any, 1..3), 0..3)
+}
+
+fn volumes() -> impl Strategy<Value = Option<Volume>> {
+    use Volume::*;
+    prop::option::of(prop::sample::select(&[Nowhere, Claim, Template, Sandbox, Pod, Adopted][..]))
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn no_plan_harms_anothers_object_and_a_second_plan_is_empty(
         makers in makers(),
         extras in prop::collection::vec(prop::bool::weighted(0.2), 7),
+        dependents in dependents(),
+        volume in volumes(),
         commands in prop::collection::vec(0..5_u8, 1..4),
     ) {
         let mut world = World::new(&makers, &extras);
+        for (index, parents) in dependents.iter().enumerate() {
+            world.add_dependent(index, parents);
+        }
+        volume.into_iter().for_each(|volume| world.add_claim(volume));
+        world.drop_the_homeless();
         let others = world.of_others();
         for command in commands {
+            // `up` would put the template back as it is in the profile.
+            let command = if volume == Some(Volume::Template) { 4 } else { command };
             let options = Options { adopt: command == 1, reclaim: command == 2, ..Options::default() };
             let plan = |world: &World| if command < 3 { world.up(&options) } else { world.down() };
             let first = plan(&world);
             prop_assert!(first.problems.is_empty() || first.steps.is_empty());
             world.execute(&first);
             world.drop_the_homeless();
+            world.drop_orphans();
             prop_assert_eq!(&world.of_others(), &others);
+            if first.problems.is_empty() && !options.adopt {
+                prop_assert_eq!(world.all(is_held_by_us), []);
+            }
             prop_assert_eq!(Vec::from_iter(plan(&world).writes().map(|write| write.id().to_string())), [""; 0]);
         }
     }

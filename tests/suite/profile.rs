@@ -13,8 +13,8 @@ fn up_succeeds_only_when_the_ready_sandboxes_match_the_flags() {
     let mut pods = cluster.list("pod -n agent-sandbox");
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null() && is_ready(pod));
     let resources = Vec::from_iter(pods.iter().map(|pod| &pod["spec"]["containers"][0]["resources"]));
-    let both = json!({"cpu": "250m", "memory": "128Mi"});
-    assert_eq!(resources, [&json!({"limits": both, "requests": both}); 2]);
+    let with_disk = |disk| json!({"cpu": "250m", "memory": "128Mi", "ephemeral-storage": disk});
+    assert_eq!(resources, [&json!({"limits": with_disk("10Gi"), "requests": with_disk("0")}); 2]);
 
     for (flags, reason) in [("--image example.com/absent:1", "ErrImageNeverPull"), ("--cpu 4000", "Insufficient cpu")] {
         cluster
@@ -64,7 +64,7 @@ fn remote_mode_confines_sandboxes_and_the_key_is_only_in_the_secret() {
         k3d(&format!("sandbox up --remote https://me:{key}@llm.example.com"), public, key).exits(1).says(&["login"]);
         k3d("sandbox up --remote --dry-run -o json", public, key).ok();
     });
-    assert_eq!(writes, [""; 0]);
+    assert!(writes.iter().all(|write| write.contains("dryRun")), "{writes:#?}");
 
     let mut writes =
         cluster.writes_during(|| drop(k3d("sandbox up --remote -o json", public, key).ok().says(&["no route out"])));

@@ -13,32 +13,44 @@ fn no_sandbox_that_was_created_during_down_is_lost() {
     let cluster = Cluster::for_many_installs();
     // Namespaces that are not ours stay, which spares each round the seconds that deleting them takes.
     cluster.apply(&[namespace("agent-sandbox"), namespace(SYSTEM)]);
-    let (api, mut random, mut outcomes) = (cluster.api(), fastrand::Rng::with_seed(7), [0, 0]);
-    let mut span = Duration::from_secs(1);
+    let (api, mut random) = (cluster.api(), fastrand::Rng::with_seed(seed()));
+    let binding = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/k3d-gpu-fence";
+    let (mut kept, mut kept_at_fence, mut fenced, mut too_late) = (0, 0, 0, 0);
     for round in 0..if full() { 100 } else { 12 } {
         cluster.k3d(UP).ok();
         let path = format!("/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandboxes/round-{round}");
-        let (began, down) = (std::time::Instant::now(), Background::start(&mut cluster.command("sandbox down")));
-        // The first round comes too late, and so measures how long a whole run takes.
-        let down = if round == 0 { Err(down.finish()) } else { Ok(down) };
-        std::thread::sleep(if round < 2 { Duration::ZERO } else { span.mul_f64(random.f64() * 0.7) });
         let theirs = sandbox("default", &format!("round-{round}"));
-        let created = block_on(api.send(
-            Method::PATCH,
-            &format!("{path}?fieldManager=them"),
-            "application/apply-patch+yaml",
-            Some(&theirs),
-        ))
-        .is_ok();
-        down.map_or_else(|ran| ran, Background::finish).ok();
-        span = if round == 0 { began.elapsed() } else { span };
-        outcomes[usize::from(created)] += 1;
-        if created {
-            cluster.request(Method::DELETE, &path, None).unwrap_or_else(|lost| panic!("round {round}: {lost}"));
+        let create = |query: &str| {
+            let path = format!("{path}?fieldManager=them{query}");
+            block_on(api.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(&theirs)))
+        };
+        let mut down = Background::start(&mut cluster.command("sandbox down"));
+        let mut wait_for = |holds: &dyn Fn() -> bool| while !holds() && down.child().try_wait().unwrap().is_none() {};
+        // In turn: at the start, while the fence is about to take effect, and once it has.
+        match round % 3 {
+            0 => std::thread::sleep(Duration::from_millis(random.u64(..300))),
+            1 => {
+                wait_for(&|| cluster.request(Method::GET, binding, None).is_ok());
+                std::thread::sleep(Duration::from_millis(500).mul_f64(random.f64().powi(3)));
+            }
+            _ => wait_for(&|| create("&dryRun=All").is_err()),
+        }
+        let created = create("");
+        down.finish().ok();
+        match created {
+            Ok(_) => {
+                cluster.request(Method::DELETE, &path, None).unwrap_or_else(|lost| panic!("round {round}: {lost}"));
+                kept += 1;
+                kept_at_fence += usize::from(round % 3 == 1);
+            }
+            Err(denial) if denial.message.contains("ValidatingAdmissionPolicy 'k3d-gpu-fence'") => fenced += 1,
+            Err(_) => too_late += 1,
         }
     }
-    println!("denied {}, created and kept {}", outcomes[0], outcomes[1]);
-    assert!(outcomes[0] > 0 && outcomes[1] > 0, "{outcomes:?}");
+    tell(&format!(
+        "kept {kept} ({kept_at_fence} as the fence rose), denied by the fence {fenced}, too late {too_late}"
+    ));
+    assert!(kept > 0 && fenced > 0);
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn on_an_empty_cluster_up_installs_and_labels_and_down_removes_everything() {
     assert_eq!(cluster.k3d("sandbox owner").ok().stdout, "none\n");
     cluster.k3d("sandbox status").exits(1).says(&["k3d-gpu sandbox up"]);
     let plan = cluster.writes_during(|| drop(cluster.k3d("sandbox up --dry-run").ok().says(&["would create"])));
-    assert_eq!(plan, [""; 0]);
+    assert!(plan.iter().all(|write| write.contains("dryRun")), "{plan:#?}");
 
     cluster.k3d("sandbox up").ok().says(&["target: k3d-", "1 of 1 ready"]);
     assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up").ok())), [""; 0]);
@@ -91,10 +91,9 @@ fn on_an_empty_cluster_up_installs_and_labels_and_down_removes_everything() {
 
     cluster.kubectl(&format!("delete pod router -n {SYSTEM}"));
     cluster.k3d("sandbox up").ok();
-    assert_eq!(
-        cluster.writes_during(|| drop(cluster.k3d("sandbox down --dry-run --strict").ok().says(&["would delete"]))),
-        [""; 0]
-    );
+    let plan =
+        cluster.writes_during(|| drop(cluster.k3d("sandbox down --dry-run --strict").ok().says(&["would delete"])));
+    assert!(plan.iter().all(|write| write.contains("dryRun")), "{plan:#?}");
     cluster.k3d("sandbox down --strict").ok();
     assert_nothing_remains(&cluster);
     assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox down --strict").ok())), [""; 0]);

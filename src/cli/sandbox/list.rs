@@ -6,7 +6,8 @@ use super::{Context, Output};
 use crate::{apply::Report, client, report::table};
 
 pub(super) async fn run(context: &Context) -> Result<Output> {
-    let sandboxes = client::list(&context.connect()?).await?;
+    let listing = client::list_with_losses(&context.connect()?).await?;
+    let sandboxes = listing.sandboxes;
     let row = |it: &client::Listed| {
         let or = |value: &Option<String>, absent: &str| value.clone().unwrap_or(absent.into());
         [
@@ -20,5 +21,5 @@ pub(super) async fn run(context: &Context) -> Result<Output> {
     };
     let heading = ["NAME", "POOL", "STATE", "OWNER", "CREATED", "EXPIRES"].map(String::from);
     let text = table("", &Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
-    Ok(Output::Both(Report::default().with("sandboxes", &sandboxes), text))
+    Ok(Output::Both(Report { warnings: listing.losses, ..Report::default() }.with("sandboxes", &sandboxes), text))
 }

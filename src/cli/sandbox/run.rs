@@ -1,14 +1,21 @@
 //! `sandbox run` and `sandbox exec`.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use super::{Context, Output, values};
 use crate::{
     api,
+    cli::failed,
     client::{SandboxPod, command},
+    install::{self, Install, Manifest},
+    profile::Profile,
     progress::say,
     signal::Stop,
 };
+
+const ADVICE_WITHIN: Duration = Duration::from_secs(2);
 
 pub const HELP: &str = "\
 Examples:
@@ -82,7 +89,16 @@ impl Run {
         };
         let pool = if self.gpu { api::GPU_POOL } else { api::CPU_POOL };
         let kept = self.keep.then_some(&tell as &dyn Fn(&str));
-        command::run(&context.connect()?, pool, &command, kept, &mut Stop::catch()?).await.map(Output::Exit)
+        let cluster = context.connect()?;
+        let mut report = match command::run(&cluster, pool, &command, kept, &mut Stop::catch()?).await {
+            Ok(code) => return Ok(Output::Exit(code)),
+            Err(error) => failed(error),
+        };
+        if let (Ok(manifest), Ok(profile)) = (Manifest::load(None), Profile::load()) {
+            let cluster = cluster.within(ADVICE_WITHIN);
+            install::fit_advice(&Install { cluster, manifest, profile }, &mut report).await;
+        }
+        Ok(Output::Report(report))
     }
 }
 

@@ -46,10 +46,10 @@ pub struct Flags {
     #[arg(long, value_name = "N", help_heading = "The pool")]
     replicas: Option<u16>,
     /// CPU for each sandbox [default: 1]
-    #[arg(long, value_name = "Q", help_heading = "The pool")]
+    #[arg(long, value_name = "Q", value_parser = Quantity::parse_cpu, help_heading = "The pool")]
     cpu: Option<Quantity>,
     /// The memory limit of each sandbox [default: 1Gi]
-    #[arg(long, value_name = "Q", help_heading = "The pool")]
+    #[arg(long, value_name = "Q", value_parser = Quantity::parse_bytes, help_heading = "The pool")]
     memory: Option<Quantity>,
     /// Which cores sandboxes run on
     #[arg(long, default_value = "efficient", help_heading = "The pool")]

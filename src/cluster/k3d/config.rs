@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{abilities::DRIVER, share},
+    cluster::{PROCESSES_IN_A_POD, abilities::DRIVER, share},
     host::programs::Version,
 };
 
@@ -12,6 +12,7 @@ use crate::{
 pub const MARK: &str = "k3d-gpu.io/managed-by";
 const NO_INGRESS: &str = "--disable=traefik";
 const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
+/// What the shell k3d-gpu gave k3s. Many others give the same, so they are no evidence of whose a cluster is.
 pub const SHELL_ARGUMENTS: [&str; 2] = [NO_INGRESS, NVIDIA_BY_DEFAULT];
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
 pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
@@ -63,6 +64,7 @@ pub(super) fn settings(
     // The GPU image ships both as addons, which k3s would put back over any change at each start.
     let mut arguments =
         [NO_INGRESS, "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
+    arguments.push(format!("--kubelet-arg=pod-max-pids={PROCESSES_IN_A_POD}"));
     arguments.extend(nvidia.then(|| NVIDIA_BY_DEFAULT.into()));
     arguments.extend(list("K3D_GPU_K3S_ARGS", ' '));
     let mut labels = list("K3D_GPU_NODE_LABELS", ',');

@@ -12,7 +12,7 @@ mod start;
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 pub(super) use docker::DiskUsage;
@@ -22,10 +22,10 @@ use leftovers::Creation;
 use program::k3d;
 pub use start::up;
 
-use super::{Target, state, state_folder};
+use super::{Kubeconfig, Target, access, state, state_folder};
 use crate::{
     apply::Report,
-    child::Limit,
+    child::{self, Limit},
     finding::{Finding, Reason},
     host::{invocation, programs, variable},
     object::{items, text},
@@ -38,11 +38,26 @@ pub struct Listed {
     running: bool,
     /// Some of its nodes may run while others do not.
     any_node_runs: bool,
-    /// It has our label, or the arguments that the shell k3d-gpu gave.
+    /// A node has our label.
     marked: bool,
     token: String,
     /// The names of its containers.
     nodes: Vec<String>,
+}
+
+/// What ties a listed cluster to k3d-gpu. Its name does not, and nor do k3s's flags: anyone may choose the same.
+enum Evidence {
+    Label,
+    /// The state folder has a kubeconfig of this very cluster, as the shell k3d-gpu leaves it.
+    Kubeconfig,
+    KubeconfigOfAnother,
+    Nothing,
+}
+
+/// k3s makes a certificate authority of its own for each cluster.
+fn authority_in(kubeconfig: &str) -> Option<Vec<Vec<u8>>> {
+    let kubeconfig = Kubeconfig::of_text(kubeconfig).ok()?;
+    kubeconfig.config(kubeconfig.current.as_ref()?).ok()?.root_cert.filter(|certificates| !certificates.is_empty())
 }
 
 /// Where the shell k3d-gpu keeps it too.
@@ -119,15 +134,13 @@ pub(super) fn ours() -> Result<Vec<Listed>> {
 impl Listed {
     fn of(cluster: &Value) -> Self {
         let nodes = items(&cluster["nodes"]);
-        let shell_made =
-            |node: &Value| config::SHELL_ARGUMENTS.iter().all(|flag| items(&node["Cmd"]).iter().any(|it| it == flag));
         let token = nodes.iter().find_map(|node| node["runtimeLabels"]["k3d.cluster.token"].as_str());
         Self {
             name: text(&cluster["name"]).into(),
             running: cluster["serversRunning"] == cluster["serversCount"]
                 && cluster["agentsRunning"] == cluster["agentsCount"],
             any_node_runs: cluster["serversRunning"] != 0 || cluster["agentsRunning"] != 0,
-            marked: nodes.iter().any(|node| node["runtimeLabels"][config::MARK].is_string() || shell_made(node)),
+            marked: nodes.iter().any(|node| node["runtimeLabels"][config::MARK].is_string()),
             token: token.unwrap_or_default().into(),
             nodes: nodes.iter().map(|node| text(&node["name"]).into()).collect(),
         }
@@ -137,17 +150,46 @@ impl Listed {
         self.running
     }
 
+    fn evidence(&self) -> Result<Evidence> {
+        if self.marked {
+            return Ok(Evidence::Label);
+        }
+        let stored = state::read_trusted(&kubeconfig_path(&self.name)?)?;
+        let Some(stored) = stored.as_deref().and_then(authority_in) else { return Ok(Evidence::Nothing) };
+        let current = match kubeconfig(&self.name) {
+            Err(error) if child::was_cut_short(&error) => return Err(error),
+            answer => answer.ok().as_deref().and_then(authority_in),
+        };
+        Ok(match current {
+            Some(current) if current == stored => Evidence::Kubeconfig,
+            Some(_) => Evidence::KubeconfigOfAnother,
+            None => Evidence::Nothing,
+        })
+    }
+
     pub(super) fn is_ours(&self) -> Result<bool> {
-        Ok(self.marked || state::read_trusted(&kubeconfig_path(&self.name)?)?.is_some())
+        Ok(matches!(self.evidence()?, Evidence::Label | Evidence::Kubeconfig))
+    }
+
+    /// Our files about an earlier cluster of this name would send `sandbox` commands there, and not to this one.
+    fn forget_predecessor(&self) -> Result<()> {
+        if let Evidence::KubeconfigOfAnother = self.evidence()? {
+            forget(&self.name)?;
+            access::revoke(&self.name)?;
+        }
+        Ok(())
     }
 
     pub(super) fn require_ours(&self) -> Result<()> {
         let name = &self.name;
-        ensure!(
-            self.is_ours()?,
-            "k3d cluster {name} was not made by k3d-gpu, so it is left alone; name another with --cluster, or use it as it is with `k3d-gpu sandbox up`"
-        );
-        Ok(())
+        if self.is_ours()? {
+            return Ok(());
+        }
+        self.forget_predecessor()?;
+        bail!(
+            "k3d cluster {name} was not made by k3d-gpu, so it is left alone; name another with --cluster, or use it as it is with `k3d-gpu {}`",
+            invocation::on_cluster("sandbox up", name)
+        )
     }
 
     pub(super) fn way_to_start(&self) -> String {
@@ -182,6 +224,7 @@ pub fn down(cluster: &Listed) -> Result<Report> {
     if !cluster.is_ours()? {
         // Whatever an unfinished `up` had left is that cluster's now.
         Creation::finish(name)?;
+        cluster.forget_predecessor()?;
         let why = format!(
             "k3d cluster {name} has no mark of k3d-gpu's; if you mean to lose it, run `k3d cluster delete {name}`"
         );

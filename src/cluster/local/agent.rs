@@ -1,4 +1,5 @@
-//! The node's agent: keeps the cluster's classes and GPU count in place, and gives each volume claim a folder.
+//! The node's agent: keeps the cluster's classes and GPU count in place, gives each volume claim a folder, and looks
+//! after the sandboxes' pods.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, time::Duration};
 
@@ -12,7 +13,9 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{EFFICIENT_CLASS, NVIDIA_CLASS, folder::Record, record_here, services};
+use super::{
+    EFFICIENT_CLASS, NVIDIA_CLASS, disk_guard, folder::Record, record_here, sandbox_pods::SandboxPods, services,
+};
 use crate::{
     apply::{Connection, Detail, Source, Write, perform},
     cluster::GPU,
@@ -40,13 +43,19 @@ pub(super) fn classes(record: &Record) -> Vec<Object> {
 
 pub async fn run() -> Result<()> {
     let (record, cluster) = (record_here()?, services::connect()?);
+    let pods = SandboxPods::default();
+    tokio::join!(tend_on_changes(&cluster, &record), pods.watch(&cluster), disk_guard::run(&cluster, &pods));
+    Ok(())
+}
+
+async fn tend_on_changes(cluster: &Connection, record: &Record) {
     let watch = |kind: Kind| {
         let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &kind.api_resource());
         watcher(api, watcher::Config::default()).default_backoff().boxed()
     };
     let mut changes = stream::select_all([kinds::NODE, kinds::VOLUME_CLAIM, VOLUME].map(watch)).ready_chunks(1000);
     loop {
-        match tend(&cluster.within(Duration::from_secs(30)), &record).await {
+        match tend(&cluster.within(Duration::from_secs(30)), record).await {
             Ok(()) => drop(tokio::time::timeout(Duration::from_secs(30), changes.next()).await),
             Err(error) => {
                 say(format!("{error:#}"));

@@ -125,8 +125,9 @@ impl Folder {
     }
 
     pub(in crate::cluster) fn read_kubeconfig(&self) -> Result<String> {
-        let text = fs::read_to_string(self.open()?.kubeconfig());
-        text.with_context(|| format!("cannot read {}", self.path.join("kubeconfig").display()))
+        let shown = self.path.join("kubeconfig");
+        let file = File::open(self.open()?.kubeconfig()).with_context(|| format!("cannot read {}", shown.display()))?;
+        crate::yaml::text_of(file, &shown)
     }
 
     pub fn log(&self, service: &str) -> PathBuf {

@@ -36,6 +36,11 @@ pub struct Builtin {
     pub runtime: String,
 }
 
+/// Whether it is the built-in runtime image, of any version.
+pub(crate) fn is_runtime(image: &str) -> bool {
+    image.split(':').next() == Some(RUNTIME)
+}
+
 /// The system's own comes first: one on PATH may be a shim or a virtual environment.
 pub fn python() -> Option<PathBuf> {
     Some(PathBuf::from("/usr/bin/python3")).filter(|python| python.exists()).or_else(|| programs::find("python3"))

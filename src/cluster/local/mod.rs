@@ -8,6 +8,8 @@ pub mod agent;
 pub(crate) mod cards;
 mod cgroups;
 mod containerd;
+mod disk_guard;
+mod disk_use;
 mod folder;
 mod handlers;
 pub mod images;
@@ -21,6 +23,7 @@ mod pki;
 mod process;
 mod ready;
 pub(super) mod requirements;
+mod sandbox_pods;
 mod services;
 mod start;
 pub(super) mod systemd;
@@ -49,7 +52,8 @@ use crate::{
 /// Where the cluster's own processes see its state folder.
 const INSIDE: &str = "/run/k3d-gpu";
 /// Raised whenever a running cluster must be restarted to get a change to its services.
-const NODE_REVISION: u32 = 1;
+const NODE_REVISION: u32 = 2;
+const FIRST_REVISION_WITH_DISK_GUARD: u32 = 2;
 
 /// The state folder is the working directory of the launcher and of the cluster's services.
 fn record_here() -> Result<Record> {

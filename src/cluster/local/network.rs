@@ -67,7 +67,7 @@ pub async fn plug_in() -> Result<Option<Value>> {
     let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
     let pod = kinds::POD.at(argument("K8S_POD_NAMESPACE=")?, argument("K8S_POD_NAME=")?);
     let pod = services::connect()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
-    if pod.meta.controller_kind() == Some(&api::SANDBOX.name) || pod.meta.label(keys::NAME_HASH).is_some() {
+    if api::SANDBOX.controls(&pod.meta) || pod.meta.label(keys::NAME_HASH).is_some() {
         let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
         let link = text(&on_node.context("the pod has no link to the node")?["name"]);
         programs::output(programs::command("ip")?.args(["link", "set", "dev", link, "group", SANDBOX_LINKS]))?;

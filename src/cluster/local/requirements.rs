@@ -13,7 +13,7 @@ use crate::{
 };
 
 const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-apiserver kube-controller-manager \
-                        kube-scheduler kubelet kube-proxy ip iptables nft busybox ldd python3";
+                        kube-scheduler kubelet kube-proxy ip iptables nft busybox du ldd python3";
 /// etcd 3.3 lacks the logging flags.
 const OLDEST_ETCD: Version = Version(3, 4);
 const OLDEST_CONTAINERD: Version = Version(1, 6);
@@ -143,6 +143,7 @@ pub(in crate::cluster) fn outdated_services(folder: &Folder, cluster: &str) -> O
         return None;
     }
     let [stop, up] = ["stop", "up"].map(|verb| invocation::as_root(&invocation::on_cluster(verb, cluster)));
-    let detail = "an earlier k3d-gpu started them; a restart updates them, and empties kept sandboxes";
+    let detail =
+        "an earlier k3d-gpu started them; a restart updates them, and `stop` names the kept sandboxes that lose files";
     Some(Check::new(State::Warn, "the cluster's services", detail).fix(format!("{stop} && {up}")))
 }

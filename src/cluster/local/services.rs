@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     apply::Connection,
-    cluster::{Target, abilities::DRIVER},
+    cluster::{PROCESSES_IN_A_POD, Target, abilities::DRIVER},
     host::programs,
 };
 
@@ -129,6 +129,7 @@ pub fn prepare(record: &Record) -> Result<Vec<Service>> {
         "failCgroupV1": false,
         // Under cgroup v2 a command that passes the memory limit would take its whole sandbox along.
         "singleProcessOOMKill": true,
+        "podPidsLimit": PROCESSES_IN_A_POD,
         "resolvConf": "",
         "volumePluginDir": "/run/volume-plugins",
         // An image that is collected cannot be pulled again.

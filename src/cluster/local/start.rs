@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::{
-    Folder, NODE_REVISION, cgroups, containerd,
+    FIRST_REVISION_WITH_DISK_GUARD, Folder, NODE_REVISION, cgroups, containerd,
     folder::Record,
     halt, images, load, logs, pki,
     process::{self, Process},
@@ -165,6 +165,8 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     let pinned_to = record.efficient().filter(|_| cgroups::can_pin(&record.cgroups));
     let mut marks = abilities::cpu_marks(pinned_to.as_ref());
     json_patch::merge(&mut marks, &abilities::image_marks(&builtin));
+    let guards_disk = record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD;
+    json_patch::merge(&mut marks, &abilities::disk_marks(guards_disk));
     let marked = abilities::record(&cluster, &node, &marks).await?;
     (record.images, record.complete) = (Some(builtin.runtime), true);
     if record != before {

@@ -29,6 +29,11 @@ pub struct Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        if std::thread::panicking() && self.folder().init().is_some() {
+            for what in ["pods,pvc", "events --field-selector type=Warning"] {
+                println!("{}", run(&mut self.tool("kubectl", &format!("get {what} -A --request-timeout 10s"))).all());
+            }
+        }
         let down = self.k3d("down");
         if !std::thread::panicking() {
             down.ok();
@@ -87,6 +92,30 @@ impl Cluster {
 
     pub fn k3d(&self, line: &str) -> Ran {
         run(&mut self.command(line))
+    }
+
+    /// Returns the name of a new kept sandbox.
+    #[track_caller]
+    pub fn keep(&self) -> String {
+        self.k3d("sandbox run --keep").ok().stdout.trim().into()
+    }
+
+    /// The name of a claim's Sandbox, and so of its pod.
+    pub fn pod_of(&self, claim: &str) -> String {
+        text(&self.get(&format!("sandboxclaim {claim} -n agent-sandbox"))["status"]["sandbox"]["name"]).into()
+    }
+
+    /// Makes later commands use the built-in profile with a change to its template, and these objects too.
+    pub fn use_profile(&self, change: impl Fn(&mut Value), more: &[Value]) {
+        let mut objects = yaml(k3d_gpu::cluster::share::PROFILE.text);
+        objects.iter_mut().filter(|object| object["kind"] == "SandboxTemplate").for_each(change);
+        self.write("share/agent-sandbox-k3d.yml", objects.iter().chain(more).map(Value::to_string).collect::<String>());
+    }
+
+    /// A line that a report offers, typed into a shell that finds k3d-gpu.
+    pub fn paste(&self, like: &Command, line: &str) -> Ran {
+        let folder = Path::new(BINARY).parent().unwrap().display();
+        run(&mut pasted(like, &format!("PATH={folder}:$PATH; {line}")))
     }
 
     /// Another program, as the cluster's administrator.

@@ -6,6 +6,7 @@ use super::*;
 
 pub const EAT_IMAGE: &str = "registry.k8s.io/agent-sandbox/agent-sandbox-controller:v0.5.0";
 pub const PAUSE: &str = k3d_gpu::cluster::local::images::PAUSE;
+pub const PROFILE: &str = "agent-sandbox";
 pub const SYSTEM: &str = "agent-sandbox-system";
 pub const CRDS: [&str; 4] = [
     "sandboxes.agents.x-k8s.io",
@@ -78,6 +79,33 @@ pub fn object(api_version: &str, kind: &str, namespace: &str, name: &str, rest: 
 
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// Of a kind with no schema, in version v1.
+pub fn crd(group: &str, kind: &str, scope: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
+    let spec =
+        json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    let metadata = json!({"name": format!("{plural}.{group}")});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+}
+
+/// A policy that lets these resources be created only where the expression holds, and its binding.
+pub fn policy(name: &str, resources: &[&str], expression: &str) -> [Value; 2] {
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE"]});
+    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression}]});
+    let of_kind = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    [
+        of_kind("ValidatingAdmissionPolicy", spec),
+        of_kind("ValidatingAdmissionPolicyBinding", json!({"policyName": name, "validationActions": ["Deny"]})),
+    ]
+}
+
+/// The sandbox's own container in a template.
+pub fn container_in(template: &mut Value) -> &mut Value {
+    &mut template["spec"]["podTemplate"]["spec"]["containers"][0]
 }
 
 pub fn pod_spec() -> Value {

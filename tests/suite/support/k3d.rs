@@ -80,11 +80,7 @@ pub fn archive(home: &Cluster, file: &str, tags: Value) -> PathBuf {
 
 /// k3s's kind, with nothing to install its charts.
 pub fn define_helm_charts(cluster: &Cluster) {
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-    let spec = json!({"group": "helm.cattle.io", "scope": "Namespaced", "names": {"kind": "HelmChart", "plural": "helmcharts"}, "versions": [version]});
-    cluster.apply(&[
-        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "helmcharts.helm.cattle.io"}, "spec": spec}),
-    ]);
+    cluster.apply(&[crd("helm.cattle.io", "HelmChart", "Namespaced")]);
     cluster.await_crds();
 }
 

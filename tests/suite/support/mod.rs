@@ -5,6 +5,7 @@ pub mod controller;
 pub mod fixtures;
 pub mod k3d;
 pub mod proxy;
+pub mod webhook;
 
 use std::{
     io::Write,
@@ -27,7 +28,24 @@ pub fn repository() -> &'static Path {
 
 /// Outside test data, where this checkout has it beside it.
 pub fn outside_data(path: &str) -> Option<PathBuf> {
-    Some(repository().join("../shared/data").join(path)).filter(|path| path.exists())
+    let found = Some(repository().join("../shared/data").join(path)).filter(|path| path.exists());
+    if found.is_none() {
+        tell(&format!("../shared/data/{path} is missing, so nothing is checked against it"));
+    }
+    found
+}
+
+/// Shown even when the test passes.
+pub fn tell(note: &str) {
+    writeln!(std::io::stderr(), "note: {}: {note}", std::thread::current().name().unwrap_or_default()).unwrap();
+}
+
+/// Chooses the sample of a test that takes one. It differs from run to run unless `K3D_GPU_TEST_SEED` sets it.
+pub fn seed() -> u64 {
+    let seed =
+        std::env::var("K3D_GPU_TEST_SEED").map_or_else(|_| fastrand::u64(..10_000), |seed| seed.parse().unwrap());
+    tell(&format!("K3D_GPU_TEST_SEED={seed}"));
+    seed
 }
 
 /// `K3D_GPU_TEST_FULL=1` runs every round of the tests that otherwise take a sample.

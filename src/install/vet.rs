@@ -1,0 +1,128 @@
+//! What a plan's own dry runs cannot show: the server does not look at an object whose namespace or CRD is still to be
+//! made, nor at the pods that a template will give.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Install, schema};
+use crate::{
+    api::{self, PROFILE_NAMESPACE},
+    apply::{Detail, Plan, Rejection, Write, rehearse},
+    client::own_container,
+    cluster::Abilities,
+    finding::{Finding, Reason},
+    object::{Id, Object, items, kinds, text},
+    ownership::Installation,
+    quantity::Quantity,
+};
+
+/// Every cluster has it.
+const STAND_IN_NAMESPACE: &str = "default";
+
+fn written(plan: &Plan) -> impl Iterator<Item = &Object> {
+    plan.writes().filter_map(|write| match write {
+        Write::Create(object) | Write::Update(_, object) => Some(object),
+        _ => None,
+    })
+}
+
+/// The faults of what comes from a manifest or a profile of the user's.
+pub(super) async fn users_files(install: &Install, live: &Installation, plan: &Plan) -> Result<Vec<Finding>> {
+    let is_users = |object: &&Object| {
+        let is_built_in =
+            if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in() } else { install.manifest.built_in };
+        !is_built_in && ![kinds::CRD, kinds::NAMESPACE].contains(&object.id.kind)
+    };
+    let mut problems = Vec::new();
+    for object in written(plan).filter(is_users) {
+        let faults = faults_of(install, live, object).await?;
+        problems.extend(faults.into_iter().map(|fault| Finding::about(&object.id, Reason::WriteFailed, fault)));
+    }
+    Ok(problems)
+}
+
+async fn faults_of(install: &Install, live: &Installation, object: &Object) -> Result<Vec<String>> {
+    let crd = api::crd_id(&object.id.kind);
+    let mut faults = Vec::new();
+    if let Some(crd) = install.manifest.crds().iter().find(|it| it.id == crd && live.object(&crd).is_none()) {
+        let version = crd.items("/spec/versions").iter().find(|version| version["name"] == *object.id.kind.version);
+        match version {
+            Some(version) => faults = schema::faults(&object.body, &version["schema"]["openAPIV3Schema"], ""),
+            None => faults.push(format!("its apiVersion must be {}/{}", object.id.kind.group, api::VERSION)),
+        }
+        // Its name and marks are held to the same rules as any kind's.
+        let id = Id { kind: kinds::CONFIG_MAP, ..object.id.clone() };
+        faults.extend(rejection_of(install, Object { id, meta: object.meta.clone(), body: json!({}) }).await);
+    } else {
+        faults.extend(rejection_of(install, object.clone()).await);
+    }
+    if faults.is_empty() && object.id.kind == api::TEMPLATE {
+        faults.extend(
+            rejection_of(install, pod_of(object)).await.map(|why| format!("its pods would be rejected: {why}")),
+        );
+    }
+    let template = api::TEMPLATE.at(PROFILE_NAMESPACE, object.text("/spec/sandboxTemplateRef/name"));
+    if faults.is_empty()
+        && object.id.kind == api::POOL
+        && !install.profile.ids().contains(&template)
+        && install.cluster.get(&template, Detail::Metadata).await?.is_none()
+    {
+        faults.push(format!("neither the profile nor the cluster has its {template}"));
+    }
+    Ok(faults)
+}
+
+/// Why the server would reject an object in any namespace. This one's policies, and our rights in it, do not count.
+async fn rejection_of(install: &Install, mut object: Object) -> Option<String> {
+    object.id.namespace = object.id.namespace.map(|_| STAND_IN_NAMESPACE.into());
+    object.meta.namespace = object.id.namespace.clone();
+    let kind = object.id.kind.clone();
+    match rehearse(&install.cluster, &Write::create(object)).await.err()? {
+        Rejection { code: 404, .. } => Some(format!("the cluster has no kind {} in {}", kind.name, kind.api_version())),
+        Rejection { message, .. } if message.contains("webhook") || message.contains("ValidatingAdmissionPolicy") => {
+            None
+        }
+        Rejection { code: 400 | 422 | 500, message } => Some(message),
+        _ => None,
+    }
+}
+
+/// Without the names of objects that the stand-in namespace lacks.
+fn pod_of(template: &Object) -> Object {
+    let id = kinds::POD.at(PROFILE_NAMESPACE, &format!("{}-dry-run", template.id.name));
+    let mut pod = Object::new(id, json!({"spec": template.at("/spec/podTemplate/spec")}));
+    let marks = |part: &str| serde_json::from_value(template.at("/spec/podTemplate/metadata")[part].clone()).ok();
+    pod.meta.labels = marks("labels");
+    pod.meta.annotations = marks("annotations");
+    let claimed = Vec::from_iter(template.items("/spec/volumeClaimTemplates").iter().map(|it| &it["metadata"]["name"]));
+    let others = items(&pod.body["spec"]["volumes"]).iter().filter(|volume| !claimed.contains(&&volume["name"]));
+    let volumes =
+        Value::from_iter(others.cloned().chain(claimed.iter().map(|name| json!({"name": name, "emptyDir": {}}))));
+    pod.merge(&json!({"spec": {"volumes": volumes, "serviceAccountName": null}}));
+    pod
+}
+
+/// The templates whose sandboxes fit no node, on a cluster that gets no other nodes.
+pub(super) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
+    let is_ours = abilities.is_local() || abilities.is_our_k3d();
+    let is_emptied = written(plan).any(|object| object.id.kind == api::POOL && object.at("/spec/replicas") == 0);
+    if !is_ours || is_emptied {
+        return Vec::new();
+    }
+    let amount = |amount: &Value| text(amount).parse::<Quantity>().ok();
+    let mut problems = Vec::new();
+    for template in written(plan).filter(|object| object.id.kind == api::TEMPLATE) {
+        let requests = &own_container(template.items("/spec/podTemplate/spec/containers"))["resources"]["requests"];
+        for resource in ["cpu", "memory"] {
+            let Some(request) = amount(&requests[resource]) else { continue };
+            let offers = |node: &Object| {
+                amount(&node.at("/status/allocatable")[resource]).is_none_or(|it| it.value >= request.value)
+            };
+            if !abilities.nodes.iter().any(offers) {
+                let why = format!("no node has {} of {resource}; give a lower --{resource}", request.text);
+                problems.push(Finding::about(&template.id, Reason::Unhealthy, why));
+            }
+        }
+    }
+    problems
+}

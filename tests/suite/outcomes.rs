@@ -1,0 +1,187 @@
+//! What `run`, `exec` and `cp` report is what happened.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    os::unix::fs::PermissionsExt,
+    process::Stdio,
+};
+
+use nix::sys::signal::Signal;
+
+use crate::support::{fixtures::*, *};
+
+fn kill_kubelet(cluster: &Cluster) {
+    // The search sees only the cluster's own PID namespace.
+    run(&mut cluster.inside("sh -c 'kill -9 $(busybox pidof kubelet)'")).ok();
+}
+
+fn restart(cluster: &Cluster) {
+    cluster.folder().init().unwrap().signal(Signal::SIGKILL);
+    eventually("the cluster's end", || cluster.folder().init().is_none());
+    cluster.k3d("up").ok();
+}
+
+/// The built-in runtime's files under another name, with its server in `/app` as upstream's has it.
+fn import_image_with_server_in_app(cluster: &Cluster, tag: &str, with_shell: bool) {
+    let pod = name(&cluster.list("pod -n agent-sandbox")[0]).to_owned();
+    let shell = if with_shell { "" } else { "rm root/bin/sh" };
+    let config = json!({"Cmd": ["/app/server", "runtime"], "WorkingDir": "/app", "Env": ["PATH=/bin"]});
+    let build = format!(
+        r#"set -e; rm -rf root; mkdir -p root/app root/var/tmp; chmod 1777 root/var/tmp
+        kubectl exec {pod} -n {PROFILE} -- sh -c 'cd /; tar -cf - bin lib* etc/passwd usr/local/bin' | tar -xf - -C root
+        mv root/usr/local/bin/k3d-gpu root/app/server; echo shipped >root/app/note; chown 1000 root/app; {shell}
+        tar -cf layer.tar -C root .
+        echo '{{"architecture":"'$(dpkg --print-architecture)'","os":"linux","config":{config},"rootfs":{{"type":"layers","diff_ids":["sha256:'$(sha256sum <layer.tar | cut -c-64)'"]}}}}' >config.json
+        echo '[{{"Config":"config.json","RepoTags":["{tag}"],"Layers":["layer.tar"]}}]' >manifest.json
+        tar -cf image.tar manifest.json config.json layer.tar"#
+    );
+    run(cluster.tool("sh", "-c").arg(build)).ok();
+    cluster.k3d("image import image.tar").ok();
+}
+
+#[test]
+fn a_command_whose_end_was_not_seen_is_no_success() {
+    let cluster = Cluster::with_sandboxes("");
+    let kept = cluster.keep();
+    let mut running = Background::start(&mut cluster.command("sandbox run -- sh -c 'echo a; sleep 60; exit 3'"));
+    assert_eq!(running.first_line(), "a");
+    kill_kubelet(&cluster);
+    running.finish().exits(125).says(&["cut short"]);
+
+    // An archive that ends between two entries looks whole.
+    let exec = |script: &str| cluster.command(&format!("sandbox exec {kept} -- sh -c '{script}'"));
+    eventually("kubelet's return", || run(&mut exec("mkdir -p out; cd out; seq 50000 | xargs touch")).code == Some(0));
+    let halt =
+        "echo watching; until grep -qs . /proc/$(pidof tar)/comm; do :; done; sleep 0.05; kill -STOP $(pidof tar)";
+    let mut halt = Background::start(&mut exec(halt));
+    halt.first_line();
+    let copy = Background::start(&mut cluster.command(&format!("sandbox cp {kept}:out out")));
+    halt.finish().ok();
+    kill_kubelet(&cluster);
+    copy.finish().exits(1).says(&["nothing was written"]);
+    assert!(!cluster.path("out").exists());
+}
+
+#[test]
+fn the_memory_limit_is_named_and_a_plain_kill_is_not_taken_for_it() {
+    let cluster = Cluster::with_sandboxes("--memory 96Mi");
+    let too_much = r#"python3 -c "bytearray(b\"x\") * (300 << 20)""#;
+    cluster.k3d(&format!("sandbox run -- {too_much}")).exits(137).says(&["memory limit of 96Mi"]);
+    cluster.k3d(&format!("sandbox run -- sh -c '{too_much}; true'")).ok().says(&["memory limit of 96Mi"]);
+    assert_eq!(cluster.k3d("sandbox run -- sh -c 'kill -9 $$'").exits(137).stderr, "");
+}
+
+#[test]
+fn run_returns_when_the_command_does_with_all_that_it_wrote() {
+    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let ran =
+        cluster.k3d("sandbox run --timeout 40s -- sh -c 'sleep 600 & seq 200000; seq 200000 >&2; exit 4'").exits(4);
+    let numbers: String = (1..=200_000).map(|number| format!("{number}\n")).collect();
+    assert!(ran.stdout == numbers && ran.stderr == numbers);
+    let kept = cluster.keep();
+    let exec = |line: &str| cluster.k3d(&format!("sandbox exec {kept} --timeout 40s {line}"));
+    assert_eq!(exec("-- sh -c 'sleep 600 & echo started'").ok().stdout, "started\n");
+    assert_eq!(exec("-t -- sh -c 'echo started; exit 5'").exits(5).stdout, "started\r\n");
+    exec(r#"-- sh -c 'trap "" TERM; kill 0; exit 6'"#).exits(6);
+    exec(r#"-e PATH=/nowhere -e KEY=s3cret -- /bin/sh -c 'test "$KEY" = s3cret'"#).ok();
+    assert_eq!(exec("-- ls -A /dev/shm").ok().stdout, "");
+
+    // The byte that starts a sign is not held back for good.
+    let mut echo = Background::start(cluster.command(&format!("sandbox exec {kept} -- cat")).stdin(Stdio::piped()));
+    echo.child().stdin.as_mut().unwrap().write_all(b"\xff").unwrap();
+    let mut echoed = [0];
+    echo.child().stdout.as_mut().unwrap().read_exact(&mut echoed).unwrap();
+    assert_eq!((echoed, echo.finish().ok().stdout.len()), ([0xff], 0));
+}
+
+#[test]
+fn a_command_that_cannot_start_gets_a_plain_message() {
+    let cluster = Cluster::with_sandboxes("");
+    let kept = cluster.keep();
+    let exec = |line: &str| cluster.k3d(&format!("sandbox exec {kept} -- {line}"));
+    exec(r##"sh -c 'printf "#!/bin/sh\r\necho\r\n" >dos; printf "#! /bin/sh -e\necho ran" >fine; chmod +x dos fine'"##)
+        .ok();
+    assert_eq!(exec("./fine").ok().stdout, "ran\n");
+    for (command, code, message) in [
+        ("git", 127, "the sandbox has no such command"),
+        ("cd", 127, "the sandbox has no such command"),
+        ("/etc/passwd", 126, "the command is not executable"),
+        ("/app", 126, "the command is not executable"),
+        ("./dos", 127, "the sandbox lacks the interpreter in its first line, or that line ends in CRLF"),
+    ] {
+        assert_eq!(exec(command).exits(code).all(), format!("error: {command}: {message}\n"));
+    }
+}
+
+#[test]
+fn a_tree_with_folders_and_files_that_are_closed_is_copied() {
+    let cluster = Cluster::with_sandboxes("");
+    let kept = cluster.keep();
+    let file = cluster.write("tree/closed/deep/file", "content");
+    cluster.write("tree/.hidden", "");
+    for (path, mode) in [(&*file, 0o000), (file.parent().unwrap(), 0o555), (&cluster.path("tree/closed"), 0o555)] {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    }
+    for (source, copy) in [("tree", "/app/tree"), ("tree", "/app/tree"), ("tree/.", "/app")] {
+        cluster.k3d(&format!("sandbox cp {source} {kept}:/app")).ok();
+        let read = format!("sandbox exec {kept} -- cat {copy}/closed/deep/file {copy}/.hidden");
+        assert_eq!(cluster.k3d(&read).ok().stdout, "content");
+    }
+    assert_eq!(cluster.k3d(&format!("sandbox exec {kept} -- ls -A")).ok().stdout, ".hidden\nclosed\ntree\n");
+}
+
+#[test]
+fn a_kept_sandbox_has_its_files_after_the_cluster_was_killed() {
+    let cluster = Cluster::with_sandboxes("");
+    let built_in = cluster.keep();
+    import_image_with_server_in_app(&cluster, "example.com/served:1", true);
+    cluster.k3d("sandbox up --cpu 200m --image example.com/served:1").ok();
+    let other = cluster.keep();
+    let exec = |kept: &str, script: &str| cluster.k3d(&format!("sandbox exec {kept} -- sh -c '{script}'")).ok();
+    exec(&other, "grep -q shipped note && rm -f note");
+    for kept in [&built_in, &other] {
+        exec(kept, "echo 1 >/app/work; echo 2 >$HOME/settings; chmod 755 /app");
+    }
+    restart(&cluster);
+    let read = "cat /app/work $HOME/settings; test ! -e note";
+    assert_eq!(exec(&built_in, read).all(), "1\n2\n");
+    assert_eq!(exec(&other, read).says(&["outside a volume are gone"]).stdout, "1\n2\n");
+}
+
+#[test]
+fn an_image_with_no_shell_still_runs_a_command() {
+    let cluster = Cluster::with_sandboxes("");
+    import_image_with_server_in_app(&cluster, "example.com/bare:1", false);
+    cluster.k3d("sandbox up --cpu 200m --image example.com/bare:1").ok();
+    assert_eq!(run_with(&mut cluster.command("sandbox run -- cat note -"), b"typed").ok().stdout, "shipped\ntyped");
+    cluster.k3d("sandbox run -- git").exits(127).says(&["git: the sandbox has no such command"]);
+}
+
+#[test]
+fn a_kept_sandbox_that_has_lost_its_files_says_so() {
+    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let (replaced, sound) = (cluster.keep(), cluster.keep());
+    // As on a cluster that lacks the built-in images, where sandboxes have no volumes.
+    let image = cluster.builtin().runtime;
+    cluster.kubectl(&format!("annotate node {} k3d-gpu.io/runtime-image-", name(&cluster.node())));
+    cluster.k3d(&format!("sandbox up --adopt --cpu 200m --image {image}")).ok();
+    let restarted = cluster.keep();
+
+    let pod = cluster.pod_of(&replaced);
+    cluster.kubectl(&format!("delete pod {pod} -n {PROFILE}"));
+    cluster.await_ready(&format!("pod {pod} -n {PROFILE}"));
+    cluster.k3d(&format!("sandbox exec {restarted} -- sh -c 'kill 1; sleep 60'")).exits(125);
+    let restarts = format!("pod {} -n {PROFILE}", cluster.pod_of(&restarted));
+    eventually("a restart", || cluster.get(&restarts)["status"]["containerStatuses"][0]["restartCount"] == 1);
+    cluster.await_ready(&restarts);
+    for name in [&replaced, &pod, &restarted] {
+        cluster.k3d(&format!("sandbox exec {name} -- true")).exits(125).says(&["are gone"]);
+    }
+    cluster.k3d(&format!("sandbox cp {replaced}:/app out")).exits(1).says(&["are gone"]);
+    let listed = cluster.k3d("sandbox ls -o json").ok().says(&["are gone"]).json();
+    for sandbox in items(&listed["sandboxes"]) {
+        assert_eq!(sandbox["state"], if sandbox["name"] == sound { "Ready" } else { "FilesGone" });
+    }
+    cluster.k3d(&format!("sandbox rm {replaced} {restarted}")).ok();
+}
