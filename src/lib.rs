@@ -38,3 +38,8 @@ pub mod transport;
 pub mod yaml;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[cfg(test)]
+extern crate self as k3d_gpu;
+#[cfg(test)]
+mod tests;

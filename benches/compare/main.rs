@@ -5,7 +5,7 @@
 mod commands;
 mod controller;
 mod scale;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 mod table;

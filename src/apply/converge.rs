@@ -85,11 +85,7 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
 
     async fn rehearse(&self) -> Result<()> {
         let plan = self.preflight((self.planner)().await?).await;
-        let mut report = self.report.borrow_mut();
-        plan.writes().map(Write::change).for_each(|change| report.add_change(change));
-        report.outcome = Outcome::Planned;
-        drop(report);
-        self.conclude(plan);
+        self.report.replace(Report::of_dry_run(plan));
         Ok(())
     }
 
@@ -134,7 +130,7 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
     async fn attempt(&self, plan: Plan, setbacks: &mut u32) -> Result<Option<Plan>> {
         match Executor::new(self.cluster, &self.report, &self.lock, &self.fence).run(&plan.steps).await? {
             Progress::Finished => {
-                self.conclude(plan);
+                self.report.borrow_mut().conclude(plan);
                 return Ok(None);
             }
             Progress::Replan(Some(finding)) if *setbacks == MOST_SETBACKS => return Err(finding.into()),
@@ -143,15 +139,26 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
         drop(plan);
         (self.planner)().await.map(Some)
     }
+}
 
-    fn conclude(&self, plan: Plan) {
-        let mut report = self.report.borrow_mut();
+impl Report {
+    pub(crate) fn of_dry_run(plan: Plan) -> Self {
+        let mut report = Self { outcome: Outcome::Planned, ..Self::default() };
+        plan.writes().map(Write::change).for_each(|change| report.add_change(change));
+        report.conclude(plan);
+        report
+    }
+
+    /// Takes over what the last plan of a run has to say.
+    fn conclude(&mut self, plan: Plan) {
         if !plan.problems.is_empty() {
-            let refused = plan.steps.is_empty() && report.changes.is_empty() && plan.summary.is_some();
-            report.outcome = if refused { Outcome::Refused } else { Outcome::Failed };
+            let is_refusal = plan.steps.is_empty() && self.changes.is_empty() && plan.summary.is_some();
+            self.outcome = if is_refusal { Outcome::Refused } else { Outcome::Failed };
         }
-        plan.warnings.into_iter().for_each(|warning| report.warn(warning));
-        (report.summary, report.kept, report.problems, report.ways_out) =
-            (plan.summary, plan.kept, plan.problems, plan.ways_out);
+        plan.warnings.into_iter().for_each(|warning| self.warn(warning));
+        self.summary = plan.summary;
+        self.kept = plan.kept;
+        self.problems = plan.problems;
+        self.ways_out = plan.ways_out;
     }
 }

@@ -1,6 +1,6 @@
 //! Prints a report as text or as JSON.
 
-mod text;
+pub(crate) mod text;
 
 use std::io::Write;
 

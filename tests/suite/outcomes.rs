@@ -24,7 +24,7 @@ fn restart(cluster: &Cluster) {
 
 /// The built-in runtime's files under another name, with its server in `/app` as upstream's has it.
 fn import_image_with_server_in_app(cluster: &Cluster, tag: &str, with_shell: bool) {
-    let pod = name(&cluster.list("pod -n agent-sandbox")[0]).to_owned();
+    let pod = name(cluster.list("pod -n agent-sandbox").iter().find(|pod| is_ready(pod)).unwrap()).to_owned();
     let shell = if with_shell { "" } else { "rm root/bin/sh" };
     let config = json!({"Cmd": ["/app/server", "runtime"], "WorkingDir": "/app", "Env": ["PATH=/bin"]});
     let build = format!(

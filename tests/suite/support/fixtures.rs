@@ -1,24 +1,9 @@
 //! Objects as other people and other installers make them.
 
-use std::sync::LazyLock;
-
+pub(crate) use super::shared::*;
 use super::*;
 
 pub const EAT_IMAGE: &str = "registry.k8s.io/agent-sandbox/agent-sandbox-controller:v0.5.0";
-pub const PAUSE: &str = k3d_gpu::cluster::local::images::PAUSE;
-pub const PROFILE: &str = "agent-sandbox";
-pub const SYSTEM: &str = "agent-sandbox-system";
-pub const CRDS: [&str; 4] = [
-    "sandboxes.agents.x-k8s.io",
-    "sandboxclaims.extensions.agents.x-k8s.io",
-    "sandboxtemplates.extensions.agents.x-k8s.io",
-    "sandboxwarmpools.extensions.agents.x-k8s.io",
-];
-
-pub fn merged(mut object: Value, patch: Value) -> Value {
-    json_patch::merge(&mut object, &patch);
-    object
-}
 
 pub fn is_ready(object: &Value) -> bool {
     condition(object, "Ready")["status"] == "True"
@@ -30,55 +15,6 @@ pub fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
 
 pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
-}
-
-/// The manifest as kubectl would apply it: with no label of ours.
-pub fn manifest() -> Vec<Value> {
-    static MANIFEST: LazyLock<Vec<Value>> = LazyLock::new(|| yaml(k3d_gpu::cluster::share::MANIFEST.text));
-    MANIFEST.clone()
-}
-
-/// For tests that install again and again: the schemas would be most of their time, in the API server above all.
-pub fn schemaless_manifest() -> &'static str {
-    static TEXT: LazyLock<String> = LazyLock::new(|| {
-        let mut objects = manifest();
-        for schema in objects.iter_mut().filter_map(|it| it.pointer_mut("/spec/versions/0/schema/openAPIV3Schema")) {
-            *schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        }
-        objects.iter().map(Value::to_string).collect()
-    });
-    &TEXT
-}
-
-pub fn crds() -> Vec<Value> {
-    manifest().into_iter().filter(|it| it["kind"] == "CustomResourceDefinition").collect()
-}
-
-/// Upstream's own, where the outside data is at hand.
-pub fn upstream_crds(version: &str) -> Option<Vec<Value>> {
-    let folder = outside_data(&format!("agent-sandbox/{version}"))?;
-    let file =
-        |crd: &str| crd.split_once('.').map(|(plural, group)| folder.join(format!("{group}_{plural}.yaml"))).unwrap();
-    Some(CRDS.map(|crd| yaml_file(&file(crd))).into())
-}
-
-/// The controller and its rights, without CRDs or a namespace.
-pub fn controller_in(namespace: &str, image: &str) -> Vec<Value> {
-    let own = |it: &Value| !["CustomResourceDefinition", "Namespace"].contains(&text(&it["kind"]));
-    let moved = json!(Vec::from_iter(manifest().into_iter().filter(own))).to_string().replace(SYSTEM, namespace);
-    serde_json::from_str(&moved.replace(&pinned_image(), image)).unwrap()
-}
-
-pub fn pinned_image() -> String {
-    k3d_gpu::cluster::share::image("controller").unwrap()
-}
-
-pub fn object(api_version: &str, kind: &str, namespace: &str, name: &str, rest: Value) -> Value {
-    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}}), rest)
-}
-
-pub fn namespace(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
 /// Of a kind with no schema, in version v1.
@@ -106,55 +42,6 @@ pub fn policy(name: &str, resources: &[&str], expression: &str) -> [Value; 2] {
 /// The sandbox's own container in a template.
 pub fn container_in(template: &mut Value) -> &mut Value {
     &mut template["spec"]["podTemplate"]["spec"]["containers"][0]
-}
-
-pub fn pod_spec() -> Value {
-    json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": "main", "image": PAUSE}]})
-}
-
-pub fn pod(namespace: &str, name: &str) -> Value {
-    object("v1", "Pod", namespace, name, json!({"spec": pod_spec()}))
-}
-
-pub fn deployment(namespace: &str, name: &str, replicas: u32) -> Value {
-    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec()});
-    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
-    object("apps/v1", "Deployment", namespace, name, json!({"spec": spec}))
-}
-
-pub fn volume_spec() -> Value {
-    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}})
-}
-
-pub fn sandbox(namespace: &str, name: &str) -> Value {
-    object(
-        "agents.x-k8s.io/v1beta1",
-        "Sandbox",
-        namespace,
-        name,
-        json!({"spec": {"podTemplate": {"spec": pod_spec()}}}),
-    )
-}
-
-fn extension(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
-    object("extensions.agents.x-k8s.io/v1beta1", kind, namespace, name, json!({"spec": spec}))
-}
-
-pub fn template(namespace: &str, name: &str) -> Value {
-    extension("SandboxTemplate", namespace, name, json!({"podTemplate": {"spec": pod_spec()}}))
-}
-
-pub fn pool(namespace: &str, name: &str, template: &str, replicas: usize) -> Value {
-    extension(
-        "SandboxWarmPool",
-        namespace,
-        name,
-        json!({"replicas": replicas, "sandboxTemplateRef": {"name": template}}),
-    )
-}
-
-pub fn claim(namespace: &str, name: &str, pool: &str) -> Value {
-    extension("SandboxClaim", namespace, name, json!({"warmPoolRef": {"name": pool}}))
 }
 
 /// Installs as Intel's Enterprise Agent Toolkit does, with the built-in controller under v0.5.0's name.

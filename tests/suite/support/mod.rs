@@ -5,11 +5,13 @@ pub mod controller;
 pub mod fixtures;
 pub mod k3d;
 pub mod proxy;
+#[path = "../../../src/tests/fixtures.rs"]
+mod shared;
 pub mod webhook;
 
 use std::{
     io::Write,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
@@ -17,28 +19,11 @@ use std::{
 pub use cluster::Cluster;
 pub use k3d_gpu::object::{items, text};
 pub use serde_json::{Value, json};
+pub(crate) use shared::{repository, tell, yaml, yaml_file};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_k3d-gpu");
 pub const CONTROLLER: &str = "deployment agent-sandbox-controller -n agent-sandbox-system";
 pub const LABEL: &str = "app.kubernetes.io/managed-by";
-
-pub fn repository() -> &'static Path {
-    env!("CARGO_MANIFEST_DIR").as_ref()
-}
-
-/// Outside test data, where this checkout has it beside it.
-pub fn outside_data(path: &str) -> Option<PathBuf> {
-    let found = Some(repository().join("../shared/data").join(path)).filter(|path| path.exists());
-    if found.is_none() {
-        tell(&format!("../shared/data/{path} is missing, so nothing is checked against it"));
-    }
-    found
-}
-
-/// Shown even when the test passes.
-pub fn tell(note: &str) {
-    writeln!(std::io::stderr(), "note: {}: {note}", std::thread::current().name().unwrap_or_default()).unwrap();
-}
 
 /// Chooses the sample of a test that takes one. It differs from run to run unless `K3D_GPU_TEST_SEED` sets it.
 pub fn seed() -> u64 {
@@ -51,14 +36,6 @@ pub fn seed() -> u64 {
 /// `K3D_GPU_TEST_FULL=1` runs every round of the tests that otherwise take a sample.
 pub fn full() -> bool {
     std::env::var_os("K3D_GPU_TEST_FULL").is_some()
-}
-
-pub fn yaml(text: &str) -> Vec<Value> {
-    k3d_gpu::yaml::documents(text, "a test's YAML").unwrap()
-}
-
-pub fn yaml_file(path: &Path) -> Value {
-    yaml(&std::fs::read_to_string(path).unwrap()).remove(0)
 }
 
 pub fn script(path: &Path, body: &str) {

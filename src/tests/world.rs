@@ -1,4 +1,4 @@
-//! Properties of plans, over generated clusters. Each object is made knowing whose it is; the rules must find that out.
+//! A made-up cluster that plans can be run on. Each object is made knowing whose it is; the rules must find that out.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,13 @@ use k3d_gpu::{
     ownership::{Installation, Resident, is_controller},
     profile::Profile,
 };
-use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::support::{fixtures::*, *};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Maker {
+pub(super) enum Maker {
     Nobody,
     Us,
     Kubectl,
@@ -33,7 +34,7 @@ enum Maker {
 
 /// What someone's object in the profile's namespace names as an owner.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Parent {
+pub(super) enum Parent {
     OurTemplate,
     DeletedConfigMap,
     /// Alive and cluster-scoped, while a namespaced kind of another group has its kind's name.
@@ -42,7 +43,7 @@ enum Parent {
 
 /// Where the volume of a claim on our pool is declared.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Volume {
+pub(super) enum Volume {
     Nowhere,
     Claim,
     Template,
@@ -52,6 +53,7 @@ enum Volume {
     Adopted,
 }
 
+pub(super) const THEIR_IMAGE: &str = "example.com/agent-sandbox-controller:v0.5.0";
 const NAMESPACED_BUCKET: Kind = Kind::new("b.example.com", "v1", "Bucket", "buckets");
 
 fn manager(name: &str, fields: Value) -> Value {
@@ -82,12 +84,12 @@ fn uid_of(id: &Id) -> String {
     id.path()
 }
 
-fn is_held_by_us(object: &Object) -> bool {
+pub(super) fn is_held_by_us(object: &Object) -> bool {
     object.meta.managed_fields.iter().flatten().any(|entry| entry.manager.as_deref() == Some("k3d-gpu"))
 }
 
-struct World {
-    objects: BTreeMap<Id, (Object, Maker)>,
+pub(super) struct World {
+    pub(super) objects: BTreeMap<Id, (Object, Maker)>,
     manifest: Manifest,
     profile: Profile,
 }
@@ -99,7 +101,7 @@ fn small_manifest() -> Manifest {
 }
 
 impl World {
-    fn new(makers: &[Maker], extras: &[bool]) -> Self {
+    pub(super) fn new(makers: &[Maker], extras: &[bool]) -> Self {
         let mut world =
             Self { objects: BTreeMap::new(), manifest: small_manifest(), profile: Profile::load().unwrap() };
         world.execute(&world.up(&Options::default()));
@@ -113,7 +115,7 @@ impl World {
                 (object.meta.labels, object.meta.annotations) = (None, None);
                 // Neither our pinned image nor the shell tool's pod label, which would make it ours.
                 let body =
-                    object.body.to_string().replace(&pinned_image(), EAT_IMAGE).replace("k3d-gpu.io/cores", "cores");
+                    object.body.to_string().replace(&pinned_image(), THEIR_IMAGE).replace("k3d-gpu.io/cores", "cores");
                 object.body = serde_json::from_str(&body).unwrap();
             }
             match maker {
@@ -138,7 +140,7 @@ impl World {
             pod(SYSTEM, "router"),
             object("v1", "ConfigMap", "agent-sandbox", "notes", json!({})),
             object("v1", "Secret", SYSTEM, "theirs", json!({})),
-            controller_in("team", EAT_IMAGE).pop().unwrap(),
+            controller_in("team", THEIR_IMAGE).pop().unwrap(),
         ];
         for (other, _) in others.into_iter().zip(extras).filter(|(_, present)| **present) {
             world.put(Object::parse(other).unwrap(), Maker::Kubectl);
@@ -147,11 +149,11 @@ impl World {
         world
     }
 
-    fn is_ours(&self, id: &Id) -> bool {
+    pub(super) fn is_ours(&self, id: &Id) -> bool {
         self.objects.get(id).is_some_and(|(_, maker)| *maker == Maker::Us)
     }
 
-    fn add_dependent(&mut self, index: usize, parents: &[Parent]) {
+    pub(super) fn add_dependent(&mut self, index: usize, parents: &[Parent]) {
         let template = api::TEMPLATE.at(PROFILE, api::CPU_POOL);
         let id_of = |parent: &Parent| match *parent {
             Parent::OurTemplate => template.clone(),
@@ -164,13 +166,14 @@ impl World {
         self.put(secret, if is_anchored { Maker::Kubectl } else { Maker::Garbage });
     }
 
-    fn add_claim(&mut self, volume: Volume) {
+    pub(super) fn add_claim(&mut self, volume: Volume) {
         let (template, pool) = (api::TEMPLATE.at(PROFILE, api::CPU_POOL), api::POOL.at(PROFILE, api::CPU_POOL));
         if !self.is_ours(&template) || !self.is_ours(&pool) {
             return;
         }
         let declaring = |object: Value, place: Volume| {
-            let volumes = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}});
+            let volumes =
+                json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": volume_spec()}]}});
             if volume == place { merged(object, volumes) } else { object }
         };
         let maker = if volume == Volume::Nowhere { Maker::Garbage } else { Maker::Kubectl };
@@ -190,7 +193,7 @@ impl World {
     }
 
     /// As the garbage collector does.
-    fn drop_orphans(&mut self) {
+    pub(super) fn drop_orphans(&mut self) {
         for _generation in 0..3 {
             let uids = Vec::from_iter(self.objects.keys().map(uid_of));
             self.objects.retain(|_, (object, _)| {
@@ -200,14 +203,14 @@ impl World {
         }
     }
 
-    fn put(&mut self, mut object: Object, maker: Maker) {
+    pub(super) fn put(&mut self, mut object: Object, maker: Maker) {
         object.meta.uid = Some(uid_of(&object.id));
         object.merge(&json!({"status": {"conditions": [{"type": "Established", "status": "True"}]}}));
         self.objects.insert(object.id.clone(), (object, maker));
     }
 
     /// As the API server does when a namespace or a CRD goes.
-    fn drop_the_homeless(&mut self) {
+    pub(super) fn drop_the_homeless(&mut self) {
         let ids = Vec::from_iter(self.objects.keys().cloned());
         let housed = |id: &Id| {
             id.namespace.as_ref().is_none_or(|name| name == "team" || ids.contains(&kinds::NAMESPACE.named(name)))
@@ -216,38 +219,45 @@ impl World {
         self.objects.retain(|id, _| housed(id) && defined(id));
     }
 
-    fn all(&self, wanted: impl Fn(&Object) -> bool) -> Vec<Object> {
+    pub(super) fn all(&self, wanted: impl Fn(&Object) -> bool) -> Vec<Object> {
         self.objects.values().map(|(object, _)| object).filter(|object| wanted(object)).cloned().collect()
     }
 
-    fn installation(&self) -> Installation {
+    pub(super) fn installation(&self) -> Installation {
         let ids = [self.manifest.ids(), self.profile.ids()].concat();
         let rivals = self.all(|it| !ids.contains(&it.id) && is_controller(it, &[]));
         Installation::judge(self.all(|it| ids.contains(&it.id)), rivals, &self.manifest.ids(), &self.manifest.pins)
     }
 
-    fn up(&self, options: &Options) -> Plan {
+    pub(super) fn up(&self, options: &Options) -> Plan {
         plan_up("world", &self.manifest, &self.profile, options, &self.installation(), &Abilities::default()).unwrap()
     }
 
-    fn down(&self) -> Plan {
+    pub(super) fn inventory(&self) -> Inventory {
         let contents = |of_sandbox: bool, place: &dyn Fn(&Id) -> bool| {
             let objects = self.all(|it| api::KINDS.contains(&it.id.kind) == of_sandbox && place(&it.id));
             let others = vec![NAMESPACED_BUCKET, kinds::POD, kinds::SECRET, Kind::parse("v1", "ConfigMap")];
             let listed = if of_sandbox { api::KINDS.into() } else { others };
             Contents { residents: objects.into_iter().map(Resident::new).collect(), listed, failures: Vec::new() }
         };
-        let inventory = Inventory {
+        Inventory {
             beside_profile: contents(true, &|id| id.is_in("agent-sandbox")),
             elsewhere: contents(true, &|id| !id.is_in("agent-sandbox")),
             profile_namespace: contents(false, &|id| id.is_in("agent-sandbox")),
             system_namespace: contents(false, &|id| id.is_in(SYSTEM)),
             undiscovered: Vec::new(),
-        };
-        plan_down("world", &self.manifest.ids(), &self.profile.ids(), &self.installation(), &inventory)
+        }
     }
 
-    fn execute(&mut self, plan: &Plan) {
+    pub(super) fn down(&self) -> Plan {
+        self.down_knowing(&self.inventory())
+    }
+
+    pub(super) fn down_knowing(&self, inventory: &Inventory) -> Plan {
+        plan_down("world", &self.manifest.ids(), &self.profile.ids(), &self.installation(), inventory)
+    }
+
+    pub(super) fn execute(&mut self, plan: &Plan) {
         for write in plan.writes() {
             match write {
                 Write::Create(object) => {
@@ -265,68 +275,12 @@ impl World {
     }
 
     /// Without any hold of ours on them, which may go.
-    fn of_others(&self) -> Vec<Object> {
+    pub(super) fn of_others(&self) -> Vec<Object> {
         let theirs = self.objects.values().filter(|(_, maker)| ![Maker::Us, Maker::Garbage].contains(maker));
         let mut objects = Vec::from_iter(theirs.map(|(object, _)| object.clone()));
         for managers in objects.iter_mut().filter_map(|object| object.meta.managed_fields.as_mut()) {
             managers.retain(|entry| entry.manager.as_deref() != Some("k3d-gpu"));
         }
         objects
-    }
-}
-
-/// Mostly one maker throughout, since a cluster where all differ would nearly always be refused at once.
-fn makers() -> impl Strategy<Value = Vec<Maker>> {
-    use Maker::*;
-    let any =
-        || prop::sample::select(&[Nobody, Us, Us, Us, Us, Kubectl, Helm, ArgoOverUs, TerraformOverUs, Lender][..]);
-    any().prop_flat_map(move |usual| prop::collection::vec(prop_oneof![9 => Just(usual), 1 => any()], 16))
-}
-
-fn dependents() -> impl Strategy<Value = Vec<Vec<Parent>>> {
-    use Parent::*;
-    let any = prop::sample::select(&[OurTemplate, DeletedConfigMap, Namesake("Bucket"), Namesake("Sandbox")][..]);
-    prop::collection::vec(prop::collection::vec(any, 1..3), 0..3)
-}
-
-fn volumes() -> impl Strategy<Value = Option<Volume>> {
-    use Volume::*;
-    prop::option::of(prop::sample::select(&[Nowhere, Claim, Template, Sandbox, Pod, Adopted][..]))
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn no_plan_harms_anothers_object_and_a_second_plan_is_empty(
-        makers in makers(),
-        extras in prop::collection::vec(prop::bool::weighted(0.2), 7),
-        dependents in dependents(),
-        volume in volumes(),
-        commands in prop::collection::vec(0..5_u8, 1..4),
-    ) {
-        let mut world = World::new(&makers, &extras);
-        for (index, parents) in dependents.iter().enumerate() {
-            world.add_dependent(index, parents);
-        }
-        volume.into_iter().for_each(|volume| world.add_claim(volume));
-        world.drop_the_homeless();
-        let others = world.of_others();
-        for command in commands {
-            // `up` would put the template back as it is in the profile.
-            let command = if volume == Some(Volume::Template) { 4 } else { command };
-            let options = Options { adopt: command == 1, reclaim: command == 2, ..Options::default() };
-            let plan = |world: &World| if command < 3 { world.up(&options) } else { world.down() };
-            let first = plan(&world);
-            prop_assert!(first.problems.is_empty() || first.steps.is_empty());
-            world.execute(&first);
-            world.drop_the_homeless();
-            world.drop_orphans();
-            prop_assert_eq!(&world.of_others(), &others);
-            if first.problems.is_empty() && !options.adopt {
-                prop_assert_eq!(world.all(is_held_by_us), []);
-            }
-            prop_assert_eq!(Vec::from_iter(plan(&world).writes().map(|write| write.id().to_string())), [""; 0]);
-        }
     }
 }

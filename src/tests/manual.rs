@@ -3,7 +3,7 @@
 use clap::{CommandFactory, Parser, error::ErrorKind};
 use k3d_gpu::cli::Cli;
 
-use crate::support::*;
+use super::fixtures::*;
 
 fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join(name)).unwrap()
@@ -59,10 +59,6 @@ fn every_command_has_an_example_that_parses() {
         examples.iter().for_each(|call| assert_parses(call));
         open.extend(command.get_subcommands().cloned());
     }
-    let home = Cluster::planned();
-    home.k3d("--help").ok().says(&["--adopt", "keeps"]);
-    home.k3d("sandbox").exits(2).says(&["adopt", "keeps"]);
-    home.k3d("completions bash").ok().says(&["--reclaim"]);
 }
 
 #[test]
@@ -73,4 +69,38 @@ fn every_reason_code_is_explained() {
     for variant in variants.split(',').map(str::trim).filter(|variant| !variant.is_empty()) {
         assert!(explained.contains(&format!("`{}`", variant.to_lowercase())), "{variant}");
     }
+}
+
+/// What the program prints for a line that runs no command.
+fn answer_to(line: &str) -> String {
+    let error = Cli::try_parse_from(line.split(' ')).err().unwrap();
+    let stream = if error.use_stderr() { "stderr" } else { "stdout" };
+    format!("$ {line}\n--- {stream}\n{}\n", error.render())
+}
+
+#[test]
+fn the_help_of_each_command() {
+    let mut open = vec![("k3d-gpu".to_owned(), Cli::command())];
+    while let Some((line, command)) = open.pop() {
+        open.extend(command.get_subcommands().map(|it| (format!("{line} {}", it.get_name()), it.clone())));
+        // Where it wraps depends on the terminal.
+        let mut whole = Cli::command().term_width(110);
+        let help = whole.try_get_matches_from_mut(format!("{line} --help").split(' ')).unwrap_err();
+        assert!(!help.use_stderr());
+        insta::assert_snapshot!(line.replace(' ', "_"), help.render().to_string());
+    }
+}
+
+#[test]
+fn mistakes_in_a_command_line() {
+    let lines = [
+        "k3d-gpu sandbox up --adopt --reclaim",
+        "k3d-gpu sandbox up --memory 512m",
+        "k3d-gpu sandbox up --cores some",
+        "k3d-gpu sandbox run",
+        "k3d-gpu sandbox rm A_B",
+        "k3d-gpu up --driver kind",
+        "k3d-gpu down --timeout 0",
+    ];
+    insta::assert_snapshot!(lines.map(answer_to).concat());
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use crate::support::{fixtures::*, *};
+use k3d_gpu::object::{items, text};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
 
 const COMPARED: [&str; 9] = [
     "type",
@@ -108,7 +111,7 @@ fn every_image_is_pinned_or_listed_with_a_reason() {
     let lock = yaml_file(&repository().join("images.lock"));
     assert!(items(&lock["images"]).iter().all(|image| text(&image["digest"]).len() == "sha256:".len() + 64));
     assert!(items(&lock["unpinned"]).iter().all(|image| !text(&image["reason"]).is_empty()));
-    let registries = ["registry.k8s.io/", "docker.io/", "ghcr.io/", "nvcr.io/", "quay.io/", "gcr.io/", "localhost/"];
+    let registries = ["registry.k8s.io", "docker.io", "ghcr.io", "nvcr.io", "quay.io", "gcr.io", "localhost"];
     let mut seen = 0;
     for file in ["src", "share"].iter().flat_map(|folder| files(&repository().join(folder))) {
         let content = fs::read_to_string(&file).unwrap();
@@ -118,7 +121,7 @@ fn every_image_is_pinned_or_listed_with_a_reason() {
             .filter(|_| file.extension().unwrap() == "yml");
         let words = content
             .split(|c: char| c.is_whitespace() || "\"'`".contains(c))
-            .filter(|word| registries.iter().any(|it| word.starts_with(it)));
+            .filter(|word| word.split_once('/').is_some_and(|(host, _)| registries.contains(&host)));
         for reference in words.chain(in_yaml) {
             let named = |image: &&Value| reference.split([':', '@']).next() == image["name"].as_str();
             // A chart's values give the name and the pin apart.

@@ -1,8 +1,13 @@
 //! Each installer's marks, and the harmless thing that looks like them.
 
-use k3d_gpu::{object::Object, ownership::judge};
+use k3d_gpu::{
+    object::Object,
+    ownership::{LABEL, judge},
+};
 
-use crate::support::{fixtures::*, *};
+use serde_json::{Value, json};
+
+use super::fixtures::*;
 
 fn owner(metadata: Value) -> Option<String> {
     let object = Object::parse(merged(deployment(SYSTEM, "controller", 1), json!({"metadata": metadata}))).unwrap();

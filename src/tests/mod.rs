@@ -1,0 +1,12 @@
+//! The tests that span several layers and need no root and no cluster.
+
+mod cores;
+mod crds;
+#[allow(dead_code, reason = "only the suite uses some")]
+mod fixtures;
+mod k3d_config;
+mod manual;
+mod marks;
+mod plans;
+mod reports;
+mod world;

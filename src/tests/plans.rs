@@ -1,0 +1,62 @@
+//! Properties of plans, over generated clusters.
+
+use k3d_gpu::install::Options;
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::world::*;
+
+/// Mostly one maker throughout, since a cluster where all differ would nearly always be refused at once.
+fn makers() -> impl Strategy<Value = Vec<Maker>> {
+    use Maker::*;
+    let any =
+        || prop::sample::select(&[Nobody, Us, Us, Us, Us, Kubectl, Helm, ArgoOverUs, TerraformOverUs, Lender][..]);
+    any().prop_flat_map(move |usual| prop::collection::vec(prop_oneof![9 => Just(usual), 1 => any()], 16))
+}
+
+fn dependents() -> impl Strategy<Value = Vec<Vec<Parent>>> {
+    use Parent::*;
+    let any = prop::sample::select(&[OurTemplate, DeletedConfigMap, Namesake("Bucket"), Namesake("Sandbox")][..]);
+    prop::collection::vec(prop::collection::vec(any, 1..3), 0..3)
+}
+
+fn volumes() -> impl Strategy<Value = Option<Volume>> {
+    use Volume::*;
+    prop::option::of(prop::sample::select(&[Nowhere, Claim, Template, Sandbox, Pod, Adopted][..]))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_plan_harms_anothers_object_and_a_second_plan_is_empty(
+        makers in makers(),
+        extras in prop::collection::vec(prop::bool::weighted(0.2), 7),
+        dependents in dependents(),
+        volume in volumes(),
+        commands in prop::collection::vec(0..5_u8, 1..4),
+    ) {
+        let mut world = World::new(&makers, &extras);
+        for (index, parents) in dependents.iter().enumerate() {
+            world.add_dependent(index, parents);
+        }
+        volume.into_iter().for_each(|volume| world.add_claim(volume));
+        world.drop_the_homeless();
+        let others = world.of_others();
+        for command in commands {
+            // `up` would put the template back as it is in the profile.
+            let command = if volume == Some(Volume::Template) { 4 } else { command };
+            let options = Options { adopt: command == 1, reclaim: command == 2, ..Options::default() };
+            let plan = |world: &World| if command < 3 { world.up(&options) } else { world.down() };
+            let first = plan(&world);
+            prop_assert!(first.problems.is_empty() || first.steps.is_empty());
+            world.execute(&first);
+            world.drop_the_homeless();
+            world.drop_orphans();
+            prop_assert_eq!(&world.of_others(), &others);
+            if first.problems.is_empty() && !options.adopt {
+                prop_assert_eq!(world.all(is_held_by_us), []);
+            }
+            prop_assert_eq!(Vec::from_iter(plan(&world).writes().map(|write| write.id().to_string())), [""; 0]);
+        }
+    }
+}
