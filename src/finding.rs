@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use anyhow::Result;
 use serde::Serialize;
 
-use crate::object::Id;
+use crate::id::Id;
 
 /// Stable codes for scripts; `docs/json.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -121,4 +122,10 @@ impl Check {
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: (self.state != State::Ok).then(|| fix.into()), ..self }
     }
+}
+
+/// The error with more words at its end, and with its reason code.
+pub(crate) fn adding(error: anyhow::Error, more: &str) -> anyhow::Error {
+    let finding = Finding::from(error);
+    Finding { evidence: format!("{}{more}", finding.evidence), ..finding }.into()
 }

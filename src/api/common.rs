@@ -2,10 +2,11 @@
 
 use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData, sync::Arc};
 
+use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PodSpec};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
 pub type Strings = BTreeMap<String, String>;
@@ -21,6 +22,12 @@ impl<T> Opaque<T> {
 
     pub fn value(&self) -> Value {
         serde_json::from_str(&self.0).unwrap_or_default()
+    }
+}
+
+impl<T: DeserializeOwned> Opaque<T> {
+    pub(crate) fn read(&self) -> serde_json::Result<T> {
+        serde_json::from_str(&self.0)
     }
 }
 
@@ -54,6 +61,10 @@ pub struct Time(String);
 impl Time {
     pub fn new(time: Timestamp) -> Self {
         Self(format!("{time:.0}"))
+    }
+
+    pub(crate) fn as_text(&self) -> &str {
+        &self.0
     }
 
     pub fn timestamp(&self) -> Option<Timestamp> {

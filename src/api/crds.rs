@@ -3,7 +3,11 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool};
+use super::{
+    extensions::{SandboxClaim, SandboxTemplate, SandboxWarmPool},
+    sandbox::Sandbox,
+};
+use crate::k8s::json::text;
 
 /// Each table is matched against the end of a field's path, such as `.spec.podTemplate.spec.volumes`.
 const LIST_KEYS: &[(&str, &[&str])] = &[
@@ -66,7 +70,7 @@ pub fn all() -> Vec<Value> {
     let mut crds =
         [Sandbox::crd(), SandboxClaim::crd(), SandboxTemplate::crd(), SandboxWarmPool::crd()].map(|crd| json!(crd));
     for crd in &mut crds {
-        crd["spec"]["names"]["listKind"] = format!("{}List", crate::object::text(&crd["spec"]["names"]["kind"])).into();
+        crd["spec"]["names"]["listKind"] = format!("{}List", text(&crd["spec"]["names"]["kind"])).into();
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         refine(schema, "");
         for (field, kind) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {

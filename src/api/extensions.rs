@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Blueprint, Condition, Opaque, PodMetadata, Reference, Time, VolumeTemplate, common::is_default};
+use super::common::{Blueprint, Condition, Opaque, PodMetadata, Reference, Time, VolumeTemplate, is_default};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "extensions.agents.x-k8s.io", version = "v1beta1", kind = "SandboxTemplate", namespaced)]

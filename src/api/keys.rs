@@ -23,8 +23,6 @@ pub const CORES: &str = "k3d-gpu.io/cores";
 pub(crate) const KEPT_POD: &str = "k3d-gpu.io/kept-pod";
 /// Beside it, the container's id, where the files would not outlast that.
 pub(crate) const KEPT_CONTAINER: &str = "k3d-gpu.io/kept-container";
-/// On a pod that a local node has ended: why.
-pub(crate) const STOPPED_FOR: &str = "k3d-gpu.io/stopped-for";
 /// A variable of the sandbox's own container: a hash of all that it is started with. Controllers compare only pod specs,
 /// so it must be in there.
 pub(crate) const PROFILE_VARIABLE: &str = "K3D_GPU_PROFILE";

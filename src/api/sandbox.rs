@@ -1,8 +1,10 @@
+//! Sandbox.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Blueprint, Condition, Time};
+use super::common::{Blueprint, Condition, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "agents.x-k8s.io", version = "v1beta1", kind = "Sandbox", namespaced, shortname = "sandbox")]

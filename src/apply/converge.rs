@@ -2,17 +2,22 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{
-    Connection, Outcome, Plan, Report, Write,
-    execute::{self, Executor, Progress},
+    execute::{Executor, Progress},
     fence::{self, Fence},
+    fence_policy,
     lock::{self, Lock},
+    plan::Plan,
+    preflight::preflight,
+    report::{Outcome, Report},
+    write::Write,
 };
 use crate::{
     finding::{Finding, Reason},
-    signal::Stop,
+    k8s::connection::Connection,
+    process::signal::Stop,
 };
 
 const MOST_SETBACKS: u32 = 40;
@@ -24,7 +29,7 @@ pub enum Mode {
     DryRun,
 }
 
-struct Run<'a, P> {
+struct Convergence<'a, P> {
     cluster: &'a Connection,
     planner: P,
     report: RefCell<Report>,
@@ -39,7 +44,8 @@ pub async fn converge(
     stop: &mut Stop,
     planner: impl AsyncFn() -> Result<Plan>,
 ) -> Report {
-    let run = Run { cluster, planner, report: RefCell::default(), lock: Lock::default(), fence: Fence::default() };
+    let run =
+        Convergence { cluster, planner, report: RefCell::default(), lock: Lock::default(), fence: Fence::default() };
     let outcome = tokio::select! {
         outcome = run.start(mode) => outcome,
         _ = stop.received() => {
@@ -57,17 +63,18 @@ pub async fn converge(
     report
 }
 
-impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
+impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
     async fn start(&self, mode: Mode) -> Result<()> {
         if mode == Mode::DryRun {
             return self.rehearse().await;
         }
         let (plan, standing, abandoned) =
             tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
-        let (mut plan, fenced) = (plan?, !standing?.is_empty());
-        let tidy = fenced || (abandoned && plan.problems.is_empty());
+        let mut plan = plan?;
+        // What a dead run left is removed under the lock, even when there is nothing else to write.
+        let must_tidy = !standing?.is_empty() || (abandoned && plan.problems.is_empty());
         let mut setbacks = 0;
-        while !tidy && plan.writes().next().is_none() {
+        while !must_tidy && plan.writes().next().is_none() {
             match self.attempt(plan, &mut setbacks).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
@@ -84,14 +91,14 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
     }
 
     async fn rehearse(&self) -> Result<()> {
-        let plan = self.preflight((self.planner)().await?).await;
+        let plan = preflight(self.cluster, (self.planner)().await?).await;
         self.report.replace(Report::of_dry_run(plan));
         Ok(())
     }
 
     async fn change(&self) -> Result<()> {
         if fence::outlast_others(self.cluster, &self.lock).await? {
-            self.warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
+            self.warn(format!("lifted the admission policy {} that an earlier run left", fence_policy::NAME));
         }
         let mut plan = (self.planner)().await?;
         let mut is_checked = false;
@@ -99,27 +106,13 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
         loop {
             if !is_checked && plan.writes().next().is_some() {
                 is_checked = true;
-                plan = self.preflight(plan).await;
+                plan = preflight(self.cluster, plan).await;
             }
             match self.attempt(plan, &mut setbacks).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
         }
-    }
-
-    /// The plan, or a refusal if the cluster would reject a part of it.
-    async fn preflight(&self, plan: Plan) -> Plan {
-        let problems = execute::preflight(self.cluster, &plan).await;
-        if problems.is_empty() {
-            return plan;
-        }
-        let summary = if problems.iter().any(|problem| problem.reason == Reason::Forbidden) {
-            "the cluster would reject some of the changes; docs/ci.md lists the permissions needed"
-        } else {
-            "the cluster would reject some of the changes; correct what it names, and run the command again"
-        };
-        Plan::refusal(summary, problems)
     }
 
     fn warn(&self, warning: String) {
@@ -133,8 +126,9 @@ impl<P: AsyncFn() -> Result<Plan>> Run<'_, P> {
                 self.report.borrow_mut().conclude(plan);
                 return Ok(None);
             }
-            Progress::Replan(Some(finding)) if *setbacks == MOST_SETBACKS => return Err(finding.into()),
-            Progress::Replan(setback) => *setbacks += u32::from(setback.is_some()),
+            Progress::Setback(finding) if *setbacks == MOST_SETBACKS => bail!(finding),
+            Progress::Setback(_) => *setbacks += 1,
+            Progress::Replan => {}
         }
         drop(plan);
         (self.planner)().await.map(Some)

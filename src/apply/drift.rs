@@ -4,8 +4,13 @@
 use serde_json::{Value, json};
 
 use crate::{
-    object::{Meta, Object, covers, items, kinds},
-    ownership::{APPLIED, applied_fields},
+    k8s::{
+        json::{covers, items},
+        kinds,
+        meta::Meta,
+        object::Object,
+    },
+    ownership::{managers::applied_fields, verdict::APPLIED},
 };
 
 pub(super) fn differs(live: &Object, wanted: &Object) -> bool {

@@ -4,17 +4,17 @@ use std::{cell::Cell, fs, time::Duration};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
 use kube::api::ObjectMeta;
 use nix::{sys::signal::kill, unistd::Pid};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Connection, Detail};
 use crate::{
     finding::{Finding, Reason},
-    lease::Lease,
-    object::{Id, Meta, kinds},
-    ownership::{self, LABEL, US},
-    progress::Step,
+    id::Id,
+    k8s::{connection::Connection, kinds, lease::Lease, meta::Meta, object::Object, source::Detail},
+    ownership::verdict::{LABEL, US, labelled},
+    process::progress::Activity,
 };
 
 /// A run that shows no sign of life for this long is dead.
@@ -68,11 +68,15 @@ fn lease(cluster: &Connection) -> Lease {
 /// Whether a run on this machine died and left its lease.
 pub(super) async fn abandoned(cluster: &Connection) -> bool {
     let lease = cluster.get(&id(), Detail::Whole).await.ok().flatten();
-    lease.is_some_and(|lease| ownership::labelled(&lease) && has_ended(lease.text("/spec/holderIdentity")))
+    lease.is_some_and(|lease| labelled(&lease) && terms_of(&lease).holder_identity.as_deref().is_some_and(has_ended))
+}
+
+fn terms_of(lease: &Object) -> LeaseSpec {
+    lease.read_spec().unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Hold {
+enum LockState {
     #[default]
     NotAsked,
     /// A request for it may have gone through.
@@ -81,23 +85,23 @@ enum Hold {
 }
 
 #[derive(Default)]
-pub(super) struct Lock(Cell<Hold>);
+pub(super) struct Lock(Cell<LockState>);
 
 impl Lock {
     pub(super) fn is_held(&self) -> bool {
-        self.0.get() == Hold::Taken
+        self.0.get() == LockState::Taken
     }
 
     /// Waits for the lock. Returns why, where this user may not have it.
     pub(super) async fn take(&self, cluster: &Connection) -> Result<Option<String>> {
-        self.0.set(Hold::Asked);
-        let step = Step::start("taking the lock");
+        self.0.set(LockState::Asked);
+        let step = Activity::start("taking the lock");
         let mut lease = lease(cluster);
         let mut blocker = "the API server does not answer".to_owned();
         while Instant::now() < cluster.deadline {
             match timeout_at(cluster.deadline, lease.try_take(has_ended)).await {
                 Ok(Ok(None)) => {
-                    self.0.set(Hold::Taken);
+                    self.0.set(LockState::Taken);
                     return Ok(None);
                 }
                 Ok(Ok(Some(holder))) => blocker = held_by(&holder),
@@ -127,9 +131,12 @@ impl Lock {
     pub(super) async fn confirm(&self, cluster: &Connection) -> Result<()> {
         while self.is_held() {
             let lease = cluster.get(&id(), Detail::Whole).await?;
-            let lease = lease.filter(|lease| lease.text("/spec/holderIdentity") == identity()).ok_or_else(lost)?;
+            let terms = lease.as_ref().map(terms_of).unwrap_or_default();
+            if terms.holder_identity != Some(identity()) {
+                bail!(lost());
+            }
             // We wrote this time, so it is on our own clock.
-            let renewed = lease.text("/spec/renewTime").parse::<Timestamp>().unwrap_or_default();
+            let renewed = terms.renew_time.map(|time| time.0).unwrap_or_default();
             if Timestamp::now().duration_since(renewed).unsigned_abs() < DURATION / 2 {
                 break;
             }
@@ -139,7 +146,7 @@ impl Lock {
     }
 
     pub(super) async fn release(&self, cluster: &Connection) {
-        if self.0.get() != Hold::NotAsked {
+        if self.0.get() != LockState::NotAsked {
             // A lease that cannot be deleted expires.
             let _ = timeout_at(cluster.deadline, lease(cluster).release()).await;
         }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     finding::{Check, Finding, Reason, State},
-    object::Id,
+    id::Id,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -3,25 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 
-use super::{Cli, Context, Output};
+use super::{invocation::Invocation, list, output::Output};
 use crate::{
-    apply::Report,
-    cluster::{
-        self, Driver, doctor, gpu_test,
-        listing::{self, ClusterState, ListedCluster},
-    },
+    apply::report::Report,
+    checks::{doctor, gpu_test},
+    cluster::{driver::Driver, existing, lifecycle},
     finding::{Finding, Reason},
     host::cpuset::CpuSet,
-    install::Manifest,
-    progress::printable,
-    report::table,
-    signal::Stop,
+    install::manifest::Manifest,
+    process::{progress::printable, signal::Stop},
 };
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(crate) enum ClusterCommand {
     /// Bring the cluster up, or back after a reboot; one that runs is left as it is
     #[command(after_help = "Example:\n  k3d-gpu up --driver local --efficient-cpus 8-15")]
     Up {
@@ -68,7 +64,7 @@ pub enum Command {
     Kubeconfig,
     /// Load images into the cluster
     #[command(subcommand, after_help = "Example:\n  k3d-gpu image import python.tar")]
-    Image(Image),
+    Image(ImageCommand),
     /// Print the manifest that `sandbox up` applies, as a start for --manifest
     #[command(after_help = "Example:\n  k3d-gpu manifest > agent-sandbox.yml")]
     Manifest,
@@ -81,7 +77,7 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
-pub enum Image {
+pub(crate) enum ImageCommand {
     /// Load the images in a tar file, as `docker save` writes it
     #[command(after_help = "Example:\n  k3d-gpu image import python.tar")]
     Import {
@@ -93,39 +89,37 @@ pub enum Image {
     },
 }
 
-impl Command {
-    pub fn asks_for_json(&self) -> bool {
+impl ClusterCommand {
+    pub(crate) fn asks_for_json(&self) -> bool {
         matches!(self, Self::Doctor { json: true, .. })
     }
 
-    pub(super) async fn run(self, context: &Context) -> Result<Output> {
-        let target = &context.target;
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let target = &invocation.target;
         Ok(match self {
             Self::Up { driver, efficient_cpus } => {
-                Output::Report(cluster::up(target, driver, efficient_cpus, &mut Stop::catch()?).await?)
+                Output::Report(lifecycle::up(target, driver, efficient_cpus, &mut Stop::catch()?).await?)
             }
-            Self::Stop => interruptible(cluster::stop(target), "`k3d-gpu list` shows whether the cluster runs").await?,
-            Self::List => list()?,
-            Self::Down => interruptible(cluster::down(target), "`k3d-gpu down` removes what is left").await?,
+            Self::Stop => {
+                interruptible(lifecycle::stop(target), "`k3d-gpu list` shows whether the cluster runs").await?
+            }
+            Self::List => list::run()?,
+            Self::Down => interruptible(lifecycle::down(target), "`k3d-gpu down` removes what is left").await?,
             Self::Test => Output::Text(
                 "output",
-                printable(&gpu_test::run(&context.connect_and_say()?, &mut Stop::catch()?).await?),
+                printable(&gpu_test::run(&invocation.connect_and_say()?, &mut Stop::catch()?).await?),
             ),
             Self::Doctor { setup_script: true, .. } => Output::Text("script", doctor::SETUP_SCRIPT.into()),
             Self::Doctor { .. } => Output::Report(doctor::run(target).await),
             Self::Logs { service, tail } => {
-                Output::Text("log", printable(&cluster::logs_of(&target.cluster, service.as_deref(), tail)?))
+                Output::Text("log", printable(&existing::logs_of(&target.cluster, service.as_deref(), tail)?))
             }
-            Self::Kubeconfig => Output::Text("kubeconfig", cluster::kubeconfig_of(&target.cluster)?),
-            Self::Image(Image::Import { file, .. }) => {
-                interruptible(cluster::import(target, file.as_deref()), "run the import again").await?
+            Self::Kubeconfig => Output::Text("kubeconfig", existing::kubeconfig_of(&target.cluster)?),
+            Self::Image(ImageCommand::Import { file, .. }) => {
+                interruptible(existing::import(target, file.as_deref()), "run the import again").await?
             }
             Self::Manifest => Output::Text("manifest", Manifest::text()?),
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "k3d-gpu", &mut script);
-                Output::Text("script", String::from_utf8(script)?)
-            }
+            Self::Completions { shell } => Output::Completions(shell),
             Self::Version => {
                 Output::Both(Report::default().with("version", crate::VERSION), format!("k3d-gpu {}\n", crate::VERSION))
             }
@@ -144,21 +138,4 @@ async fn interruptible(work: impl Future<Output = Result<Report>>, next_step: &s
         Some(Err(error)) if Reason::of(&error) != Reason::Interrupted => Err(error),
         _ => bail!(Finding::new(Reason::Interrupted, format!("interrupted; {next_step}"))),
     }
-}
-
-fn list() -> Result<Output> {
-    let row = |cluster: &ListedCluster| {
-        let state = match cluster.state {
-            ClusterState::Running => "running",
-            ClusterState::Stopped => "stopped",
-            ClusterState::Damaged => "damaged",
-        };
-        let disk = cluster.disk_bytes.map_or("unknown".into(), |bytes| indicatif::HumanBytes(bytes).to_string());
-        [cluster.name.clone(), cluster.driver.into(), state.into(), disk]
-    };
-    let listing = listing::list()?;
-    let mut rows = vec![["NAME", "DRIVER", "STATE", "DISK"].map(String::from)];
-    rows.extend(listing.clusters.iter().map(row));
-    let report = Report { warnings: listing.warnings, ..Report::default() };
-    Ok(Output::Both(report.with("clusters", &listing.clusters), table("", &rows)))
 }

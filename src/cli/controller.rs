@@ -6,7 +6,11 @@ use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::BoolishValueParser};
 
 use super::values;
-use crate::{cluster::Kubeconfig, controller, host::variable};
+use crate::{
+    controller::{lead, settings::Settings},
+    k8s::kubeconfig::Kubeconfig,
+    process::{environment::variable, signal::Stop},
+};
 
 /// These tune parts that this controller does not have.
 const IGNORED: &str = "webhook-port webhook-cert-dir webhook-cert-name webhook-key-name webhook-service-name webhook-namespace
@@ -88,7 +92,7 @@ fn address(text: &str) -> Result<Option<SocketAddr>> {
         .transpose()
 }
 
-pub async fn run(arguments: &[OsString]) -> Result<()> {
+pub(crate) async fn run(arguments: &[OsString]) -> Result<()> {
     let flags = parse(arguments).unwrap_or_else(|error| error.exit());
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let config = match flags.kubeconfig.or_else(|| variable("KUBECONFIG").map(Into::into)) {
@@ -97,7 +101,7 @@ pub async fn run(arguments: &[OsString]) -> Result<()> {
         }
         None => kube::Config::incluster().context("this is no pod; give --kubeconfig")?,
     };
-    let settings = controller::Settings {
+    let settings = Settings {
         extensions: flags.extensions,
         leader_elect: flags.leader_elect,
         lease_namespace: flags.leader_election_namespace.filter(|name| !name.is_empty()),
@@ -117,7 +121,7 @@ pub async fn run(arguments: &[OsString]) -> Result<()> {
         claim_events: !flags.disable_claim_events,
         claim_annotations: !flags.disable_claim_observability_annotations,
     };
-    controller::run(settings, config).await
+    lead::run(settings, config, &mut Stop::catch()?).await
 }
 
 #[test]

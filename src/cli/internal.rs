@@ -6,8 +6,11 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use nix::sys::resource::{Resource, setrlimit};
 
-use super::{block_on, controller, values};
-use crate::runtime;
+use super::{blocking::block_on, controller, values};
+use crate::{
+    process::signal::Stop,
+    runtime::{init::supervise, server, settings::Settings},
+};
 
 /// The HTTP server inside a sandbox
 #[derive(Parser)]
@@ -35,15 +38,17 @@ impl Runtime {
         if let Some(bytes) = file_limit {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
         }
-        block_on(runtime::serve(runtime::Settings { listen, root, time_limit, upload_limit }))
+        block_on(async {
+            server::serve(Settings { listen, root, time_limit, upload_limit }, &mut Stop::catch()?).await
+        })
     }
 }
 
 /// `None` if the arguments name no hidden command.
-pub fn run(arguments: &[OsString]) -> Option<Result<u8>> {
+pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
     let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
     let outcome = match (word(1)?, word(2)) {
-        ("runtime", _) if std::process::id() == 1 => return Some(block_on(runtime::supervise())),
+        ("runtime", _) if std::process::id() == 1 => return Some(block_on(supervise())),
         ("runtime", _) => Runtime::parse_from(&arguments[1..]).serve(),
         ("controller", _) => block_on(controller::run(&arguments[2..])),
         #[cfg(target_os = "linux")]
@@ -55,16 +60,17 @@ pub fn run(arguments: &[OsString]) -> Option<Result<u8>> {
 
 #[cfg(target_os = "linux")]
 fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
-    use crate::cluster::local;
+    use crate::node::{agent, cards, cgroups::groups, init, namespaces, network};
     Some(match job {
-        "controllers" => local::offered_controllers()
-            .and_then(|controllers| Ok(serde_json::to_writer(std::io::stdout(), &controllers)?)),
-        "launch" => local::namespaces::launch(),
-        "init" => block_on(local::init::run()),
-        "agent" => block_on(local::agent::run()),
-        "cni" => block_on(local::network::plug_in())
+        "controllers" => {
+            groups::offered().and_then(|controllers| Ok(serde_json::to_writer(std::io::stdout(), &controllers)?))
+        }
+        "launch" => namespaces::launch(),
+        "init" => block_on(init::run()),
+        "agent" => block_on(agent::run()),
+        "cni" => block_on(network::plug_in())
             .and_then(|result| Ok(result.map_or(Ok(()), |it| serde_json::to_writer(std::io::stdout(), &it))?)),
-        "gpus" => block_on(local::cards::add_to_container(arguments)),
+        "gpus" => block_on(cards::add_to_container(arguments)),
         _ => return None,
     })
 }

@@ -2,34 +2,36 @@
 
 use std::time::Duration;
 
-use crate::object::is_dns_label;
+use anyhow::Result;
+
+use crate::k8s::names::is_dns_label;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A bare number is seconds, as the shell k3d-gpu's variables have it.
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let duration = seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|duration| *duration <= YEAR);
     duration.ok_or_else(|| "write a duration of at most a year, such as 90s or 5m".into())
 }
 
-pub fn timeout(text: &str) -> Result<Duration, String> {
+pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|duration| {
         if duration.is_zero() { Err("write a duration above zero, such as 90s".into()) } else { Ok(duration) }
     })
 }
 
-pub fn cluster_name(text: &str) -> Result<String, String> {
+pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
     let valid = text.len() <= 32 && text.to_ascii_lowercase().split('.').all(is_dns_label);
     valid.then(|| text.into()).ok_or_else(|| "write a host name of at most 32 letters, digits and dashes".into())
 }
 
-pub fn sandbox_name(text: &str) -> Result<String, String> {
+pub(crate) fn sandbox_name(text: &str) -> Result<String, String> {
     let valid = text.len() <= 253 && text.split('.').all(is_dns_label);
     valid.then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox ls` shows it".into())
 }
 
-pub fn image(text: &str) -> Result<String, String> {
+pub(crate) fn image(text: &str) -> Result<String, String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
     let valid = (1..=512).contains(&text.len()) && text.chars().all(allowed);
     valid.then(|| text.into()).ok_or_else(|| "write an image reference such as example.com/team/python:3.13".into())

@@ -1,25 +1,16 @@
 //! What a cluster can do, as recorded on its nodes.
 
 use anyhow::Result;
-use http::Method;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
-use super::local::images::Builtin;
 use crate::{
-    apply::{Connection, Source},
-    finding::Reason,
+    api::abilities::{CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GPU, HYBRID, RUNTIME_IMAGE, gpus_of},
+    finding::{Finding, Reason},
     host::cpuset::CpuSet,
-    object::{Meta, Object, covers, kinds, text},
-    ownership::US,
+    image::builtin::Builtin,
+    k8s::{connection::Connection, kinds, meta::Meta, object::Object, source::Source},
 };
-
-pub const GPU: &str = "nvidia.com/gpu";
-pub(super) const DRIVER: &str = "k3d-gpu.io/driver";
-pub(super) const HYBRID: &str = "k3d-gpu.io/hybrid-cpu";
-const EFFICIENT_CPUS: &str = "k3d-gpu.io/efficient-cpus";
-const DISK_GUARD: &str = "k3d-gpu.io/disk-guard";
-const CONTROLLER_IMAGE: &str = "k3d-gpu.io/controller-image";
-const RUNTIME_IMAGE: &str = "k3d-gpu.io/runtime-image";
 
 #[derive(Clone, Debug, Default)]
 pub struct Abilities {
@@ -31,7 +22,8 @@ pub struct Abilities {
 
 impl Abilities {
     pub async fn read(cluster: &Connection) -> Result<Self> {
-        let (nodes, classes) = (Source::all(&kinds::NODE), Source::all(&kinds::RUNTIME_CLASS));
+        let nodes = Source::all(&kinds::NODE);
+        let classes = Source::all(&kinds::RUNTIME_CLASS);
         match tokio::try_join!(cluster.list_whole(&nodes), cluster.list_whole(&classes)) {
             Ok((nodes, classes)) => Ok(Self {
                 nodes,
@@ -69,7 +61,11 @@ impl Abilities {
     }
 
     pub fn gpus(&self) -> u32 {
-        self.nodes.iter().map(gpus_of).fold(0, u32::saturating_add)
+        self.typed_nodes().iter().map(gpus_of).fold(0, u32::saturating_add)
+    }
+
+    pub(crate) fn typed_nodes(&self) -> Vec<Node> {
+        self.nodes.iter().filter_map(|node| node.read().ok()).collect()
     }
 
     pub fn builtin(&self) -> Option<Builtin> {
@@ -89,32 +85,18 @@ impl Abilities {
     }
 }
 
-pub(super) fn gpus_of(node: &Object) -> u32 {
-    text(&node.at("/status/allocatable")[GPU]).parse().unwrap_or(0)
-}
-
-pub(super) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
+pub(crate) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
     json!({"labels": {HYBRID: efficient.map(|_| "true")}, "annotations": {EFFICIENT_CPUS: efficient.map(ToString::to_string)}})
 }
 
-pub(super) fn disk_marks(is_guarded: bool) -> Value {
+pub(crate) fn disk_marks(is_guarded: bool) -> Value {
     json!({"annotations": {DISK_GUARD: is_guarded.then_some("true")}})
 }
 
-pub(super) fn image_marks(images: &Builtin) -> Value {
+pub(crate) fn image_marks(images: &Builtin) -> Value {
     json!({"annotations": {CONTROLLER_IMAGE: images.controller, RUNTIME_IMAGE: images.runtime}})
 }
 
-/// Sets k3d-gpu's own keys on a node, removes those that are null, and returns whether that changed it.
-pub(super) async fn record(cluster: &Connection, node: &Object, marks: &Value) -> Result<bool> {
-    let present = json!({"labels": node.meta.labels, "annotations": node.meta.annotations});
-    let mut marked = present.clone();
-    json_patch::merge(&mut marked, marks);
-    if covers(&present, &marked) && covers(&marked, &present) {
-        return Ok(false);
-    }
-    let (path, patch) = (format!("{}?fieldManager={US}", node.id.path()), json!({"metadata": marks}));
-    let sent = cluster.send(Method::PATCH, &path, "application/merge-patch+json", Some(&patch)).await;
-    sent.map_err(|rejection| rejection.finding(Reason::WriteFailed, format!("label {}", node.id)))?;
-    Ok(true)
+pub fn no_gpu(cluster: &str) -> Finding {
+    Finding::new(Reason::NoGpu, format!("no node of {cluster} offers {GPU}; `k3d-gpu doctor` says why"))
 }

@@ -16,10 +16,11 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Driver, Kubeconfig, state, state_folder};
-use crate::host::{
-    invocation::{self, sudo_caller},
-    variable,
+use super::driver::Driver;
+use crate::{
+    config::{state::state_folder, variables},
+    host::invocation,
+    k8s::kubeconfig::Kubeconfig,
 };
 
 const USERS: &str = "/var/lib/k3d-gpu/users";
@@ -66,7 +67,7 @@ pub(super) fn grant(cluster: &str, driver: Driver, kubeconfig: &str) -> Result<S
     }
     let folder_name = folder_name(cluster)?;
     let mut users = holders(&folder_name);
-    if let Some(caller) = sudo_caller().filter(|caller| !users.contains(&caller.as_raw())) {
+    if let Some(caller) = variables::sudo_caller().filter(|caller| !users.contains(&caller.as_raw())) {
         users.push(caller.as_raw());
     }
     for user in users {
@@ -74,12 +75,12 @@ pub(super) fn grant(cluster: &str, driver: Driver, kubeconfig: &str) -> Result<S
             name: cluster.into(),
             driver: driver.word().into(),
             port: port_in(kubeconfig)?,
-            state_folder: variable(state::VARIABLE).and(Some(state_folder()?.to_string_lossy().into())),
+            state_folder: variables::STATE_DIR.get().and(Some(state_folder()?.to_string_lossy().into())),
             folder: Path::new(USERS).join(user.to_string()).join(&folder_name),
         };
         let written = grant.write(user, kubeconfig);
         written.with_context(|| format!("cannot write {}, so the cluster takes sudo", grant.folder.display()))?;
-        if sudo_caller().is_some_and(|caller| caller.as_raw() == user) {
+        if variables::sudo_caller().is_some_and(|caller| caller.as_raw() == user) {
             for_caller = format!("\nYou can use it without sudo; your kubeconfig is {}", grant.kubeconfig().display());
         }
     }
@@ -127,10 +128,10 @@ impl Grant {
     }
 
     /// sudo drops the state folder's variable, so a cluster that was made without it is found with or without.
-    pub(super) fn find(cluster: &str) -> Result<Option<Self>> {
+    pub(crate) fn find(cluster: &str) -> Result<Option<Self>> {
         let mut grants = Self::all();
         grants.retain(|grant| grant.name == cluster);
-        let named = variable(state::VARIABLE).and(state_folder().ok());
+        let named = variables::STATE_DIR.get().and(state_folder().ok());
         let exact = grants.iter().position(|grant| grant.state_folder.as_ref().map(PathBuf::from) == named);
         if let Some(index) = exact.or(grants.iter().position(|grant| grant.state_folder.is_none())) {
             return Ok(Some(grants.swap_remove(index)));
@@ -140,7 +141,7 @@ impl Grant {
         }
         if grants.len() > 1 {
             let folders = Vec::from_iter(grants.into_iter().filter_map(|grant| grant.state_folder)).join(" or ");
-            bail!("root has several clusters named {cluster}; set {} to {folders}", state::VARIABLE);
+            bail!("root has several clusters named {cluster}; set {} to {folders}", variables::STATE_DIR);
         }
         Ok(grants.pop())
     }

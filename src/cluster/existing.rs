@@ -4,22 +4,31 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Driver, Target, access::Grant, k3d, local};
+use super::{
+    absence::{missing, stopped},
+    access::Grant,
+    driver::Driver,
+    k3d::{self, listed::Listed},
+    local,
+    target::Target,
+};
 use crate::{
-    apply::Report,
-    child::{self, Limit},
+    apply::report::Report,
     finding::{Finding, Reason},
     host::invocation,
+    k8s::yaml,
+    node::folder::Folder,
+    process::child::{self, Limit},
 };
 
 /// A cluster that exists on this machine.
 pub enum Existing {
-    Local(local::Folder),
-    K3d(k3d::Listed),
+    Local(Folder),
+    K3d(Listed),
 }
 
 /// What a name stands for, to this user.
-pub(super) enum Found {
+pub(crate) enum Found {
     Managed(Existing),
     /// Root's, which this user may use but not change.
     Granted(Grant),
@@ -28,8 +37,8 @@ pub(super) enum Found {
 
 impl Found {
     /// `limit` is how long k3d may take to answer.
-    pub(super) fn look_up(name: &str, limit: Limit) -> Result<Self> {
-        let folder = local::Folder::of(name)?;
+    pub(crate) fn look_up(name: &str, limit: Limit) -> Result<Self> {
+        let folder = Folder::of(name)?;
         let has_folder = folder.exists();
         if matches!(has_folder, Ok(true)) {
             return Ok(Self::Managed(Existing::Local(folder)));
@@ -41,7 +50,7 @@ impl Found {
         if grant.is_none() {
             has_folder?;
         }
-        match (k3d::find_within(name, limit), grant) {
+        match (k3d::listed::find_within(name, limit), grant) {
             (Ok(Some(listed)), _) => Ok(Self::Managed(Existing::K3d(listed))),
             // This user's Docker may be another than root's.
             (Ok(None), Some(grant)) if grant.runs() => Ok(Self::Granted(grant)),
@@ -53,7 +62,7 @@ impl Found {
     }
 
     fn without_k3d(name: &str, error: anyhow::Error, limit: Limit) -> Result<Self> {
-        if let Some(file) = k3d::trace(name)? {
+        if let Some(file) = k3d::files::trace(name)? {
             let file = file.display();
             let finding = Finding::from(error);
             let evidence =
@@ -68,7 +77,7 @@ impl Found {
     }
 
     /// The line that starts the cluster, if it is stopped.
-    pub(super) fn way_to_start(&self, name: &str) -> Option<String> {
+    pub(crate) fn way_to_start(&self, name: &str) -> Option<String> {
         let up = invocation::on_cluster("up", name);
         match self {
             Self::Managed(Existing::Local(folder)) if folder.init().is_none() => Some(invocation::as_root(&up)),
@@ -86,14 +95,6 @@ impl Found {
             Self::Nothing => Ok(None),
         }
     }
-}
-
-pub(super) fn stopped(name: &str, way_to_start: &str) -> Finding {
-    Finding::new(Reason::ReadFailed, format!("cluster {name} is stopped; `{way_to_start}` starts it"))
-}
-
-pub(super) fn missing(name: &str) -> anyhow::Error {
-    anyhow::anyhow!("there is no cluster named {name}; `k3d-gpu up` makes it, and --cluster names another")
 }
 
 impl Existing {
@@ -115,16 +116,16 @@ impl Existing {
     pub fn kubeconfig(&self) -> Result<String> {
         match self {
             Self::Local(folder) => folder.read_kubeconfig(),
-            Self::K3d(cluster) => k3d::kubeconfig(&cluster.name),
+            Self::K3d(cluster) => k3d::program::kubeconfig(&cluster.name),
         }
     }
 
     pub fn logs(&self, service: Option<&str>, lines: usize) -> Result<String> {
         match self {
-            Self::Local(folder) => local::logs(folder, service, lines),
+            Self::Local(folder) => local::logs::logs(folder, service, lines),
             Self::K3d(cluster) => {
                 ensure!(service.is_none(), "k3s has one log for all its services; leave the name out");
-                k3d::logs(cluster, lines)
+                k3d::docker::logs(cluster, lines)
             }
         }
     }
@@ -141,11 +142,11 @@ impl Existing {
             cluster.require_ours()?;
         }
         let names = match (self, archive) {
-            (Self::Local(folder), Some(archive)) => local::import(folder, archive)?,
+            (Self::Local(folder), Some(archive)) => local::containerd::import(folder, archive)?,
             (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
             (Self::K3d(cluster), _) if !cluster.runs() => bail!(stopped(&cluster.name, &cluster.way_to_start())),
-            (Self::K3d(cluster), Some(archive)) => k3d::import_named(&cluster.name, archive)?,
-            (Self::K3d(_), None) => k3d::import_builtin(target).await?,
+            (Self::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
+            (Self::K3d(_), None) => k3d::images::import_builtin(target).await?,
         };
         Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
     }
@@ -154,7 +155,7 @@ impl Existing {
 pub(crate) fn kubeconfig_of(name: &str) -> Result<String> {
     match Found::look_up(name, Limit::Question)? {
         Found::Managed(existing) => existing.kubeconfig(),
-        Found::Granted(grant) => crate::yaml::read_text(&grant.kubeconfig()),
+        Found::Granted(grant) => yaml::read_text(&grant.kubeconfig()),
         Found::Nothing => Err(missing(name)),
     }
 }
@@ -163,7 +164,7 @@ pub(crate) fn logs_of(name: &str, service: Option<&str>, lines: usize) -> Result
     let service_word = service.map(|service| format!(" {}", invocation::quoted(service))).unwrap_or_default();
     match Found::look_up(name, Limit::Question)?.managed(&format!("logs{service_word}"))? {
         Some(existing) => existing.logs(service, lines),
-        None => k3d::log_of_failure(name, lines)?.ok_or_else(|| missing(name)),
+        None => k3d::files::log_of_failure(name, lines)?.ok_or_else(|| missing(name)),
     }
 }
 

@@ -5,11 +5,12 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Existing, Target, state, state_folder};
+use super::{driver::Driver, existing::Existing, target::Target};
 use crate::{
-    api::{self, keys},
-    apply::{Action, Change, Report, Source},
-    object::{Meta, Object},
+    api::{self, SandboxClaim, keys},
+    apply::report::{Action, Change, Report},
+    config::state::{self, state_folder},
+    k8s::{meta::Meta, object::Object, source::Source},
 };
 
 /// A cluster that is being removed may be broken, and must not hold that up for long.
@@ -63,15 +64,16 @@ pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
 async fn ask(target: &Target, existing: &Existing) -> Result<Vec<KeptClaim>> {
     let patience = target.timeout.map_or(PATIENCE, |timeout| timeout.min(PATIENCE_WITH_TIMEOUT));
     let cluster = target.connect_to(&existing.kubeconfig()?)?.within(patience);
-    let mut claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
-    claims.retain(|claim| claim.at("/spec/lifecycle/shutdownTime").is_null() && !claim.meta.terminating());
+    let claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
+    // One that cannot be read may be kept.
+    let expires = |claim: &Object| claim.read::<SandboxClaim>().is_ok_and(|claim| claim.shutdown_time().is_some());
     let noted = |claim: Object| KeptClaim {
         outlasts_container: claim.meta.annotation(keys::KEPT_POD).is_some()
             && claim.meta.annotation(keys::KEPT_CONTAINER).is_none(),
         namespace: claim.id.namespace.unwrap_or_default(),
         name: claim.id.name,
     };
-    Ok(claims.into_iter().map(noted).collect())
+    Ok(claims.into_iter().filter(|claim| !expires(claim) && !claim.meta.terminating()).map(noted).collect())
 }
 
 /// What a `stop` costs these sandboxes. k3d drains its node, so there every pod is replaced.
@@ -100,7 +102,9 @@ impl Kept {
             Self::Impossible => {}
             Self::Unknown(why) => report.warn(format!("any kept sandboxes are gone, but could not be listed: {why}")),
             Self::These(claims) => {
-                if let Some(summary) = report.summary.as_mut().filter(|_| !claims.is_empty()) {
+                if !claims.is_empty()
+                    && let Some(summary) = &mut report.summary
+                {
                     *summary += &format!(", and with it these kept sandboxes: {}", names(&claims));
                 }
                 report.changes.extend(claims.iter().map(|claim| Change {

@@ -3,20 +3,24 @@
 use anyhow::{Result, bail};
 
 use super::{
-    Driver, Existing, Target,
+    absence::missing,
     access::{self, Grant},
-    existing::{Found, missing},
+    driver::Driver,
+    existing::{Existing, Found},
     k3d,
     kept::{self, Kept},
     local,
+    target::Target,
 };
 use crate::{
-    apply::Report,
-    child::{self, Limit},
+    apply::report::Report,
     finding::{Finding, Reason},
     host::{cpuset::CpuSet, invocation},
-    progress::say,
-    signal::Stop,
+    process::{
+        child::{self, Limit},
+        progress::say,
+        signal::Stop,
+    },
 };
 
 pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
@@ -34,7 +38,7 @@ pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet
         }
         (Some(driver), _) => (driver, "it exists"),
         (None, Some(driver)) => (driver, "as asked"),
-        (None, None) => match k3d::find(name) {
+        (None, None) => match k3d::listed::find(name) {
             Ok(_) => (Driver::K3d, "k3d and Docker answer"),
             Err(error) if child::was_cut_short(&error) => return Err(offer_local(error, asked)),
             Err(_) => (Driver::Local, "k3d with Docker is not available"),
@@ -43,8 +47,8 @@ pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet
     say(format!("cluster {name}: {} driver ({why})", driver.word()));
     let report = match (found, driver) {
         (Found::Granted(grant), _) => up_without_sudo(&grant, efficient)?,
-        (_, Driver::Local) => local::up(target, efficient, stop).await?,
-        (_, Driver::K3d) => k3d::up(target, efficient, stop).await?,
+        (_, Driver::Local) => local::start::up(target, efficient, stop).await?,
+        (_, Driver::K3d) => k3d::start::up(target, efficient, stop).await?,
     };
     kept::forget(name)?;
     Ok(report.with("driver", driver.word()))
@@ -87,8 +91,8 @@ pub(crate) async fn stop(target: &Target) -> Result<Report> {
     };
     let kept = kept::read(target, &existing).await;
     let was_running = match &existing {
-        Existing::Local(folder) => local::stop(target, folder).await?,
-        Existing::K3d(cluster) => k3d::stop(cluster)?,
+        Existing::Local(folder) => local::halt::stop(target, folder).await?,
+        Existing::K3d(cluster) => k3d::halt::stop(cluster)?,
     };
     let state = if was_running { "is stopped" } else { "is already stopped" };
     let mut report = Report::saying(format!("cluster {name} {state}; `{way_to_start}` starts it again"));
@@ -108,19 +112,19 @@ pub(crate) async fn stop(target: &Target) -> Result<Report> {
 pub async fn down(target: &Target) -> Result<Report> {
     let name = &target.cluster;
     let Some(existing) = Found::look_up(name, Limit::Question)?.managed("down")? else {
-        let report = k3d::down_unlisted(target).await?;
+        let report = k3d::halt::down_unlisted(target).await?;
         forget(name)?;
         return Ok(report);
     };
     if let Existing::K3d(cluster) = &existing
         && !cluster.is_ours()?
     {
-        return k3d::down(cluster);
+        return k3d::halt::down(cluster);
     }
     let kept = kept::read(target, &existing).await;
     let mut report = match &existing {
-        Existing::Local(folder) => local::down(target, folder).await?,
-        Existing::K3d(cluster) => k3d::down_locked(target, cluster).await?,
+        Existing::Local(folder) => local::halt::down(target, folder).await?,
+        Existing::K3d(cluster) => k3d::halt::down_locked(target, cluster).await?,
     };
     forget(name)?;
     kept.add_to(&mut report);

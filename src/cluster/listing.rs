@@ -3,8 +3,12 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Driver, access::Grant, k3d, local::Folder};
-use crate::host::programs;
+use super::{
+    access::Grant,
+    driver::Driver,
+    k3d::{self, docker::DiskUsage},
+};
+use crate::{host::programs, node::folder::Folder};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -25,14 +29,14 @@ pub(crate) struct ListedCluster {
 }
 
 #[derive(Default)]
-pub(crate) struct Listing {
+pub(crate) struct ClusterListing {
     pub(crate) clusters: Vec<ListedCluster>,
     /// What could not be read, and why.
     pub(crate) warnings: Vec<String>,
 }
 
-pub(crate) fn list() -> Result<Listing> {
-    let mut listing = Listing::default();
+pub(crate) fn list() -> Result<ClusterListing> {
+    let mut listing = ClusterListing::default();
     match Folder::names() {
         Ok(names) => names.iter().try_for_each(|name| listing.add_local(name))?,
         Err(error) => listing.warnings.push(format!("{error:#}")),
@@ -49,7 +53,7 @@ pub(crate) fn list() -> Result<Listing> {
     Ok(listing)
 }
 
-impl Listing {
+impl ClusterListing {
     fn add(&mut self, name: &str, driver: Driver, runs: bool, disk_bytes: Option<u64>) {
         let state = if runs { ClusterState::Running } else { ClusterState::Stopped };
         self.clusters.push(ListedCluster { name: name.into(), driver: driver.word(), state, disk_bytes });
@@ -74,11 +78,11 @@ impl Listing {
     }
 
     fn add_k3d(&mut self) -> Result<()> {
-        let clusters = k3d::ours()?;
+        let clusters = k3d::listed::ours()?;
         if clusters.is_empty() {
             return Ok(());
         }
-        let usage = self.or_warn(k3d::DiskUsage::read(), "k3d's clusters");
+        let usage = self.or_warn(DiskUsage::read(), "k3d's clusters");
         for cluster in clusters {
             let disk_bytes = usage.as_ref().map(|usage| usage.of(&cluster));
             self.add(&cluster.name, Driver::K3d, cluster.runs(), disk_bytes);

@@ -2,26 +2,27 @@
 
 use std::{cell::OnceCell, collections::HashSet, sync::Arc};
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
     action::Action,
     cache::Cached,
     pod_metadata::{self, reserved},
-    sandbox_status::Trouble,
+    trouble::{Cause, Trouble},
 };
 use crate::{
     api::{
         Blueprint, ClaimVariable, Injection, Management, Opaque, PodMetadata, Sandbox, SandboxClaim, SandboxTemplate,
         Strings, keys,
     },
-    object::{Meta, items},
+    k8s::{json::items, meta::Meta, names::is_dns_label},
 };
 
 /// On a Sandbox: the pod metadata last handed down to it, so that an edit made to the Sandbox itself is not undone.
-pub const INHERITED: &str = "k3d-gpu.io/inherited-pod-metadata";
+pub(super) const INHERITED: &str = "k3d-gpu.io/inherited-pod-metadata";
 
-pub fn of(template: &SandboxTemplate) -> Blueprint {
+pub(super) fn of(template: &SandboxTemplate) -> Blueprint {
     let mut blueprint = template.spec.blueprint.clone();
     let mut spec = blueprint.pod_template.spec.value();
     if spec["automountServiceAccountToken"].is_null() {
@@ -41,7 +42,7 @@ pub fn of(template: &SandboxTemplate) -> Blueprint {
 }
 
 /// What a pool's members are made from.
-pub struct Pattern {
+pub(super) struct Pattern {
     template: String,
     blueprint: Blueprint,
     /// Costly, and needed only where a member differs.
@@ -49,7 +50,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn of(template: &SandboxTemplate) -> Self {
+    pub(super) fn of(template: &SandboxTemplate) -> Self {
         Self { template: template.key().name, blueprint: of(template), hash: OnceCell::new() }
     }
 
@@ -58,7 +59,7 @@ impl Pattern {
     }
 
     /// Pod metadata alone does not make a Sandbox stale, and nor does what admission made of one from this very pattern.
-    pub fn has_outdated(&self, sandbox: &Sandbox) -> bool {
+    pub(super) fn has_outdated(&self, sandbox: &Sandbox) -> bool {
         sandbox.metadata.annotation(keys::TEMPLATE_REF) != Some(&self.template)
             || (differs(&sandbox.spec.blueprint, &self.blueprint)
                 && sandbox.metadata.label(keys::TEMPLATE_HASH) != Some(self.hash()))
@@ -89,17 +90,18 @@ fn without_empties(value: Value) -> Value {
 }
 
 /// The patch that passes a change of a template's or claim's pod metadata on to a Sandbox.
-pub fn hand_down(sandbox: &Sandbox, wanted: &PodMetadata) -> Option<Action> {
+pub(super) fn hand_down(sandbox: &Sandbox, wanted: &PodMetadata) -> Option<Action> {
     let has = &sandbox.spec.blueprint.pod_template.metadata;
     let record = sandbox.metadata.annotation(INHERITED).and_then(|record| serde_json::from_str(record).ok());
-    let (last, wanted) = (record.unwrap_or_else(|| unreserved(has)), unreserved(wanted));
+    let last = record.unwrap_or_else(|| unreserved(has));
+    let wanted = unreserved(wanted);
     (last != wanted).then(|| {
         let spec = json!({"podTemplate": {"metadata": pod_metadata::patch(&last, &wanted)}});
         Action::patch(sandbox, json!({"metadata": {"annotations": {INHERITED: record_of(&wanted)}}, "spec": spec}))
     })
 }
 
-pub fn record_of(metadata: &PodMetadata) -> String {
+pub(super) fn record_of(metadata: &PodMetadata) -> String {
     json!(unreserved(metadata)).to_string()
 }
 
@@ -124,19 +126,16 @@ fn is_label_value(text: &str) -> bool {
 
 fn is_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("x", key));
-    !name.is_empty()
-        && is_label_value(name)
-        && prefix.len() <= 253
-        && prefix.split('.').all(crate::object::is_dns_label)
+    !name.is_empty() && is_label_value(name) && prefix.len() <= 253 && prefix.split('.').all(is_dns_label)
 }
 
 /// `domains` is the text of the file that lists the label domains open to claims.
-pub fn check_metadata(extra: &PodMetadata, domains: &str) -> Result<(), Trouble> {
+pub(super) fn check_metadata(extra: &PodMetadata, domains: &str) -> Result<(), Trouble> {
     let mut domains: Vec<_> = domains.split([',', '\n']).map(str::trim).filter(|domain| !domain.is_empty()).collect();
     if domains.is_empty() {
         domains.push("sandbox.users.io");
     }
-    let invalid = |message| Err(Trouble { reason: "InvalidMetadata", message });
+    let invalid = |message| Err(Trouble { cause: Cause::InvalidMetadata, message });
     for (key, value) in &extra.labels {
         if !is_key(key) || !is_label_value(value) {
             return invalid(format!("{key}={value} is not a valid label"));
@@ -151,8 +150,9 @@ pub fn check_metadata(extra: &PodMetadata, domains: &str) -> Result<(), Trouble>
     }
 }
 
-pub fn claimed_metadata(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<PodMetadata, Trouble> {
-    let (mut all, extra) = (template.spec.blueprint.pod_template.metadata.clone(), &claim.spec.additional_pod_metadata);
+pub(super) fn claimed_metadata(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<PodMetadata, Trouble> {
+    let mut all = template.spec.blueprint.pod_template.metadata.clone();
+    let extra = &claim.spec.additional_pod_metadata;
     for (all, extra) in [(&mut all.labels, &extra.labels), (&mut all.annotations, &extra.annotations)] {
         for (key, value) in extra {
             if all.insert(key.clone(), value.clone()).is_some_and(|templates| templates != *value) {
@@ -165,19 +165,19 @@ pub fn claimed_metadata(template: &SandboxTemplate, claim: &SandboxClaim) -> Res
 }
 
 /// The blueprint for a cold start.
-pub fn claimed(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<Blueprint, Trouble> {
+pub(super) fn claimed(template: &SandboxTemplate, claim: &SandboxClaim) -> Result<Blueprint, Trouble> {
     let mut blueprint = of(template);
     Arc::make_mut(&mut blueprint.pod_template).metadata = claimed_metadata(template, claim)?;
     let mut spec = blueprint.pod_template.spec.value();
     for variable in &claim.spec.env {
         inject(&mut spec, variable, template.spec.env_vars_injection_policy).map_err(|why| Trouble {
-            reason: "EnvVarsInjectionRejected",
+            cause: Cause::EnvVarsInjectionRejected,
             message: format!("variable {}: {why}", variable.name),
         })?;
     }
     Arc::make_mut(&mut blueprint.pod_template).spec = Opaque::new(&spec);
     add_volumes(&mut blueprint, claim, template.spec.volume_claim_templates_policy)
-        .map_err(|message| Trouble { reason: "VolumeClaimTemplatesError", message })?;
+        .map_err(|message| Trouble { cause: Cause::VolumeClaimTemplatesError, message })?;
     Ok(blueprint)
 }
 
@@ -206,7 +206,8 @@ fn inject(spec: &mut Value, variable: &ClaimVariable, policy: Injection) -> Resu
 fn add_volumes(blueprint: &mut Blueprint, claim: &SandboxClaim, policy: Injection) -> Result<(), String> {
     let mut names = HashSet::new();
     for volume in &claim.spec.volume_claim_templates {
-        let (name, volumes) = (&volume.metadata.name, &mut blueprint.volume_claim_templates);
+        let name = &volume.metadata.name;
+        let volumes = &mut blueprint.volume_claim_templates;
         match (policy, volumes.iter_mut().find(|other| other.metadata.name == *name)) {
             (Injection::Disallowed, _) => return Err("volume claim templates are disallowed by the template".into()),
             _ if name.is_empty() => return Err("a volume claim template's name must not be empty".into()),

@@ -1,47 +1,23 @@
 //! One kind's objects, fed by a watch and by the answers to our own writes, so that no decision rests on a view from
-//! before them.
+//! before them. kube's store takes only the watch, and has no index.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet, HashSet},
-    fmt::Debug,
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    fmt,
     rc::Rc,
 };
 
-use futures::StreamExt;
-use kube::{
-    Api, Resource,
-    api::ObjectMeta,
-    core::DeserializeGuard,
-    runtime::{WatchStreamExt, watcher},
-};
-use serde::de::DeserializeOwned;
+use jiff::Timestamp;
+use kube::{api::ObjectMeta, core::DeserializeGuard, runtime::watcher::Event};
 
-use super::context::Context;
-use crate::object::{Id, Kind, Meta};
+use super::key::Key;
+use crate::k8s::{meta::Meta, typed::Typed};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
+/// How many unlike objects a new one is held against, to share memory with.
+const SAMPLES: usize = 16;
 
-impl Key {
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self { namespace: meta.namespace.clone().unwrap_or_default(), name: meta.name.clone().unwrap_or_default() }
-    }
-
-    pub fn sibling(&self, name: &str) -> Self {
-        Self { namespace: self.namespace.clone(), name: name.into() }
-    }
-
-    pub fn id(&self, kind: &Kind) -> Id {
-        kind.at(&self.namespace, &self.name)
-    }
-}
-
-pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static {
-    const KIND: Kind;
+pub(super) trait Cached: Typed + Clone + fmt::Debug {
     /// Only objects that have this label are watched.
     const LABEL: Option<&str> = None;
 
@@ -50,23 +26,30 @@ pub trait Cached: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned 
         self.meta().controller()
     }
 
-    /// Lets it use the memory of parts that other objects have too.
-    fn share(&mut self, _: &Context) {}
-
-    /// Queues the work that a change calls for.
-    fn route(context: &Context, old: Option<&Self>, new: Option<&Self>);
+    /// Uses the memory of a part that one of `others` has too. Returns whether it has a part that none of them has.
+    fn share<'a>(&mut self, _others: impl Iterator<Item = &'a Self>) -> bool {
+        false
+    }
 
     fn key(&self) -> Key {
         Key::of(self.meta())
     }
 }
 
-pub struct Cache<T> {
+pub(super) struct CacheChange<T> {
+    pub(super) old: Option<Rc<T>>,
+    pub(super) new: Option<Rc<T>>,
+}
+
+pub(super) struct Cache<T> {
     objects: RefCell<BTreeMap<Key, Rc<T>>>,
     groups: RefCell<BTreeSet<(Key, String)>>,
+    samples: RefCell<VecDeque<Rc<T>>>,
+    /// While the watch lists afresh: what it has not shown yet.
+    unlisted: RefCell<HashSet<Key>>,
     /// The newest version that the watch has shown.
     watched: Cell<u64>,
-    pub synced: Cell<bool>,
+    is_filled: Cell<bool>,
 }
 
 impl<T> Default for Cache<T> {
@@ -74,8 +57,10 @@ impl<T> Default for Cache<T> {
         Self {
             objects: RefCell::default(),
             groups: RefCell::default(),
+            samples: RefCell::default(),
+            unlisted: RefCell::default(),
             watched: Cell::new(0),
-            synced: Cell::new(false),
+            is_filled: Cell::new(false),
         }
     }
 }
@@ -85,56 +70,104 @@ fn version(meta: &ObjectMeta) -> u64 {
 }
 
 impl<T: Cached> Cache<T> {
-    pub fn get(&self, key: &Key) -> Option<Rc<T>> {
+    pub(super) fn is_filled(&self) -> bool {
+        self.is_filled.get()
+    }
+
+    pub(super) fn get(&self, key: &Key) -> Option<Rc<T>> {
         self.objects.borrow().get(key).cloned()
     }
 
-    pub fn keys(&self) -> Vec<Key> {
+    /// Unless it is being deleted.
+    pub(super) fn live(&self, key: &Key) -> Option<Rc<T>> {
+        self.get(key).filter(|object| !object.meta().terminating())
+    }
+
+    pub(super) fn keys(&self) -> Vec<Key> {
         self.objects.borrow().keys().cloned().collect()
     }
 
     /// The objects of a group in the namespace of `near`.
-    pub fn group(&self, near: &Key, group: &str) -> Vec<Rc<T>> {
-        let (groups, group) = (self.groups.borrow(), near.sibling(group));
+    pub(super) fn group(&self, near: &Key, group: &str) -> Vec<Rc<T>> {
+        let groups = self.groups.borrow();
+        let group = near.sibling(group);
         let members = groups.range((group.clone(), String::new())..).take_while(|(key, _)| *key == group);
         members.filter_map(|(_, name)| self.get(&near.sibling(name))).collect()
     }
 
     /// Takes in the server's answer to a request, unless the watch is already past it.
-    pub fn learn(&self, context: &Context, object: T) {
-        if version(object.meta()) > self.watched.get() && T::LABEL.is_none_or(|key| object.meta().label(key).is_some())
-        {
-            self.put(context, object);
+    pub(super) fn learn(&self, object: T) -> Option<CacheChange<T>> {
+        let is_watched = T::LABEL.is_none_or(|key| object.meta().label(key).is_some());
+        if version(object.meta()) <= self.watched.get() || !is_watched {
+            return None;
         }
+        self.put(object)
     }
 
     /// Marks an object that we deleted, until the watch tells more.
-    pub fn expect_gone(&self, context: &Context, key: &Key, uid: &str) {
-        if let Some(old) = self.get(key).filter(|old| old.meta().uid() == uid && !old.meta().terminating()) {
-            let mut object = T::clone(&old);
-            object.meta_mut().deletion_timestamp = Some(jiff::Timestamp::now().into());
-            self.replace(context, key, Some(Rc::new(object)));
+    pub(super) fn expect_gone(&self, key: &Key, uid: &str) -> Option<CacheChange<T>> {
+        let mut object = T::clone(&*self.live(key).filter(|old| old.meta().uid() == uid)?);
+        object.meta_mut().deletion_timestamp = Some(Timestamp::now().into());
+        Some(self.replace(key, Some(Rc::new(object))))
+    }
+
+    /// Takes in an event of the watch.
+    pub(super) fn absorb(&self, event: Event<DeserializeGuard<T>>) -> Vec<CacheChange<T>> {
+        let change = match event {
+            Event::Init => {
+                self.unlisted.replace(self.keys().into_iter().collect());
+                None
+            }
+            Event::InitApply(object) => {
+                self.unlisted.borrow_mut().remove(&Key::of(kube::Resource::meta(&object)));
+                self.see(object)
+            }
+            Event::InitDone => {
+                self.is_filled.set(true);
+                return self.unlisted.take().iter().map(|key| self.replace(key, None)).collect();
+            }
+            Event::Apply(object) => self.see(object),
+            Event::Delete(object) => self.remove(kube::Resource::meta(&object)),
+        };
+        Vec::from_iter(change)
+    }
+
+    fn see(&self, object: DeserializeGuard<T>) -> Option<CacheChange<T>> {
+        self.watched.set(self.watched.get().max(version(kube::Resource::meta(&object))));
+        match object.0 {
+            Ok(object) => self.put(object),
+            Err(bad) => {
+                tracing::warn!("skipping malformed {}: {}", Key::of(&bad.metadata).id(&T::KIND), bad.error);
+                None
+            }
         }
     }
 
-    fn put(&self, context: &Context, mut object: T) {
-        object.meta_mut().managed_fields = None;
+    fn put(&self, mut object: T) -> Option<CacheChange<T>> {
         let key = object.key();
-        if self.get(&key).is_none_or(|old| version(old.meta()) < version(object.meta())) {
-            object.share(context);
-            // A copy has none of the spare capacity that parsing leaves in every list.
-            self.replace(context, &key, Some(Rc::new(object.clone())));
+        if self.get(&key).is_some_and(|old| version(old.meta()) >= version(object.meta())) {
+            return None;
         }
+        object.meta_mut().managed_fields = None;
+        let mut samples = self.samples.borrow_mut();
+        let is_unlike = object.share(samples.iter().map(|sample| &**sample));
+        // A copy has none of the spare capacity that parsing leaves in every list.
+        let object = Rc::new(object.clone());
+        if is_unlike {
+            samples.truncate(SAMPLES - 1);
+            samples.push_front(object.clone());
+        }
+        Some(self.replace(&key, Some(object)))
     }
 
-    fn remove(&self, context: &Context, meta: &ObjectMeta) {
+    fn remove(&self, meta: &ObjectMeta) -> Option<CacheChange<T>> {
+        self.watched.set(self.watched.get().max(version(meta)));
         let key = Key::of(meta);
-        if self.get(&key).is_some_and(|old| version(old.meta()) <= version(meta)) {
-            self.replace(context, &key, None);
-        }
+        let is_same_or_older = version(self.get(&key)?.meta()) <= version(meta);
+        is_same_or_older.then(|| self.replace(&key, None))
     }
 
-    fn replace(&self, context: &Context, key: &Key, new: Option<Rc<T>>) {
+    fn replace(&self, key: &Key, new: Option<Rc<T>>) -> CacheChange<T> {
         let old = match &new {
             Some(new) => self.objects.borrow_mut().insert(key.clone(), new.clone()),
             None => self.objects.borrow_mut().remove(key),
@@ -144,40 +177,77 @@ impl<T: Cached> Cache<T> {
             self.groups.borrow_mut().remove(&entry);
         }
         self.groups.borrow_mut().extend(entry(&new));
-        T::route(context, old.as_deref(), new.as_deref());
+        CacheChange { old, new }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::PersistentVolume as Thing;
+
+    use super::*;
+
+    impl Cached for Thing {}
+
+    #[derive(Clone, Copy, Debug)]
+    enum Told {
+        Watched(u64),
+        Deleted(u64),
+        Answered(u64),
+        WeDeleted(&'static str),
+        Relisted(Option<u64>),
     }
 
-    pub async fn watch(&self, context: &Context) {
-        let api = Api::<DeserializeGuard<T>>::all(context.client.clone());
-        let config = watcher::Config::default().labels(T::LABEL.unwrap_or_default()).page_size(50);
-        let mut events = watcher(api, config).default_backoff().boxed_local();
-        let mut unlisted = HashSet::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(watcher::Event::Init) => unlisted = self.keys().into_iter().collect(),
-                Ok(watcher::Event::InitApply(object)) => {
-                    unlisted.remove(&Key::of(object.meta()));
-                    self.see(context, object);
-                }
-                Ok(watcher::Event::InitDone) => {
-                    unlisted.drain().for_each(|key| self.replace(context, &key, None));
-                    self.synced.set(true);
-                }
-                Ok(watcher::Event::Apply(object)) => self.see(context, object),
-                Ok(watcher::Event::Delete(object)) => {
-                    self.watched.set(self.watched.get().max(version(object.meta())));
-                    self.remove(context, object.meta());
-                }
-                Err(error) => tracing::warn!("watching {}: {error}", T::KIND.plural),
+    fn thing(version: u64) -> Thing {
+        let owner = serde_json::json!({"apiVersion": "v1", "kind": "K", "name": "n", "uid": format!("owner-{version}"), "controller": true});
+        let metadata = serde_json::json!({"name": "a", "uid": "uid", "resourceVersion": version.to_string(), "ownerReferences": [owner]});
+        Thing { metadata: serde_json::from_value(metadata).unwrap(), ..Thing::default() }
+    }
+
+    /// Returns how many changes it made.
+    fn tell(cache: &Cache<Thing>, told: Told) -> usize {
+        let guarded = |version| DeserializeGuard(Ok(thing(version)));
+        match told {
+            Told::Watched(version) => cache.absorb(Event::Apply(guarded(version))).len(),
+            Told::Deleted(version) => cache.absorb(Event::Delete(guarded(version))).len(),
+            Told::Answered(version) => cache.learn(thing(version)).iter().count(),
+            Told::WeDeleted(uid) => cache.expect_gone(&thing(0).key(), uid).iter().count(),
+            Told::Relisted(version) => {
+                let events = [Event::Init].into_iter().chain(version.map(guarded).map(Event::InitApply));
+                events.chain([Event::InitDone]).map(|event| cache.absorb(event).len()).sum()
             }
         }
     }
 
-    fn see(&self, context: &Context, object: DeserializeGuard<T>) {
-        self.watched.set(self.watched.get().max(version(object.meta())));
-        match object.0 {
-            Ok(object) => self.put(context, object),
-            Err(bad) => tracing::warn!("skipping malformed {}: {}", Key::of(&bad.metadata).id(&T::KIND), bad.error),
+    #[test]
+    fn it_never_goes_back_in_time() {
+        use Told::*;
+        for (story, live_version, changes) in [
+            (&[Watched(1), Watched(2)][..], Some(2), 2),
+            (&[Answered(2), Watched(1)], Some(2), 1),
+            (&[Answered(2), Watched(2)], Some(2), 1),
+            (&[Watched(1), Deleted(3), Answered(2)], None, 2),
+            (&[Answered(5), Deleted(3)], Some(5), 1),
+            (&[Deleted(3)], None, 0),
+            (&[Watched(1), WeDeleted("uid")], None, 2),
+            (&[Watched(1), WeDeleted("uid"), WeDeleted("uid"), Watched(1)], None, 2),
+            (&[Watched(1), WeDeleted("a namesake's")], Some(1), 1),
+            (&[Watched(1), Relisted(None)], None, 2),
+            (&[Watched(1), Relisted(Some(1))], Some(1), 1),
+        ] {
+            let cache = Cache::default();
+            assert_eq!(story.iter().map(|told| tell(&cache, *told)).sum::<usize>(), changes, "{story:?}");
+            assert_eq!(cache.live(&thing(0).key()).map(|it| version(&it.metadata)), live_version, "{story:?}");
+        }
+    }
+
+    #[test]
+    fn an_object_is_in_its_latest_group_alone() {
+        let cache = Cache::default();
+        let sizes = || ["owner-1", "owner-2"].map(|group| cache.group(&thing(0).key(), group).len());
+        for (told, expected) in [(Told::Watched(1), [1, 0]), (Told::Watched(2), [0, 1]), (Told::Deleted(3), [0, 0])] {
+            tell(&cache, told);
+            assert_eq!(sizes(), expected, "{told:?}");
         }
     }
 }

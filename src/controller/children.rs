@@ -5,49 +5,53 @@ use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{api::Truth, object::Meta};
+use crate::{
+    api::Truth,
+    id::Kind,
+    k8s::{kinds, meta::Meta, typed::Typed},
+};
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::Pod)]
-pub struct Pod {
-    pub metadata: ObjectMeta,
-    pub spec: PodSpec,
+pub(super) struct Pod {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: PodSpec,
     #[serde(default)]
-    pub status: PodStatus,
+    pub(super) status: PodStatus,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PodSpec {
-    pub node_name: Option<String>,
+pub(super) struct PodSpec {
+    pub(super) node_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct PodStatus {
-    pub phase: String,
+pub(super) struct PodStatus {
+    pub(super) phase: String,
     #[serde(rename = "podIPs")]
-    pub addresses: Vec<Address>,
-    pub conditions: Vec<PodCondition>,
+    pub(super) addresses: Vec<Address>,
+    pub(super) conditions: Vec<PodCondition>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Address {
-    pub ip: String,
+pub(super) struct Address {
+    pub(super) ip: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct PodCondition {
+pub(super) struct PodCondition {
     #[serde(rename = "type")]
-    pub name: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
+    pub(super) name: String,
+    pub(super) status: String,
+    pub(super) reason: String,
+    pub(super) message: String,
 }
 
 impl PodCondition {
-    pub fn truth(&self) -> Truth {
+    pub(super) fn truth(&self) -> Truth {
         match self.status.as_str() {
             "True" => Truth::True,
             "False" => Truth::False,
@@ -57,20 +61,20 @@ impl PodCondition {
 }
 
 impl Pod {
-    pub fn condition(&self, name: &str) -> Option<&PodCondition> {
+    pub(super) fn condition(&self, name: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
     }
 
-    pub fn finished(&self) -> bool {
+    pub(super) fn finished(&self) -> bool {
         ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
     /// It has an address and is not on its way out.
-    pub fn usable(&self) -> bool {
+    pub(super) fn usable(&self) -> bool {
         !self.metadata.terminating() && !self.finished() && !self.status.addresses.is_empty()
     }
 
-    pub fn ready(&self) -> bool {
+    pub(super) fn ready(&self) -> bool {
         let passes_probes = self.condition("Ready").is_some_and(|ready| ready.truth() == Truth::True);
         self.usable() && self.status.phase == "Running" && passes_probes
     }
@@ -78,20 +82,36 @@ impl Pod {
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::Service)]
-pub struct Service {
-    pub metadata: ObjectMeta,
-    pub spec: Value,
+pub(super) struct Service {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: Value,
 }
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = NetworkPolicy)]
-pub struct Policy {
-    pub metadata: ObjectMeta,
-    pub spec: Value,
+pub(super) struct Policy {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: Value,
 }
 
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::PersistentVolumeClaim)]
-pub struct VolumeClaim {
-    pub metadata: ObjectMeta,
+pub(super) struct VolumeClaim {
+    pub(super) metadata: ObjectMeta,
+}
+
+impl Typed for Pod {
+    const KIND: Kind = kinds::POD;
+}
+
+impl Typed for Service {
+    const KIND: Kind = kinds::SERVICE;
+}
+
+impl Typed for Policy {
+    const KIND: Kind = kinds::NETWORK_POLICY;
+}
+
+impl Typed for VolumeClaim {
+    const KIND: Kind = kinds::VOLUME_CLAIM;
 }

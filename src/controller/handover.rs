@@ -8,12 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{
-    cache::{Cached, Key},
-    conditions::{self, READY, is_true},
-    context::Caches,
+use super::{cache::Cached, caches::Caches, key::Key};
+use crate::{
+    api::{Conditioned, READY, Sandbox, SandboxWarmPool},
+    k8s::meta::Meta,
 };
-use crate::{api::Sandbox, object::Meta};
 
 /// Other work goes on once no hand-over has been seen for this long…
 const QUIET: Duration = Duration::from_millis(30);
@@ -21,7 +20,7 @@ const QUIET: Duration = Duration::from_millis(30);
 const LONGEST_RUSH: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Handover {
+pub(super) struct Handover {
     /// Per pool, ready members with the best last. Entries are checked when taken.
     lines: RefCell<HashMap<Key, Vec<Key>>>,
     held: RefCell<HashSet<Key>>,
@@ -31,8 +30,8 @@ pub struct Handover {
 }
 
 /// Keeps other workers off a Sandbox. Across processes the lock is the Sandbox's resourceVersion.
-pub struct Hold<'a> {
-    pub sandbox: Rc<Sandbox>,
+pub(super) struct Hold<'a> {
+    pub(super) sandbox: Rc<Sandbox>,
     handover: &'a Handover,
 }
 
@@ -43,7 +42,7 @@ impl Drop for Hold<'_> {
     }
 }
 
-pub enum Offer<'a> {
+pub(super) enum Offer<'a> {
     Warm(Hold<'a>),
     /// Members exist, but none has an address yet.
     Soon,
@@ -52,18 +51,19 @@ pub enum Offer<'a> {
 
 impl Handover {
     /// `fits` tells whether a Sandbox is the pool's and may be handed out; `first` is one that an earlier try chose.
-    pub fn offer(
+    pub(super) fn offer(
         &self,
         caches: &Caches,
-        pool: (&Key, &str),
+        pool: &SandboxWarmPool,
         first: Option<Key>,
         fits: impl Fn(&Sandbox) -> bool,
     ) -> Offer<'_> {
-        let (pool, pool_uid) = pool;
+        let pool_uid = pool.metadata.uid();
+        let pool = &pool.key();
         let free = |it: &Sandbox| !it.metadata.terminating() && !self.held.borrow().contains(&it.key()) && fits(it);
         // A Sandbox's status trails its pod, so the pod itself is asked.
         let pod = |it: &Sandbox| caches.pods.group(pool, it.metadata.uid()).pop().filter(|pod| pod.usable());
-        let ready = |it: &Sandbox| is_true(conditions::of_sandbox(it, READY)) && pod(it).is_some_and(|pod| pod.ready());
+        let ready = |it: &Sandbox| it.is(READY) && pod(it).is_some_and(|pod| pod.ready());
 
         let mut lines = self.lines.borrow_mut();
         let line = lines.entry(pool.clone()).or_default();
@@ -90,7 +90,7 @@ impl Handover {
         Offer::Warm(Hold { sandbox, handover: self })
     }
 
-    pub fn forget(&self, pool: &Key) {
+    pub(super) fn forget(&self, pool: &Key) {
         self.lines.borrow_mut().remove(pool);
         self.drawn_at.borrow_mut().remove(pool);
     }
@@ -105,7 +105,7 @@ impl Handover {
     }
 
     /// Someone waits on a hand-over and nobody on its follow-up, and both draw on the same API server.
-    pub async fn give_way(&self) {
+    pub(super) async fn give_way(&self) {
         let asked = Instant::now();
         while self.busy() && self.rush.get().is_some_and(|(began, _)| began.min(asked).elapsed() < LONGEST_RUSH) {
             tokio::time::sleep(QUIET / 3).await;
@@ -113,7 +113,7 @@ impl Handover {
     }
 
     /// What is left of the pause between the first hand-over since the last refill, and the next refill.
-    pub fn refill_pause(&self, pool: &Key, pause: Duration) -> Option<Duration> {
+    pub(super) fn refill_pause(&self, pool: &Key, pause: Duration) -> Option<Duration> {
         let drawn = self.drawn_at.borrow().get(pool).copied()?;
         let rest = pause.checked_sub(drawn.elapsed());
         if rest.is_none() {

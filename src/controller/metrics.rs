@@ -15,19 +15,16 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{
-    cache::Cached,
-    conditions::{self, READY, is_true},
-};
+use super::cache::Cached;
 use crate::{
-    api::{Sandbox, SandboxClaim, SandboxTemplate, keys},
-    object::Meta,
+    api::{Conditioned, READY, Sandbox, SandboxClaim, SandboxTemplate, keys},
+    k8s::meta::Meta,
 };
 
 type Labels = Vec<(&'static str, String)>;
 type Latencies = Family<Labels, Histogram>;
 
-pub struct Metrics {
+pub(super) struct Metrics {
     registry: Arc<Registry>,
     claims: Family<Labels, Counter>,
     claim_latency: Latencies,
@@ -50,9 +47,11 @@ fn milliseconds_since(time: Timestamp) -> f64 {
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let latencies = || Latencies::new_with_constructor(|| Histogram::new(exponential_buckets(5.0, 2.0, 16)));
-        let (claims, claim_latency, sandbox_latency) = (Family::default(), latencies(), latencies());
+        let claims = Family::default();
+        let claim_latency = latencies();
+        let sandbox_latency = latencies();
         let mut registry = Registry::with_prefix("agent_sandbox");
         registry.register("claim_creation", "Claims given a sandbox", claims.clone());
         registry.register(
@@ -70,7 +69,7 @@ impl Metrics {
         }
     }
 
-    pub fn claim_served(&self, claim: &SandboxClaim, template: &SandboxTemplate, warm: bool) {
+    pub(super) fn claim_served(&self, claim: &SandboxClaim, template: &SandboxTemplate, warm: bool) {
         let labels = vec![
             ("namespace", claim.key().namespace),
             ("sandbox_template", template.key().name),
@@ -80,7 +79,7 @@ impl Metrics {
         self.claims.get_or_create(&labels).inc();
     }
 
-    pub fn claim_changed(&self, old: Option<&SandboxClaim>, new: Option<&SandboxClaim>) {
+    pub(super) fn claim_changed(&self, old: Option<&SandboxClaim>, new: Option<&SandboxClaim>) {
         if old.map(|old| old.metadata.uid()) == new.map(|new| new.metadata.uid()) {
             return;
         }
@@ -89,23 +88,22 @@ impl Metrics {
             waiting.remove(gone.metadata.uid());
         }
         let Some(claim) = new else { return };
-        let is_ready = claim.status.as_ref().is_some_and(|status| is_true(conditions::find(&status.conditions, READY)));
-        if !is_ready && claim.metadata.annotation(keys::FIRST_READY).is_none() {
+        if !claim.is(READY) && claim.metadata.annotation(keys::FIRST_READY).is_none() {
             let earlier = claim.metadata.annotation(keys::FIRST_OBSERVED).and_then(|time| time.parse().ok());
             waiting.insert(claim.metadata.uid().into(), earlier.unwrap_or_else(Timestamp::now));
         }
     }
 
     /// Counts a claim once, however often it is told.
-    pub fn claim_ready(&self, claim: &SandboxClaim, sandbox: Option<&Sandbox>) {
+    pub(super) fn claim_ready(&self, claim: &SandboxClaim, sandbox: Option<&Sandbox>) {
         let seen = self.waiting_claims.borrow_mut().remove(claim.metadata.uid());
         if let Some((seen, sandbox)) = seen.zip(sandbox) {
             self.claim_latency.get_or_create(&labels(sandbox)).observe(milliseconds_since(seen));
         }
     }
 
-    pub fn sandbox_seen(&self, before: &Sandbox, after: Option<&Sandbox>) {
-        let ready = |sandbox: &Sandbox| is_true(conditions::of_sandbox(sandbox, READY));
+    pub(super) fn sandbox_seen(&self, before: &Sandbox, after: Option<&Sandbox>) {
+        let ready = |sandbox: &Sandbox| sandbox.is(READY);
         if let Some(born) =
             before.metadata.creation_timestamp.as_ref().filter(|_| !ready(before) && after.is_some_and(ready))
         {
@@ -113,7 +111,7 @@ impl Metrics {
         }
     }
 
-    pub async fn serve(&self, metrics: Option<SocketAddr>, health: Option<SocketAddr>) -> Result<()> {
+    pub(super) async fn serve(&self, metrics: Option<SocketAddr>, health: Option<SocketAddr>) -> Result<()> {
         let registry = self.registry.clone();
         let render = async move || {
             let mut text = String::new();

@@ -2,18 +2,19 @@
 
 use kube::api::ObjectMeta;
 
+use super::action::difference;
 use crate::{
     api::{self, PodMetadata, Sandbox, Strings, keys},
-    object::Meta,
+    k8s::meta::Meta,
 };
 
-pub fn reserved(key: &str) -> bool {
+pub(super) fn reserved(key: &str) -> bool {
     key.starts_with("agents.x-k8s.io/")
         || key.starts_with("extensions.agents.x-k8s.io/")
         || key == "opentelemetry.io/trace-context"
 }
 
-pub fn of(meta: &ObjectMeta) -> PodMetadata {
+pub(super) fn of(meta: &ObjectMeta) -> PodMetadata {
     PodMetadata {
         labels: meta.labels.clone().unwrap_or_default(),
         annotations: meta.annotations.clone().unwrap_or_default(),
@@ -21,7 +22,7 @@ pub fn of(meta: &ObjectMeta) -> PodMetadata {
 }
 
 /// What the pod should carry, given what it carries now. Other writers' keys stay.
-pub fn wanted(sandbox: &Sandbox, mut pod: PodMetadata) -> PodMetadata {
+pub(super) fn wanted(sandbox: &Sandbox, mut pod: PodMetadata) -> PodMetadata {
     let template = &sandbox.spec.blueprint.pod_template.metadata;
     let [old_labels, old_annotations] =
         [keys::PROPAGATED_LABELS, keys::PROPAGATED_ANNOTATIONS].map(|record| pod.annotations.remove(record));
@@ -64,7 +65,7 @@ fn set(map: &mut Strings, key: &str, value: Option<&str>) {
 }
 
 /// A merge patch between two sets of metadata. It never nulls a whole map, which would drop unseen keys too.
-pub fn patch(old: &PodMetadata, new: &PodMetadata) -> serde_json::Value {
+pub(super) fn patch(old: &PodMetadata, new: &PodMetadata) -> serde_json::Value {
     let both = |marks: &PodMetadata| serde_json::json!({"labels": marks.labels, "annotations": marks.annotations});
-    super::action::difference(&both(old), &both(new))
+    difference(&both(old), &both(new))
 }

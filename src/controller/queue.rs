@@ -1,4 +1,5 @@
-//! A work queue: each key waits once, never runs twice at a time, and is retried with a growing pause.
+//! A work queue: each key waits once, never runs twice at a time, and is retried with a growing pause. kube's
+//! `Controller` has one too, but only together with its own store.
 
 use std::{
     cell::RefCell,
@@ -11,10 +12,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::Notify;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use super::cache::Key;
+use super::key::Key;
 
 /// When to look again, if no change comes first.
-pub type Again = Option<Duration>;
+pub(super) type Again = Option<Duration>;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -22,44 +23,44 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub struct Queue {
-    state: RefCell<State>,
+pub(super) struct Queue {
+    keys: RefCell<Keys>,
     wake: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct Keys {
     order: VecDeque<Key>,
     waiting: HashSet<Key>,
     running: HashSet<Key>,
 }
 
 impl Queue {
-    pub fn push(&self, key: Key) {
-        let mut state = self.state.borrow_mut();
-        if state.waiting.insert(key.clone()) && !state.running.contains(&key) {
-            state.order.push_back(key);
+    pub(super) fn push(&self, key: Key) {
+        let mut keys = self.keys.borrow_mut();
+        if keys.waiting.insert(key.clone()) && !keys.running.contains(&key) {
+            keys.order.push_back(key);
             self.wake.notify_one();
         }
     }
 
     fn start(&self) -> Option<Key> {
-        let mut state = self.state.borrow_mut();
-        let key = state.order.pop_front()?;
-        state.waiting.remove(&key);
-        state.running.insert(key.clone());
+        let mut keys = self.keys.borrow_mut();
+        let key = keys.order.pop_front()?;
+        keys.waiting.remove(&key);
+        keys.running.insert(key.clone());
         Some(key)
     }
 
     fn finish(&self, key: &Key) {
-        let mut state = self.state.borrow_mut();
-        state.running.remove(key);
-        if state.waiting.contains(key) {
-            state.order.push_back(key.clone());
+        let mut keys = self.keys.borrow_mut();
+        keys.running.remove(key);
+        if keys.waiting.contains(key) {
+            keys.order.push_back(key.clone());
         }
     }
 
-    pub async fn run<F: Future<Output = Result<Again>>>(&self, workers: usize, reconcile: impl Fn(Key) -> F) {
+    pub(super) async fn run<F: Future<Output = Result<Again>>>(&self, workers: usize, reconcile: impl Fn(Key) -> F) {
         let mut running = FuturesUnordered::new();
         let mut timers = DelayQueue::<Key>::new();
         let mut timer_of = HashMap::<Key, delay_queue::Key>::new();
@@ -98,5 +99,59 @@ impl Queue {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(name: &str) -> Key {
+        Key { namespace: String::new(), name: name.into() }
+    }
+
+    #[test]
+    fn a_key_waits_once_and_never_runs_twice_at_a_time() {
+        // `+a` pushes, `-a` finishes, and `>` starts the next, which is noted, or `.` if there is none.
+        for (story, expected) in [
+            ("+a +b > > >", "ab."),
+            ("+a +b +a > > >", "ab."),
+            ("+a > +a >", "a."),
+            ("+a > +a +a -a > >", "aa."),
+            ("+a > +a +b -a > >", "aba"),
+            ("+a > -a >", "a."),
+        ] {
+            let queue = Queue::default();
+            let mut started = String::new();
+            for step in story.split(' ') {
+                match step.split_at(1) {
+                    ("+", name) => queue.push(key(name)),
+                    ("-", name) => queue.finish(&key(name)),
+                    _ => started += &queue.start().map_or(".".into(), |key| key.name),
+                }
+            }
+            assert_eq!(started, expected, "{story}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_key_comes_again_after_a_failure_and_when_it_asks_to() {
+        let queue = Queue::default();
+        let answers = RefCell::new(vec![Ok(None), Ok(Some(FIRST_RETRY)), Err(anyhow::anyhow!("no"))]);
+        let is_through = Notify::new();
+        let reconcile = async |_| {
+            let answer = answers.borrow_mut().pop().unwrap();
+            if answers.borrow().is_empty() {
+                is_through.notify_one();
+            }
+            answer
+        };
+        queue.push(key("a"));
+        tokio::select! {
+            () = queue.run(1, reconcile) => {}
+            () = is_through.notified() => {}
+            () = tokio::time::sleep(LAST_RETRY) => {}
+        }
+        assert_eq!(answers.borrow().len(), 0);
     }
 }

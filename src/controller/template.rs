@@ -5,29 +5,31 @@ use serde_json::{Value, json};
 
 use super::{
     action::{Action, Verb, difference},
-    cache::{Cached, Key},
+    cache::Cached,
     children::Policy,
-    context::Context,
+    key::Key,
     queue::Again,
+    shared::Shared,
 };
 use crate::{
     api::{self, Management, SandboxTemplate, keys},
-    object::{Meta, covers, kinds},
+    k8s::{json::covers, kinds, meta::Meta},
 };
 
-pub async fn reconcile(context: &Context, key: Key) -> Result<Again> {
-    let Some(template) = context.caches.templates.get(&key).filter(|it| !it.metadata.terminating()) else {
+pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
+    let Some(template) = shared.caches.templates.live(&key) else {
         return Ok(None);
     };
-    let policy = context.caches.policies.get(&key.sibling(&policy_name(&template)));
-    context.carry_out(decide(&template, policy.as_deref())?.into()).await
+    let policy = shared.caches.policies.get(&key.sibling(&policy_name(&template)));
+    shared.carry_out(decide(&template, policy.as_deref())?).await?;
+    Ok(None)
 }
 
 fn policy_name(template: &SandboxTemplate) -> String {
     format!("{}-network-policy", template.key().name)
 }
 
-fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Action>> {
+pub(super) fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Action>> {
     let hash = keys::hash(&template.key().name);
     if template.metadata.label(keys::TEMPLATE_REF_HASH) != Some(&hash) {
         return Ok(vec![Action::amend(
@@ -37,7 +39,8 @@ fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Act
         )]);
     }
     let owned = |policy: &Policy| policy.metadata.controller() == Some(template.metadata.uid());
-    let (name, spec) = (policy_name(template), policy_spec(template, &hash));
+    let name = policy_name(template);
+    let spec = policy_spec(template, &hash);
     Ok(Vec::from_iter(match (template.spec.network_policy_management, policy) {
         (Management::Unmanaged, policy) => {
             policy.filter(|it| owned(it) && !it.metadata.terminating()).map(Action::delete)
@@ -81,4 +84,36 @@ fn policy_spec(template: &SandboxTemplate, hash: &str) -> Value {
     spec["podSelector"] = json!({"matchLabels": {keys::TEMPLATE_REF_HASH: hash}});
     spec["policyTypes"] = json!(["Ingress", "Egress"]);
     spec
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::samples::*;
+
+    #[test]
+    fn a_template_keeps_its_own_policy_and_touches_no_other() {
+        assert_eq!(told(&decide(&template(same()), None).unwrap()), "Patch SandboxTemplate template");
+
+        let hash = keys::hash("template");
+        let policy =
+            |owner, drift| Some(object("p", &[owned_by(owner), spec(policy_spec(&template(same()), &hash)), drift]));
+        let opened = || spec(json!({"egress": [{}]}));
+        for (management, found, expected) in [
+            ("Managed", None, "Create NetworkPolicy template-network-policy"),
+            ("Managed", policy("template", same()), ""),
+            ("Managed", policy("template", opened()), "Patch NetworkPolicy p"),
+            ("Managed", policy("other", same()), "refused"),
+            ("Unmanaged", None, ""),
+            ("Unmanaged", policy("template", same()), "Delete NetworkPolicy p"),
+            ("Unmanaged", policy("template", going()), ""),
+            ("Unmanaged", policy("other", same()), ""),
+        ] {
+            let labels = json!({keys::TEMPLATE_REF_HASH: hash});
+            let template =
+                template(json!({"metadata": {"labels": labels}, "spec": {"networkPolicyManagement": management}}));
+            let writes = decide(&template, found.as_deref()).map_or("refused".into(), |actions| told(&actions));
+            assert_eq!(writes, expected, "{management} {found:?}");
+        }
+    }
 }

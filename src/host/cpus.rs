@@ -6,7 +6,10 @@ use std::{
     path::Path,
 };
 
+use anyhow::{Result, anyhow};
+
 use super::cpuset::CpuSet;
+use crate::config::variables;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Efficiency {
@@ -43,7 +46,7 @@ pub(crate) fn online(root: &Path) -> Option<CpuSet> {
 
 /// This machine's, unless `K3D_GPU_VENDORS` turns them off.
 pub fn of_host() -> Efficiency {
-    if super::vendor_choice("hybrid") == Some(false) { Efficiency::Uniform } else { detect(&super::sysroot()) }
+    if variables::vendor_choice("hybrid") == Some(false) { Efficiency::Uniform } else { detect(&variables::sysroot()) }
 }
 
 pub fn detect(root: &Path) -> Efficiency {
@@ -150,7 +153,9 @@ impl Machine<'_> {
                 registers.into_iter().map(|(cpu, id)| (cpu, (id >> 24 & 0xff) << 12 | id >> 4 & 0xfff)).collect(),
             ));
         }
-        let (mut designs, mut cpu, mut implementer) = (Figures::new(), None, 0);
+        let mut designs = Figures::new();
+        let mut cpu = None;
+        let mut implementer = 0;
         for (key, value) in
             self.read("proc/cpuinfo").unwrap_or_default().lines().filter_map(|line| line.split_once(':'))
         {
@@ -178,4 +183,9 @@ impl Machine<'_> {
         }
         Err(Garbled)
     }
+}
+
+/// The CPUs that this process may run on.
+pub(crate) fn allowed() -> Result<CpuSet> {
+    CpuSet::allowed(&fs::read_to_string("/proc/self/status")?).ok_or_else(|| anyhow!("/proc/self/status names no CPUs"))
 }

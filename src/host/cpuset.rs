@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use anyhow::Result;
+
 /// The most CPUs that Linux can be built for.
 const LIMIT: u32 = 8192;
 

@@ -9,8 +9,11 @@ use std::{
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::{programs, sysroot, vendor_choice};
-use crate::child::{self, Limit};
+use super::programs;
+use crate::{
+    config::variables,
+    process::child::{self, Limit},
+};
 
 /// WSL2 keeps `nvidia-smi` here too, and sudo's PATH lacks it.
 const WSL_LIBRARIES: &str = "usr/lib/wsl/lib";
@@ -47,7 +50,7 @@ pub fn detect() -> Result<Vec<Gpu>, String> {
 }
 
 pub(crate) fn ask_driver() -> Result<Vec<Gpu>> {
-    if vendor_choice("nvidia") == Some(false) {
+    if variables::vendor_choice("nvidia") == Some(false) {
         return Ok(Vec::new());
     }
     let cards = card_files();
@@ -70,13 +73,15 @@ pub(crate) fn ask_driver() -> Result<Vec<Gpu>> {
 
 fn parse(line: &str) -> Option<Gpu> {
     let mut fields = line.rsplitn(3, ',').map(str::trim);
-    let (driver, memory, name) = (fields.next()?, fields.next()?, fields.next()?);
+    let driver = fields.next()?;
+    let memory = fields.next()?;
+    let name = fields.next()?;
     let driver = driver.starts_with(|c: char| c.is_ascii_digit()).then(|| driver.into());
     Some(Gpu { name: name.into(), memory_mib: memory.trim_end_matches(" MiB").parse().ok(), driver })
 }
 
 pub fn smi() -> Option<PathBuf> {
-    let of_wsl = sysroot().join(WSL_LIBRARIES).join("nvidia-smi");
+    let of_wsl = variables::sysroot().join(WSL_LIBRARIES).join("nvidia-smi");
     programs::find("nvidia-smi").or(of_wsl.is_file().then_some(of_wsl))
 }
 
@@ -86,13 +91,13 @@ pub fn toolkit_runtime() -> Option<PathBuf> {
 
 /// The device files that each stand for one GPU. WSL2 has none.
 pub(crate) fn card_files() -> Vec<PathBuf> {
-    entries(&sysroot().join("dev"), |name| {
+    entries(&variables::sysroot().join("dev"), |name| {
         name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok())
     })
 }
 
 pub fn device_files() -> Vec<PathBuf> {
-    entries(&sysroot().join("dev"), |name| name.starts_with("nvidia") || name == "dxg")
+    entries(&variables::sysroot().join("dev"), |name| name.starts_with("nvidia") || name == "dxg")
 }
 
 pub fn driver_libraries() -> Vec<PathBuf> {
@@ -101,7 +106,7 @@ pub fn driver_libraries() -> Vec<PathBuf> {
             && ["libcuda.", "libnvidia-", "libnvcuvid.", "libdxcore."].iter().any(|it| name.starts_with(it))
     };
     let mut libraries: Vec<_> =
-        LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&sysroot().join(folder), of_driver)).collect();
+        LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&variables::sysroot().join(folder), of_driver)).collect();
     libraries.retain(|library| library.is_file());
     libraries.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
     libraries.dedup_by(|a, b| a.file_name() == b.file_name());

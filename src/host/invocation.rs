@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use nix::unistd::{Uid, geteuid};
+use nix::unistd::geteuid;
 
-use super::variable;
+use crate::config::variables::{self, Variable};
 
 const NAME: &str = "k3d-gpu";
 /// On every distribution's `secure_path`.
@@ -12,15 +12,7 @@ const FOLDERS_OF_SUDO: [&str; 2] = ["/usr/bin", "/usr/sbin"];
 /// The same, but for Red Hat's.
 const LOCAL_FOLDER: &str = "/usr/local/bin";
 /// They say which cluster is meant and what it is made of, and sudo drops them.
-const SETTINGS: [&str; 4] = [STATE_FOLDER, CLUSTER, "K3D_GPU_TOOLS", "K3D_GPU_VENDORS"];
-const STATE_FOLDER: &str = "K3D_GPU_STATE_DIR";
-const CLUSTER: &str = "K3D_GPU_CLUSTER";
-
-/// The user for whom root runs this, through sudo.
-pub(crate) fn sudo_caller() -> Option<Uid> {
-    let caller = Uid::from_raw(variable("SUDO_UID")?.parse().ok()?);
-    (geteuid().is_root() && !caller.is_root()).then_some(caller)
-}
+const SETTINGS: [Variable; 4] = [variables::STATE_DIR, variables::CLUSTER, variables::TOOLS, variables::VENDORS];
 
 pub(crate) fn quoted(word: &str) -> String {
     // Only a NUL cannot be quoted, and no path or variable holds one.
@@ -29,7 +21,7 @@ pub(crate) fn quoted(word: &str) -> String {
 
 /// `arguments` for this cluster, as they are typed.
 pub(crate) fn on_cluster(arguments: &str, cluster: &str) -> String {
-    let is_default = cluster == variable(CLUSTER).as_deref().unwrap_or("gpu");
+    let is_default = cluster == variables::CLUSTER.get().as_deref().unwrap_or(variables::DEFAULT_CLUSTER);
     if is_default { arguments.into() } else { format!("{arguments} --cluster {cluster}") }
 }
 
@@ -37,6 +29,11 @@ pub(crate) fn on_cluster(arguments: &str, cluster: &str) -> String {
 pub(crate) fn plain(arguments: &str) -> String {
     let on_path = which::which(NAME).is_ok_and(|found| is_this_program(&found));
     format!("{} {arguments}", if on_path { NAME.into() } else { own_path() })
+}
+
+/// A line that runs this very program as it is run now: with sudo, or without.
+pub(crate) fn as_now(arguments: &str) -> String {
+    if variables::sudo_caller().is_some() { as_root(arguments) } else { plain(arguments) }
 }
 
 /// A line that runs this very program as root, on the same folders.
@@ -51,7 +48,7 @@ pub(crate) fn as_root_on(state: Option<&str>, arguments: &str) -> String {
     }
     let mut words = vec!["sudo".to_owned()];
     for name in SETTINGS {
-        let value = state.filter(|_| name == STATE_FOLDER).map(String::from).or(variable(name));
+        let value = state.filter(|_| name == variables::STATE_DIR).map(String::from).or(name.get());
         if let Some(value) = value {
             words.push(format!("{name}={}", quoted(&value)));
         }
@@ -78,7 +75,7 @@ pub(crate) fn sudo(line: &str) -> String {
 }
 
 fn is_typed_by_root() -> bool {
-    geteuid().is_root() && sudo_caller().is_none()
+    geteuid().is_root() && variables::sudo_caller().is_none()
 }
 
 fn is_this_program(path: &Path) -> bool {

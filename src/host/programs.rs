@@ -4,12 +4,14 @@ use std::{ffi::OsString, fmt, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-use super::variable;
-use crate::child::{self, Limit};
+use crate::{
+    config::variables,
+    process::child::{self, Limit},
+};
 
 /// Where `scripts/setup` installs.
 pub fn tools() -> PathBuf {
-    variable("K3D_GPU_TOOLS").map_or("/opt/k3d-gpu".into(), PathBuf::from)
+    variables::TOOLS.path().unwrap_or("/opt/k3d-gpu".into())
 }
 
 /// The tools folder, then PATH, then the folders that sudo and cron leave out of it.

@@ -1,13 +1,13 @@
 //! CUDA needs `/dev/nvidia-uvm`, which its first use on the host makes. A container cannot make it.
 
-use std::fs;
-
 use anyhow::{Context, Result};
+use procfs_core::{Devices, FromRead};
 
-use super::{gpus, programs, sysroot};
+use super::{gpus, programs};
+use crate::config::variables;
 
 pub(crate) fn make_if_missing() -> Result<()> {
-    let device = sysroot().join("dev/nvidia-uvm");
+    let device = variables::sysroot().join("dev/nvidia-uvm");
     // WSL2 has neither kind of file.
     if device.exists() || gpus::card_files().is_empty() {
         return Ok(());
@@ -27,7 +27,7 @@ pub(crate) fn make_if_missing() -> Result<()> {
 }
 
 fn major_number() -> Result<Option<String>> {
-    let file = sysroot().join("proc/devices");
-    let devices = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(devices.lines().find_map(|line| line.strip_suffix(" nvidia-uvm")).map(|major| major.trim().into()))
+    let file = variables::sysroot().join("proc/devices");
+    let devices = Devices::from_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(devices.char_devices.iter().find(|device| device.name == "nvidia-uvm").map(|device| device.major.to_string()))
 }

@@ -3,13 +3,19 @@
 use anyhow::Result;
 use futures::StreamExt;
 
-use super::{Install, crd};
+use super::{crd, observe::observe, setup::Install};
 use crate::{
     api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
-    apply::{Connection, Detail, Source, deletable_kinds},
     finding::Finding,
-    object::{Kind, Meta, kinds},
-    ownership::{Installation, Resident},
+    id::Kind,
+    k8s::{
+        connection::Connection,
+        discovery::deletable_kinds,
+        kinds,
+        meta::Meta,
+        source::{Detail, Source},
+    },
+    ownership::{dependents::Resident, installation::Installation},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +24,15 @@ pub struct Contents {
     /// The kinds that `residents` holds in full.
     pub listed: Vec<Kind>,
     pub failures: Vec<Finding>,
+}
+
+impl Contents {
+    /// What these and `more` hold of one namespace.
+    pub(super) fn joined_with(&self, more: &Self, namespace: &str) -> Self {
+        let residents = self.residents.iter().chain(&more.residents).filter(|resident| resident.id.is_in(namespace));
+        let listed = [&self.listed[..], &more.listed].concat();
+        Self { residents: residents.cloned().collect(), listed, failures: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,9 +47,16 @@ pub struct Inventory {
     pub undiscovered: Vec<String>,
 }
 
-pub async fn take(install: &Install) -> Result<(Installation, Inventory)> {
-    let ids = [install.manifest.ids(), install.profile.ids()].concat();
-    let mut live = install.observe(&ids, Detail::Whole).await?;
+impl Inventory {
+    pub(super) fn failures(&self) -> impl Iterator<Item = &Finding> {
+        let areas = [&self.beside_profile, &self.elsewhere, &self.profile_namespace, &self.system_namespace];
+        areas.into_iter().flat_map(|area| &area.failures)
+    }
+}
+
+pub(crate) async fn take(install: &Install) -> Result<(Installation, Inventory)> {
+    let ids = install.ids();
+    let mut live = observe(install, &ids, Detail::Whole).await?;
     loop {
         let inventory = list(&install.cluster, &live).await;
         if inventory.beside_profile.failures.is_empty() && inventory.elsewhere.failures.is_empty() {
@@ -42,7 +64,7 @@ pub async fn take(install: &Install) -> Result<(Installation, Inventory)> {
         }
         // Another run may have deleted a CRD since we read it.
         let listed = sandbox_kinds(&live).len();
-        let now = install.observe(&ids, Detail::Whole).await?;
+        let now = observe(install, &ids, Detail::Whole).await?;
         if sandbox_kinds(&now).len() >= listed {
             return Ok((live, inventory));
         }
@@ -65,39 +87,43 @@ async fn list(cluster: &Connection, live: &Installation) -> Inventory {
     let elsewhere = sandbox_kinds
         .iter()
         .map(|kind| Source { fields: format!("metadata.namespace!={PROFILE_NAMESPACE}"), ..Source::all(kind) });
-    let namespaces = async {
-        let ours = |name| live.title(&kinds::NAMESPACE.named(name)).is_some();
-        let (mut all, undiscovered) = if ours(PROFILE_NAMESPACE) || ours(SYSTEM_NAMESPACE) {
-            deletable_kinds(cluster).await
-        } else {
-            Default::default()
-        };
-        all.retain(|kind| !kinds::EVENTS.contains(kind) && !api::KINDS.contains(kind));
-        // Only a namespace that we might delete needs to be read in full.
-        let sources = |name, least: &[Kind]| {
-            let more = all.iter().filter(|kind| ours(name) && !least.contains(kind));
-            let exists = live.object(&kinds::NAMESPACE.named(name)).is_some();
-            Vec::from_iter(least.iter().chain(more).filter(|_| exists).map(|kind| Source::within(kind, name)))
-        };
-        let below_claims = [kinds::POD, kinds::VOLUME_CLAIM];
-        let profile = contents(cluster, sources(PROFILE_NAMESPACE, &below_claims), Detail::Metadata);
-        (
-            tokio::join!(profile, contents(cluster, sources(SYSTEM_NAMESPACE, &kinds::WORKLOADS), Detail::Metadata)),
-            undiscovered,
-        )
-    };
-    let (beside_profile, elsewhere, ((profile_namespace, system_namespace), undiscovered)) = tokio::join!(
+    let (beside_profile, elsewhere, of_namespaces) = tokio::join!(
         contents(cluster, beside.collect(), Detail::Whole),
         contents(cluster, elsewhere.collect(), Detail::Metadata),
-        namespaces
+        list_namespaces(cluster, live)
     );
-    Inventory { beside_profile, elsewhere, profile_namespace, system_namespace, undiscovered }
+    Inventory { beside_profile, elsewhere, ..of_namespaces }
+}
+
+/// Only a namespace that we might delete needs to be read in full.
+async fn list_namespaces(cluster: &Connection, live: &Installation) -> Inventory {
+    let is_ours = |name| live.title(&kinds::NAMESPACE.named(name)).is_some();
+    let mut all = Vec::new();
+    let mut undiscovered = Vec::new();
+    if is_ours(PROFILE_NAMESPACE) || is_ours(SYSTEM_NAMESPACE) {
+        (all, undiscovered) = deletable_kinds(cluster).await;
+    }
+    all.retain(|kind| !kinds::EVENTS.contains(kind) && !api::KINDS.contains(kind));
+    let read = async |name, at_least: &[Kind]| {
+        if live.object(&kinds::NAMESPACE.named(name)).is_none() {
+            return Contents::default();
+        }
+        let more = all.iter().filter(|kind| is_ours(name) && !at_least.contains(kind));
+        let sources = at_least.iter().chain(more).map(|kind| Source::within(kind, name));
+        contents(cluster, sources.collect(), Detail::Metadata).await
+    };
+    let below_claims = [kinds::POD, kinds::VOLUME_CLAIM];
+    let workloads = kinds::WORKLOADS;
+    let (profile_namespace, system_namespace) =
+        tokio::join!(read(PROFILE_NAMESPACE, &below_claims), read(SYSTEM_NAMESPACE, &workloads));
+    Inventory { profile_namespace, system_namespace, undiscovered, ..Inventory::default() }
 }
 
 async fn contents(cluster: &Connection, sources: Vec<Source>, detail: Detail) -> Contents {
     let list =
         async |source: Source| (cluster.list(&source, detail, |object| Some(Resident::new(object))).await, source.kind);
-    let (mut lists, mut contents) = (futures::stream::iter(sources).map(list).buffered(16), Contents::default());
+    let mut lists = futures::stream::iter(sources).map(list).buffered(16);
+    let mut contents = Contents::default();
     while let Some((outcome, kind)) = lists.next().await {
         match outcome {
             Ok(residents) => {

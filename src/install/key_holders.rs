@@ -3,18 +3,30 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, Pod};
+use serde_json::json;
 
-use super::{Install, Options};
+use super::{options::Options, setup::Install};
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
+    api::{self, PROFILE_NAMESPACE, Sandbox, SandboxTemplate},
     apply::{
-        Plan, Source, Step, Write,
-        wait::{State, View, Wait},
+        plan::{Plan, Step},
+        write::Write,
     },
     finding::{Finding, Reason},
-    object::{Id, Meta, Object, controller_of, items, kinds},
-    ownership::{Installation, judge},
+    id::Id,
+    k8s::{
+        kinds,
+        meta::{Meta, controller_of},
+        object::Object,
+        pod::PodFacts,
+        readiness::Readiness,
+        source::Source,
+        typed::Typed,
+        view::View,
+        wait::Wait,
+    },
+    ownership::{installation::Installation, judge::judge},
     profile::remote::{self, Endpoint},
 };
 
@@ -35,15 +47,18 @@ pub(super) async fn guard(install: &Install, options: &Options, live: &Installat
     if !in_use.is_empty() {
         return Ok(refusal(&in_use, options));
     }
-    let withdrawals = Vec::from_iter(live.all_of(api::TEMPLATE).filter_map(|template| withdraw_key(template, live)));
+    let mut withdrawals = Vec::new();
+    for template in live.all_of(api::TEMPLATE) {
+        withdrawals.extend(withdraw_key(template, live)?);
+    }
     if withdrawals.is_empty() && any_with_key(&view).is_none() {
         return Ok(plan);
     }
     // If one is claimed meanwhile, the next plan refuses.
     let drained =
         Wait::new("the sandboxes that have the key to go", sources.into(), move |view| match any_with_key(view) {
-            Some(id) if holders(view, &our_pools).is_empty() => State::Waiting(id, "still has it".into()),
-            _ => State::Met,
+            Some(id) if holders(view, &our_pools).is_empty() => Readiness::Waiting(id, "still has it".into()),
+            _ => Readiness::Met,
         });
     plan.steps.splice(position..position, [Step::Write(withdrawals), Step::Wait(drained), Step::Replan]);
     Ok(plan)
@@ -64,23 +79,28 @@ fn leaves_endpoint(options: &Options, live: &Installation) -> bool {
     }
 }
 
-fn is_key(source: &Value) -> bool {
-    source["secretRef"]["name"] == api::REMOTE_SECRET
+fn is_key(source: &EnvFromSource) -> bool {
+    source.secret_ref.as_ref().is_some_and(|secret| secret.name == api::REMOTE_SECRET)
 }
 
-fn gives_key(containers: &[Value]) -> bool {
-    containers.iter().flat_map(|container| items(&container["envFrom"])).any(is_key)
+fn gives_key(containers: &[Container]) -> bool {
+    containers.iter().flat_map(|container| container.env_from.iter().flatten()).any(is_key)
 }
 
+/// One that cannot be read may have it.
 fn sandboxes_with_key(view: &View) -> impl Iterator<Item = &Object> {
-    view.all(api::SANDBOX).filter(|sandbox| gives_key(sandbox.items(CONTAINERS)) && !sandbox.meta.terminating())
+    let lacks_key = |sandbox: &Sandbox| {
+        sandbox.spec.blueprint.pod_template.spec.read().is_ok_and(|pod| !gives_key(&pod.containers))
+    };
+    view.all(api::SANDBOX)
+        .filter(move |sandbox| !sandbox.meta.terminating() && !view.read(&sandbox.id).is_some_and(lacks_key))
 }
 
 /// A pod outlives its Sandbox for a moment.
 fn any_with_key(view: &View) -> Option<Id> {
-    let pods =
-        view.all(kinds::POD).filter(|pod| api::SANDBOX.controls(&pod.meta) && gives_key(pod.items("/spec/containers")));
-    sandboxes_with_key(view).chain(pods).next().map(|object| object.id.clone())
+    let sandboxes = sandboxes_with_key(view).map(|sandbox| sandbox.id.clone());
+    let pods = view.every::<Pod>().filter(|pod| api::SANDBOX.controls(&pod.metadata) && gives_key(pod.containers()));
+    sandboxes.chain(pods.map(|pod| pod.id())).next()
 }
 
 /// The claims, and others' Sandboxes, that have the key and will not go unaided.
@@ -97,14 +117,19 @@ fn holders<'a>(view: &'a View, ours: &[Id]) -> Vec<&'a Object> {
     sandboxes_with_key(view).filter_map(holder).collect()
 }
 
-fn withdraw_key(template: &Object, live: &Installation) -> Option<Write> {
-    let title = live.title(&template.id).filter(|_| gives_key(template.items(CONTAINERS)))?;
+fn withdraw_key(template: &Object, live: &Installation) -> Result<Option<Write>> {
+    let Some(title) = live.title(&template.id) else { return Ok(None) };
+    let pod = template.read::<SandboxTemplate>()?.spec.blueprint.pod_template.spec.read()?;
+    if !gives_key(&pod.containers) {
+        return Ok(None);
+    }
+    // A merge patch replaces the whole list, so that is edited as it came.
     let mut containers = template.items(CONTAINERS).to_vec();
-    for container in &mut containers {
-        let others = Vec::from_iter(items(&container["envFrom"]).iter().filter(|source| !is_key(source)).cloned());
+    for (container, typed) in containers.iter_mut().zip(&pod.containers) {
+        let others = Vec::from_iter(typed.env_from.iter().flatten().filter(|source| !is_key(source)));
         json_patch::merge(container, &json!({"envFrom": Some(others).filter(|others| !others.is_empty())}));
     }
-    Some(Write::Patch(title.clone(), json!({"spec": {"podTemplate": {"spec": {"containers": containers}}}})))
+    Ok(Some(Write::Patch(title.clone(), json!({"spec": {"podTemplate": {"spec": {"containers": containers}}}}))))
 }
 
 fn refusal(holders: &[&Object], options: &Options) -> Plan {

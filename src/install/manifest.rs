@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     api::{self, SYSTEM_NAMESPACE},
-    cluster::share,
-    object::{Id, Object, kinds},
-    ownership::controller_image,
-    yaml,
+    config::share,
+    id::Id,
+    k8s::{kinds, object::Object, workload::Workload, yaml},
+    ownership::controller::image_of,
 };
 
 const GENERATED: &str = "# The CRDs below are generated";
@@ -46,7 +46,7 @@ impl Manifest {
             share::read(&file)?.into_iter().partition(|object| object.id.kind == kinds::CRD);
         let unusable =
             || format!("{} cannot be used as the manifest; start from what `k3d-gpu manifest` prints", file.display());
-        pins.push(check(&crds, &objects).with_context(unusable)?.into());
+        pins.push(check(&crds, &objects).with_context(unusable)?);
         Ok(Self { objects, crds: crds.into(), pins, built_in: false })
     }
 
@@ -71,7 +71,7 @@ impl Manifest {
 }
 
 /// `down` guards these four CRDs and this one namespace, so a manifest may bring no others. Returns its image.
-fn check<'a>(crds: &[Object], objects: &'a [Object]) -> Result<&'a str> {
+fn check(crds: &[Object], objects: &[Object]) -> Result<String> {
     let known = api::KINDS.map(|kind| api::crd_id(&kind));
     for id in crds.iter().chain(objects).map(|object| &object.id) {
         ensure!(id.kind != kinds::CRD || known.contains(id), "{id} is not one of agent-sandbox's four");
@@ -82,8 +82,10 @@ fn check<'a>(crds: &[Object], objects: &'a [Object]) -> Result<&'a str> {
     for id in known {
         ensure!(crds.iter().any(|crd| crd.id == id && !crd.items("/spec/versions").is_empty()), "it lacks {id}");
     }
-    let controller = objects.iter().find(|object| object.id == api::controller_id()).map(controller_image);
+    let controller = objects.iter().find(|object| object.id == api::controller_id());
+    controller.map(Workload::read).transpose()?;
     controller
+        .map(image_of)
         .filter(|image| !image.is_empty())
         .with_context(|| format!("it lacks {} with an image", api::controller_id()))
 }

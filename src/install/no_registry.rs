@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 
-use super::Options;
+use super::options::Options;
 use crate::{
-    apply::{Connection, Detail, Report, health},
-    cluster::Abilities,
+    apply::report::Report,
+    cluster::abilities::Abilities,
     host::invocation::on_cluster,
-    object::kinds,
+    k8s::{connection::Connection, kinds, pod::PodFacts},
 };
 
 /// Each way is a command and its effect. There are none unless one of the report's problems is a failed pull.
@@ -21,13 +22,16 @@ pub(super) async fn ways_out(
     let cluster = cluster.within(Duration::from_secs(5));
     let blocked = report.problems.iter().filter_map(|problem| problem.object.as_ref()).find(|id| id.kind == kinds::POD);
     let Some(pod) = blocked else { return Ok(Vec::new()) };
-    if !cluster.get(pod, Detail::Whole).await?.is_some_and(|pod| health::cannot_pull(&pod)) {
+    if !cluster.get_as::<Pod>(pod).await?.is_some_and(|pod| pod.cannot_pull()) {
         return Ok(Vec::new());
     }
     let abilities = Abilities::read(&cluster).await?;
     let mut ways = Vec::new();
     let name = cluster.name.strip_prefix("k3d-").filter(|_| abilities.is_our_k3d());
-    if let Some(name) = name.filter(|_| cfg!(target_os = "linux") && options.profile.image.is_none()) {
+    if let Some(name) = name
+        && cfg!(target_os = "linux")
+        && options.profile.image.is_none()
+    {
         let up = if options.adopt { "sandbox up --adopt" } else { "sandbox up --controller builtin" };
         let line =
             format!("k3d-gpu {} && k3d-gpu {}", on_cluster("image import --builtin", name), on_cluster(up, name));

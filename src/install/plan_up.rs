@@ -1,52 +1,38 @@
 //! The plan of `sandbox up`. Pure.
 
-use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use std::borrow::Cow;
 
-use super::{Manifest, crd, refusal};
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{
+    crd, deployment,
+    manifest::Manifest,
+    marks::{labels, loan_endings},
+    options::Options,
+    refusal,
+};
 use crate::{
     api::{self, PROFILE_NAMESPACE},
-    apply::{Plan, Step, Write, health, wait::Wait},
-    cluster::{Abilities, gpu_test::no_gpu, local::images, share},
-    finding::{Finding, Reason},
-    object::{Id, Meta, Object, kinds},
-    ownership::{
-        self, CONTAINERS, Installation, RECORDED_CRDS, RECORDED_IMAGE, RECORDED_VERSION, controller_container,
-        controller_image,
+    apply::{
+        plan::{Plan, Step},
+        write::Write,
     },
-    profile::{self, Profile, pool, remote},
+    cluster::abilities::{Abilities, no_gpu},
+    finding::{Finding, Reason},
+    id::Id,
+    k8s::{health, kinds, meta::Meta, object::Object, wait::Wait},
+    ownership::installation::Installation,
+    profile::{
+        definition::Profile,
+        options::Options as ProfileOptions,
+        pools,
+        remote::{self, Endpoint},
+    },
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Controller {
-    Upstream,
-    Builtin,
-    Image(String),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub adopt: bool,
-    pub reclaim: bool,
-    pub wait: bool,
-    pub leave_remote: bool,
-    pub controller: Option<Controller>,
-    pub profile: profile::Options,
-}
-
-impl Options {
-    pub(super) fn command(&self) -> String {
-        if self.adopt { format!("{} --adopt", refusal::UP) } else { refusal::UP.into() }
-    }
-}
-
-struct Planner<'a> {
-    live: &'a Installation,
-    abilities: &'a Abilities,
-    options: &'a Options,
-    plan: Plan,
-}
-
+/// Refuses, or waits for what is terminating. Otherwise labels, applies the manifest unless it adopts, waits for the
+/// controller, and applies the profile.
 pub fn plan_up(
     cluster: &str,
     manifest: &Manifest,
@@ -55,71 +41,63 @@ pub fn plan_up(
     live: &Installation,
     abilities: &Abilities,
 ) -> Result<Plan> {
-    let (mut live, mut plan) = (std::borrow::Cow::Borrowed(live), Plan::default());
+    let mut live = Cow::Borrowed(live);
+    let mut plan = Plan::default();
     if options.reclaim
         && let Some(image) = live.to_mut().revert_edit()
     {
         plan.warnings.push(format!("the controller's image had been set to {image} by hand; --reclaim reverts that"));
     }
-    let adopted = match options.adopt.then(|| refusal::adoptable(cluster, &live)).transpose() {
-        Ok(adopted) => adopted,
-        Err(refusal) => return Ok(*refusal),
-    };
-    if !options.adopt
-        && let Some(refusal) = refusal::foreign(cluster, &live, options.reclaim).or_else(|| refusal::downgrade(&live))
-    {
+    if let Some(refusal) = refusal_at_once(cluster, options, &live, abilities) {
         return Ok(refusal);
-    }
-    if options.profile.gpu && abilities.gpus() == 0 {
-        let plan = Plan::refusal("--gpu needs a node with a GPU", vec![no_gpu(cluster)]);
-        return Ok(plan.way_out(options.command(), "go without the GPU pool"));
     }
     let ids = [manifest.ids(), profile.ids()].concat();
     if let Some(waiting) = await_terminating(&ids, &live) {
         return Ok(waiting);
     }
 
+    let to_write = if options.adopt { profile.ids() } else { ids };
+    plan.write(labels(&to_write, &live));
     let mut planner = Planner { live: &live, abilities, options, plan };
-    planner.plan.write(labels(&if options.adopt { profile.ids() } else { ids }, &live));
-    let controller = match adopted {
-        Some(controller) => controller.clone(),
-        None => planner.manifest(manifest)?,
+    let controller = if options.adopt {
+        refusal::to_adopt(&live).context("there is no controller to adopt")?.clone()
+    } else {
+        planner.apply_manifest(manifest)?
     };
-    let unready = api::KINDS
-        .map(|kind| api::crd_id(&kind))
-        .into_iter()
-        .filter(|id| live.object(id).map_or(!options.adopt, |crd| !crd.is("Established")));
-    planner.plan.wait(crd::established(unready.collect()));
-    planner.plan.wait(options.wait.then(|| health::rolled_out(&controller)));
-    planner.profile(profile)?;
+    planner.await_manifest(&controller);
+    planner.apply_profile(profile)?;
 
-    let mut plan = planner.plan;
+    let plan = planner.plan;
     if !plan.problems.is_empty() {
-        let plan = Plan::refusal(
-            format!("agent-sandbox cannot be installed on {cluster} without harming what is there"),
-            plan.problems,
-        );
-        return Ok(plan.way_out("have the owner remove or migrate each of these", "then run the command again"));
+        let summary = format!("agent-sandbox cannot be installed on {cluster} without harming what is there");
+        let refusal = Plan::refusal(summary, plan.problems);
+        return Ok(refusal.way_out("have the owner remove or migrate each of these", "then run the command again"));
     }
-    plan.summary = Some(match (options.adopt, options.wait) {
-        (true, _) => format!("the profile is on {cluster}, served by {}", controller.id),
-        (false, true) => format!("agent-sandbox is up on {cluster}"),
-        (false, false) => {
-            format!("agent-sandbox is applied to {cluster}; `k3d-gpu sandbox status` shows when it is ready")
-        }
-    });
-    Ok(plan)
+    Ok(Plan { summary: Some(summary(cluster, options, &controller.id)), ..plan })
 }
 
-/// What is ours only by its company is labelled first, since the changes that follow may end that company.
-pub(super) fn labels(ids: &[Id], live: &Installation) -> Vec<Write> {
-    ids.iter()
-        .filter_map(|id| Write::label(live.object(id).filter(|it| !it.meta.terminating())?, live.title(id)?))
-        .collect()
+/// For what is plain before any object is compared.
+fn refusal_at_once(cluster: &str, options: &Options, live: &Installation, abilities: &Abilities) -> Option<Plan> {
+    let of_ownership = if options.adopt {
+        refusal::unadoptable(cluster, live)
+    } else {
+        refusal::foreign(cluster, live, options.reclaim).or_else(|| refusal::downgrade(live))
+    };
+    if of_ownership.is_none() && options.profile.gpu && abilities.gpus() == 0 {
+        let refusal = Plan::refusal("--gpu needs a node with a GPU", vec![no_gpu(cluster)]);
+        return Some(refusal.way_out(options.command(), "go without the GPU pool"));
+    }
+    of_ownership
 }
 
-pub(super) fn loan_endings(live: &Installation) -> Vec<Write> {
-    live.loans_to_end().into_iter().map(|(loan, patch)| Write::Widen(loan, patch)).collect()
+fn summary(cluster: &str, options: &Options, controller: &Id) -> String {
+    if options.adopt {
+        format!("the profile is on {cluster}, served by {controller}")
+    } else if options.wait {
+        format!("agent-sandbox is up on {cluster}")
+    } else {
+        format!("agent-sandbox is applied to {cluster}; `k3d-gpu sandbox status` shows when it is ready")
+    }
 }
 
 /// The problems show only in a dry run: a real one waits, and then plans again or names what holds the object.
@@ -134,12 +112,42 @@ fn await_terminating(ids: &[Id], live: &Installation) -> Option<Plan> {
     })
 }
 
-impl Planner<'_> {
-    /// One step that brings `wanted` about. A namespace that is not ours is used as it is.
-    fn apply(&mut self, wanted: impl IntoIterator<Item = Object>) -> Vec<Write> {
+/// The parts of the profile. Each needs those before it: nothing runs before its policy and its key are in place.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Namespace,
+    Surroundings,
+    Templates,
+    Pools,
+}
+
+impl Stage {
+    const IN_ORDER: [Self; 4] = [Self::Namespace, Self::Surroundings, Self::Templates, Self::Pools];
+
+    fn of(object: &Object) -> Self {
+        match &object.id.kind {
+            kind if *kind == kinds::NAMESPACE => Self::Namespace,
+            kind if *kind == api::TEMPLATE => Self::Templates,
+            kind if *kind == api::POOL => Self::Pools,
+            _ => Self::Surroundings,
+        }
+    }
+}
+
+struct Planner<'a> {
+    live: &'a Installation,
+    abilities: &'a Abilities,
+    options: &'a Options,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    /// The writes that bring `wanted` about. A namespace that is not ours is used as it is.
+    fn writes_for(&mut self, wanted: impl IntoIterator<Item = Object>) -> Vec<Write> {
         let mut writes = Vec::new();
         for object in wanted {
-            let (is_namespace, live) = (object.id.kind == kinds::NAMESPACE, self.live.get(&object.id));
+            let is_namespace = object.id.kind == kinds::NAMESPACE;
+            let live = self.live.get(&object.id);
             match Write::towards(object, live) {
                 Ok(write) => writes.extend(write),
                 Err(finding) if is_namespace => self.plan.kept.push(*finding),
@@ -149,34 +157,47 @@ impl Planner<'_> {
         writes
     }
 
+    fn apply(&mut self, wanted: impl IntoIterator<Item = Object>) {
+        let writes = self.writes_for(wanted);
+        self.plan.write(writes);
+    }
+
     /// Returns the controller as it will be.
-    fn manifest(&mut self, manifest: &Manifest) -> Result<Object> {
+    fn apply_manifest(&mut self, manifest: &Manifest) -> Result<Object> {
         let mut objects = manifest.objects.clone();
         let position = objects.iter().position(|object| object.id == api::controller_id());
         let controller = objects.remove(position.context("the manifest has no controller")?);
-        let controller = self.controller(controller, manifest.built_in)?;
-        let (mut global, namespaced): (Vec<_>, Vec<_>) =
-            objects.into_iter().partition(|object| object.id.namespace.is_none());
-        let namespace = kinds::NAMESPACE.named(api::SYSTEM_NAMESPACE);
-        global.extend(global.iter().all(|object| object.id != namespace).then(|| Object::new(namespace, json!({}))));
+        let controller = deployment::fitted(controller, manifest.built_in, self.options, self.live, self.abilities)?;
+        let (global, namespaced) = objects.into_iter().partition::<Vec<_>, _>(|object| object.id.namespace.is_none());
 
-        let mut first = self.apply(global);
-        first.extend(manifest.crds().iter().filter_map(|wanted| self.crd(wanted)));
-        // A widening ends with this anyway.
-        let mut endings = loan_endings(self.live);
-        endings.retain(|ending| first.iter().all(|write| write.id() != ending.id()));
-        self.plan.write(first.into_iter().chain(endings));
-        let known_valid = manifest.crds().iter().filter(|crd| manifest.built_in && self.live.object(&crd.id).is_none());
-        self.plan.stand_ins.extend(known_valid.map(|crd| Write::create(crd::without_schema(crd))));
+        self.apply_global(manifest, global);
+        self.apply(namespaced);
         // The controller comes last: its pod needs the rest, and its record ends the shell k3d-gpu's claim to them.
-        for step in [namespaced, vec![controller.clone()]] {
-            let writes = self.apply(step);
-            self.plan.write(writes);
-        }
+        self.apply([controller.clone()]);
         Ok(controller)
     }
 
-    fn crd(&mut self, wanted: &Object) -> Option<Write> {
+    /// The CRDs, and all else that is in no namespace.
+    fn apply_global(&mut self, manifest: &Manifest, mut objects: Vec<Object>) {
+        let namespace = kinds::NAMESPACE.named(api::SYSTEM_NAMESPACE);
+        if objects.iter().all(|object| object.id != namespace) {
+            objects.push(Object::new(namespace, json!({})));
+        }
+        let mut writes = self.writes_for(objects);
+        for wanted in manifest.crds() {
+            writes.extend(self.write_for_crd(wanted));
+            // Ours are known to be valid, so their dry runs need no schema.
+            if manifest.built_in && self.live.object(&wanted.id).is_none() {
+                self.plan.stand_ins.push(Write::create(crd::without_schema(wanted)));
+            }
+        }
+        // A widening ends with this anyway.
+        let mut endings = loan_endings(self.live);
+        endings.retain(|ending| writes.iter().all(|write| write.id() != ending.id()));
+        self.plan.write(writes.into_iter().chain(endings));
+    }
+
+    fn write_for_crd(&mut self, wanted: &Object) -> Option<Write> {
         let Some((live, verdict)) = self.live.get(&wanted.id) else { return Some(Write::create(wanted.clone())) };
         self.plan.problems.extend(crd::stranded_version(live, wanted));
         self.plan.kept.extend(verdict.finding(&live.id, Reason::ForeignCrd));
@@ -187,101 +208,61 @@ impl Planner<'_> {
         }
     }
 
-    fn controller(&mut self, mut wanted: Object, is_built_in: bool) -> Result<Object> {
-        let running = self.live.object(&wanted.id).map(ownership::image_asked_for);
-        let stated = controller_image(&wanted).to_owned();
-        let was_builtin = running.is_some_and(|image| image.starts_with(images::CONTROLLER));
-        let by_default = (self.abilities.is_local() || was_builtin) && stated == share::image("controller")?;
-        let image = match (&self.options.controller, self.abilities.builtin()) {
-            (Some(Controller::Image(image)), _) => image.clone(),
-            (Some(Controller::Builtin), None) => {
-                anyhow::bail!(
-                    "this cluster does not have the built-in images; `k3d-gpu image import --builtin` loads them into a k3d cluster"
-                )
-            }
-            (Some(Controller::Builtin), Some(builtin)) => builtin.controller,
-            (None, Some(builtin)) if by_default => builtin.controller,
-            // The same image on a mirror stays there.
-            _ => running.filter(|running| ownership::image::same(running, &stated)).unwrap_or(&stated).into(),
+    fn await_manifest(&mut self, controller: &Object) {
+        let is_awaited = |id: &Id| match self.live.object(id) {
+            Some(crd) => !crd.is("Established"),
+            None => !self.options.adopt,
         };
-        let name = controller_container(&wanted)["name"].clone();
-        let containers = wanted.body.pointer_mut(CONTAINERS).and_then(|containers| containers.as_array_mut());
-        for container in
-            containers.into_iter().flatten().filter(|container| container.is_object() && container["name"] == name)
-        {
-            container["image"] = image.as_str().into();
-            if self.abilities.is_local() {
-                container["imagePullPolicy"] = "Never".into();
-            }
-            if is_built_in {
-                json_patch::merge(container, &self.left_to_limit_ranges());
-            }
+        let crds = Vec::from_iter(api::KINDS.iter().map(api::crd_id).filter(is_awaited));
+        self.plan.wait(crd::established(crds));
+        if self.options.wait {
+            self.plan.wait(health::rolled_out(controller));
         }
-        let crds = self
-            .live
-            .crds()
-            .into_iter()
-            .map(|(crd, _)| crd)
-            .filter(|crd| self.live.was_reclaimed(crd) || self.live.reclaimed(crd, self.options.reclaim));
-        let crds = Vec::from_iter(crds.map(|crd| crd.id.name.as_str())).join(",");
-        for (key, value) in [(RECORDED_IMAGE, &*image), (RECORDED_VERSION, crate::VERSION), (RECORDED_CRDS, &crds)] {
-            if !value.is_empty() {
-                wanted.meta.set_annotation(key, value);
-            }
-        }
-        Ok(wanted)
     }
 
-    /// The merge patch that drops from a container what its namespace has defaults for. Those are within its bounds.
-    fn left_to_limit_ranges(&self) -> Value {
-        let mut patch = json!({"resources": {"requests": {}, "limits": {}}});
-        let ranges = self.live.all_of(kinds::LIMIT_RANGE).flat_map(|range| range.items("/spec/limits"));
-        for range in ranges.filter(|range| range["type"] == "Container") {
-            for (defaults, bound) in [("defaultRequest", "requests"), ("default", "limits")] {
-                for resource in range[defaults].as_object().into_iter().flat_map(|amounts| amounts.keys()) {
-                    patch["resources"][bound][resource] = Value::Null;
-                }
-            }
-        }
-        patch
-    }
-
-    fn profile(&mut self, profile: &Profile) -> Result<()> {
-        let ours = |id: Id| self.live.title(&id).and(self.live.object(&id));
-        let mut options = self.options.profile.clone();
-        options.gpu |= ours(api::TEMPLATE.at(PROFILE_NAMESPACE, api::GPU_POOL)).is_some();
-        if options.remote.is_none() && !self.options.leave_remote {
-            options.remote =
-                ours(api::TEMPLATE.at(PROFILE_NAMESPACE, api::CPU_POOL)).and_then(remote::Endpoint::of_template);
-            let up = self.options.command();
-            let stays = |endpoint| format!("remote mode ({endpoint:?}) stays on; `{up} --no-remote` leaves it");
-            self.plan.warnings.extend(options.remote.as_ref().map(stays));
-        }
-        options.remote = options.remote.map(|endpoint| endpoint.after(self.live.object(&remote::secret_id())));
+    fn apply_profile(&mut self, profile: &Profile) -> Result<()> {
+        let options = self.profile_options();
         if options.remote.is_some() && self.abilities.is_local() {
             self.plan.warnings.push("a local cluster has no route out, so sandboxes cannot reach the endpoint".into());
         }
-        self.plan.warnings.extend(
-            self.abilities.denied.as_ref().map(|denial| format!("the profile is not fitted to the nodes: {denial}")),
-        );
+        if let Some(denial) = &self.abilities.denied {
+            self.plan.warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
+        }
 
         let objects = profile.fitted(&options, self.abilities)?;
-        // Each needs those before it. Nothing runs before its policy and its key are in place.
-        let stage = |object: &Object| match &object.id.kind {
-            kind if *kind == kinds::NAMESPACE => 0,
-            kind if *kind == api::TEMPLATE => 2,
-            kind if *kind == api::POOL => 3,
-            _ => 1,
-        };
-        for current in 0..4 {
-            let writes = self.apply(objects.iter().filter(|object| stage(object) == current).cloned());
-            self.plan.write(writes);
+        for stage in Stage::IN_ORDER {
+            self.apply(objects.iter().filter(|object| Stage::of(object) == stage).cloned());
         }
-        self.plan.write(
-            self.live.title(&remote::secret_id()).filter(|_| self.options.leave_remote).cloned().map(Write::Delete),
-        );
-        let pools = objects.into_iter().map(|object| object.id).filter(|id| id.kind == api::POOL && self.options.wait);
-        self.plan.wait(pool::filled(pools.collect()));
+        if self.options.leave_remote
+            && let Some(secret) = self.live.title(&remote::secret_id())
+        {
+            self.plan.write([Write::Delete(secret.clone())]);
+        }
+        if self.options.wait {
+            let ids = objects.into_iter().map(|object| object.id);
+            self.plan.wait(pools::filled(ids.filter(|id| id.kind == api::POOL).collect()));
+        }
         Ok(())
+    }
+
+    /// The flags, and the two choices that stay once they are made: the GPU pool and remote mode.
+    fn profile_options(&mut self) -> ProfileOptions {
+        let mut options = self.options.profile.clone();
+        options.gpu |= self.our_template(api::GPU_POOL).is_some();
+        if options.remote.is_none()
+            && !self.options.leave_remote
+            && let Some(endpoint) = self.our_template(api::CPU_POOL).and_then(Endpoint::of_template)
+        {
+            let up = self.options.command();
+            self.plan.warnings.push(format!("remote mode ({endpoint:?}) stays on; `{up} --no-remote` leaves it"));
+            options.remote = Some(endpoint);
+        }
+        options.remote = options.remote.map(|endpoint| endpoint.after(self.live.object(&remote::secret_id())));
+        options
+    }
+
+    fn our_template(&self, name: &str) -> Option<&'a Object> {
+        let id = api::TEMPLATE.at(PROFILE_NAMESPACE, name);
+        self.live.title(&id).and(self.live.object(&id))
     }
 }

@@ -1,19 +1,25 @@
 //! Why `sandbox up` must not go on, and the ways out.
 
-use super::crd;
+use super::{
+    crd,
+    options::{Approach, UP},
+};
 use crate::{
     api,
-    apply::Plan,
+    apply::plan::Plan,
     finding::{Finding, Reason},
-    object::{Meta, Object, items, text},
-    ownership::{Basis, Installation, RECORDED_VERSION, controller_container, controller_image},
+    k8s::{meta::Meta, object::Object, workload::Workload},
+    ownership::{
+        controller::{RECORDED_VERSION, container_of, image_of},
+        installation::Installation,
+        verdict::Basis,
+    },
 };
 
-pub(super) const UP: &str = "k3d-gpu sandbox up";
-
 /// Another installer's controller or CRDs.
-pub fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Option<Plan> {
-    let (controllers, crds) = (live.foreign_controllers(), live.foreign_crds(reclaim));
+pub(crate) fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Option<Plan> {
+    let controllers = live.foreign_controllers();
+    let crds = live.foreign_crds(reclaim);
     let owner = controllers.iter().chain(&crds).find_map(|finding| finding.owner.clone())?;
     let owners =
         Vec::from_iter(live.controllers().into_iter().chain(live.crds()).filter_map(|(_, verdict)| verdict.owner()));
@@ -42,27 +48,32 @@ pub fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Option<Plan
     })
 }
 
-pub fn downgrade(live: &Installation) -> Option<Plan> {
+pub(super) fn downgrade(live: &Installation) -> Option<Plan> {
     let controller = live.object(&api::controller_id())?;
     let recorded = semver::Version::parse(controller.meta.annotation(RECORDED_VERSION)?).ok()?;
-    (recorded > semver::Version::parse(crate::VERSION).ok()?).then(|| {
-        let finding = Finding::about(&controller.id, Reason::NewerInstall, format!("installed by k3d-gpu {recorded}"));
+    if recorded <= semver::Version::parse(crate::VERSION).ok()? {
+        return None;
+    }
+    let finding = Finding::about(&controller.id, Reason::NewerInstall, format!("installed by k3d-gpu {recorded}"));
+    let plan =
         Plan::refusal(format!("k3d-gpu {} will not downgrade a newer one's install", crate::VERSION), vec![finding])
             .way_out(format!("upgrade k3d-gpu to {recorded}"), "or a later version")
-            .way_out(format!("{UP} --adopt"), "keep that controller and add only the profile")
-    })
+            .way_out(format!("{UP} --adopt"), "keep that controller and add only the profile");
+    Some(plan)
 }
 
 /// The `sandbox up` that would not be refused here, if there is one. It needs no more of the CRDs than their marks.
-pub(super) fn working_up(live: &Installation) -> Option<String> {
-    let is_refused = |live: &Installation, reclaim| foreign("", live, reclaim).or_else(|| downgrade(live)).is_some();
-    if !is_refused(live, false) {
-        return Some(UP.into());
+pub(crate) fn working_approach(live: &Installation) -> Option<Approach> {
+    let is_refused = |reclaim| foreign("", live, reclaim).or_else(|| downgrade(live)).is_some();
+    if !is_refused(false) {
+        Some(Approach::Plain)
+    } else if has_extensions(live) {
+        Some(Approach::Adopt)
+    } else if !is_refused(true) {
+        Some(Approach::Reclaim)
+    } else {
+        None
     }
-    if has_extensions(live) {
-        return Some(format!("{UP} --adopt"));
-    }
-    (!is_refused(live, true)).then(|| format!("{UP} --reclaim"))
 }
 
 fn has_extensions(live: &Installation) -> bool {
@@ -71,49 +82,48 @@ fn has_extensions(live: &Installation) -> bool {
 
 /// The last word on a Go flag counts.
 fn runs_extensions(controller: &Object) -> bool {
-    let container = controller_container(controller);
-    let words = items(&container["command"])
-        .iter()
-        .chain(items(&container["args"]))
-        .flat_map(|word| text(word).split_whitespace());
+    let container = container_of(controller);
+    let words = container.command.iter().chain(&container.args).flatten().flat_map(|word| word.split_whitespace());
     let last = words
         .filter_map(|word| word.strip_prefix("--extensions").or(word.strip_prefix("-extensions")))
         .rfind(|rest| rest.is_empty() || rest.starts_with('='));
     last.is_some_and(|rest| !["=false", "=f", "=0"].contains(&&*rest.to_lowercase()))
 }
 
-/// The controller that `--adopt` borrows.
-pub fn adoptable<'a>(cluster: &str, live: &'a Installation) -> Result<&'a Object, Box<Plan>> {
-    let controllers = Vec::from_iter(live.controllers().into_iter().map(|(controller, _)| controller));
-    let running = |controller: &Object| controller.at("/spec/replicas") != 0;
-    let Some(&best) =
-        controllers.iter().rev().max_by_key(|controller| (runs_extensions(controller), running(controller)))
-    else {
-        let finding = Finding::new(Reason::NoController, "no Deployment or StatefulSet in any namespace runs one");
-        let plan = Plan::refusal(format!("there is no agent-sandbox controller on {cluster} to adopt"), vec![finding]);
-        let ways_out = foreign(cluster, live, false).map(|refusal| refusal.ways_out);
-        return Err(ways_out
-            .map_or_else(
-                || plan.clone().way_out(UP, "install k3d-gpu's own"),
-                |ways_out| Plan { ways_out, ..plan.clone() },
-            )
-            .into());
-    };
+/// The controller that `--adopt` borrows: the first of those that serve it best.
+pub(super) fn to_adopt(live: &Installation) -> Option<&Object> {
+    let controllers = live.controllers().into_iter().map(|(controller, _)| controller);
+    let is_running = |controller: &Object| Workload::of_live(controller).wanted != 0;
+    controllers.rev().max_by_key(|controller| (runs_extensions(controller), is_running(controller)))
+}
+
+pub(super) fn unadoptable(cluster: &str, live: &Installation) -> Option<Plan> {
+    let Some(controller) = to_adopt(live) else { return Some(nothing_to_adopt(cluster, live)) };
     let mut problems = Vec::new();
-    if !runs_extensions(best) {
-        let why = format!("runs {} without --extensions, so it fills no pool", controller_image(best));
-        problems.push(Finding::about(&best.id, Reason::NoExtensions, why));
+    if !runs_extensions(controller) {
+        let why = format!("runs {} without --extensions, so it fills no pool", image_of(controller));
+        problems.push(Finding::about(&controller.id, Reason::NoExtensions, why));
     }
     for id in [api::TEMPLATE, api::POOL].iter().map(api::crd_id) {
-        let why = live.object(&id).map_or(Some("is missing, so it does not serve"), |crd| {
-            (!crd::serves(crd, api::VERSION)).then_some("does not serve")
-        });
-        problems
-            .extend(why.map(|why| Finding::about(&id, Reason::VersionNotServed, format!("{why} {}", api::VERSION))));
+        let why = match live.object(&id) {
+            None => "is missing, so it does not serve",
+            Some(crd) if !crd::serves(crd, api::VERSION) => "does not serve",
+            Some(_) => continue,
+        };
+        problems.push(Finding::about(&id, Reason::VersionNotServed, format!("{why} {}", api::VERSION)));
     }
     if problems.is_empty() {
-        return Ok(best);
+        return None;
     }
     let plan = Plan::refusal(format!("the agent-sandbox on {cluster} cannot run the profile"), problems);
-    Err(plan.way_out("upgrade it with its installer", "to v0.5.0 or later, with its extensions turned on").into())
+    Some(plan.way_out("upgrade it with its installer", "to v0.5.0 or later, with its extensions turned on"))
+}
+
+fn nothing_to_adopt(cluster: &str, live: &Installation) -> Plan {
+    let finding = Finding::new(Reason::NoController, "no Deployment or StatefulSet in any namespace runs one");
+    let plan = Plan::refusal(format!("there is no agent-sandbox controller on {cluster} to adopt"), vec![finding]);
+    match foreign(cluster, live, false) {
+        Some(for_crds) => Plan { ways_out: for_crds.ways_out, ..plan },
+        None => plan.way_out(UP, "install k3d-gpu's own"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{items, text};
+use crate::k8s::json::{items, text};
 
 /// What the server would reject for its shape. `path` names `value`.
 pub(super) fn faults(value: &Value, schema: &Value, path: &str) -> Vec<String> {

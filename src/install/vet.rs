@@ -2,18 +2,28 @@
 //! made, nor at the pods that a template will give.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
-use super::{Install, schema};
+use super::{schema, setup::Install};
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
-    apply::{Detail, Plan, Rejection, Write, rehearse},
-    client::own_container,
-    cluster::Abilities,
+    api::{self, PROFILE_NAMESPACE, PoolSpec, SandboxTemplate, SandboxWarmPool},
+    apply::{plan::Plan, send::rehearse, write::Write},
+    cluster::abilities::Abilities,
     finding::{Finding, Reason},
-    object::{Id, Object, items, kinds, text},
-    ownership::Installation,
-    quantity::Quantity,
+    id::Id,
+    k8s::{
+        error::{ApiError, Fault},
+        json::items,
+        kinds,
+        node::NodeFacts,
+        object::Object,
+        pod::ContainerFacts,
+        quantity::Quantity,
+        source::Detail,
+        typed::Typed,
+    },
+    ownership::installation::Installation,
 };
 
 /// Every cluster has it.
@@ -61,13 +71,12 @@ async fn faults_of(install: &Install, live: &Installation, object: &Object) -> R
             rejection_of(install, pod_of(object)).await.map(|why| format!("its pods would be rejected: {why}")),
         );
     }
-    let template = api::TEMPLATE.at(PROFILE_NAMESPACE, object.text("/spec/sandboxTemplateRef/name"));
-    if faults.is_empty()
-        && object.id.kind == api::POOL
-        && !install.profile.ids().contains(&template)
-        && install.cluster.get(&template, Detail::Metadata).await?.is_none()
-    {
-        faults.push(format!("neither the profile nor the cluster has its {template}"));
+    if faults.is_empty() && object.id.kind == api::POOL {
+        let template = api::TEMPLATE.at(PROFILE_NAMESPACE, &object.read_spec::<PoolSpec>()?.sandbox_template_ref.name);
+        let is_in_profile = install.profile.ids().contains(&template);
+        if !is_in_profile && install.cluster.get(&template, Detail::Metadata).await?.is_none() {
+            faults.push(format!("neither the profile nor the cluster has its {template}"));
+        }
     }
     Ok(faults)
 }
@@ -78,16 +87,13 @@ async fn rejection_of(install: &Install, mut object: Object) -> Option<String> {
     object.meta.namespace = object.id.namespace.clone();
     let kind = object.id.kind.clone();
     match rehearse(&install.cluster, &Write::create(object)).await.err()? {
-        Rejection { code: 404, .. } => Some(format!("the cluster has no kind {} in {}", kind.name, kind.api_version())),
-        Rejection { message, .. } if message.contains("webhook") || message.contains("ValidatingAdmissionPolicy") => {
-            None
-        }
-        Rejection { code: 400 | 422 | 500, message } => Some(message),
+        ApiError { code: 404, .. } => Some(format!("the cluster has no kind {} in {}", kind.name, kind.api_version())),
+        ApiError { fault: Fault::InvalidObject, message, .. } => Some(message),
         _ => None,
     }
 }
 
-/// Without the names of objects that the stand-in namespace lacks.
+/// As JSON, so that the server sees each fault. Without the names of objects that the stand-in namespace lacks.
 fn pod_of(template: &Object) -> Object {
     let id = kinds::POD.at(PROFILE_NAMESPACE, &format!("{}-dry-run", template.id.name));
     let mut pod = Object::new(id, json!({"spec": template.at("/spec/podTemplate/spec")}));
@@ -105,22 +111,22 @@ fn pod_of(template: &Object) -> Object {
 /// The templates whose sandboxes fit no node, on a cluster that gets no other nodes.
 pub(super) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
     let is_ours = abilities.is_local() || abilities.is_our_k3d();
-    let is_emptied = written(plan).any(|object| object.id.kind == api::POOL && object.at("/spec/replicas") == 0);
+    let is_emptied =
+        written(plan).any(|object| object.read::<SandboxWarmPool>().is_ok_and(|pool| pool.spec.replicas == 0));
     if !is_ours || is_emptied {
         return Vec::new();
     }
-    let amount = |amount: &Value| text(amount).parse::<Quantity>().ok();
+    let nodes = abilities.typed_nodes();
+    let amount = |amount: Option<&str>| amount?.parse::<Quantity>().ok();
     let mut problems = Vec::new();
-    for template in written(plan).filter(|object| object.id.kind == api::TEMPLATE) {
-        let requests = &own_container(template.items("/spec/podTemplate/spec/containers"))["resources"]["requests"];
+    for template in written(plan).filter_map(|object| object.read::<SandboxTemplate>().ok()) {
+        let container = template.spec.blueprint.own_container().unwrap_or_default();
         for resource in ["cpu", "memory"] {
-            let Some(request) = amount(&requests[resource]) else { continue };
-            let offers = |node: &Object| {
-                amount(&node.at("/status/allocatable")[resource]).is_none_or(|it| it.value >= request.value)
-            };
-            if !abilities.nodes.iter().any(offers) {
+            let Some(request) = amount(container.request_of(resource)) else { continue };
+            let has_room = |node: &Node| amount(node.allocatable(resource)).is_none_or(|it| it.value >= request.value);
+            if !nodes.iter().any(has_room) {
                 let why = format!("no node has {} of {resource}; give a lower --{resource}", request.text);
-                problems.push(Finding::about(&template.id, Reason::Unhealthy, why));
+                problems.push(Finding::about(&template.id(), Reason::Unhealthy, why));
             }
         }
     }

@@ -1,15 +1,23 @@
 //! Recognising agent-sandbox controllers, and judging ours.
 
+use k8s_openapi::api::core::v1::Container;
 use serde_json::Value;
 
 use super::{
-    Basis, Owner, Title, US, Verdict,
-    image::{self, Image},
-    judge, managers,
+    judge::judge,
+    managers,
+    verdict::{Basis, Owner, Title, US, Verdict},
 };
 use crate::{
     api,
-    object::{Meta, Object, text},
+    k8s::{
+        image_reference::{self, Image},
+        json::text,
+        meta::Meta,
+        object::Object,
+        pod::ContainerFacts,
+        workload::Workload,
+    },
 };
 
 /// What the controller records of its install.
@@ -18,52 +26,61 @@ pub const RECORDED_VERSION: &str = "k3d-gpu.io/version";
 /// The CRDs that `--reclaim` put to use, comma-separated.
 pub const RECORDED_CRDS: &str = "k3d-gpu.io/reclaimed-crds";
 
-pub const CONTAINERS: &str = "/spec/template/spec/containers";
-
-fn is_controller_image(container: &Value) -> bool {
-    Image::parse(text(&container["image"])).name == api::CONTROLLER
+fn is_controller_image(container: &Container) -> bool {
+    Image::parse(container.image()).name == api::CONTROLLER
 }
 
-/// The controller's own container, among any sidecars.
-pub fn controller_container(workload: &Object) -> &Value {
-    let containers = workload.items(CONTAINERS);
-    let named = containers.iter().find(|container| container["name"] == api::CONTROLLER);
-    named.or(containers.iter().find(|it| is_controller_image(it))).or(containers.first()).unwrap_or(&Value::Null)
+/// Where the controller's own container stands, among any sidecars.
+pub(crate) fn controller_position(containers: &[Container]) -> usize {
+    let by_name = containers.iter().position(|container| container.name == api::CONTROLLER);
+    by_name.or(containers.iter().position(is_controller_image)).unwrap_or(0)
 }
 
-pub fn controller_image(workload: &Object) -> &str {
-    text(&controller_container(workload)["image"])
+/// An empty one if the workload has none.
+pub(crate) fn container_of(controller: &Object) -> Container {
+    let containers = Workload::of_live(controller).pod.containers;
+    let position = controller_position(&containers);
+    containers.into_iter().nth(position).unwrap_or_default()
+}
+
+pub(crate) fn image_of(controller: &Object) -> String {
+    container_of(controller).image.unwrap_or_default()
 }
 
 /// The live image, unless that is only what admission made of the one that we applied.
-pub(crate) fn image_asked_for(controller: &Object) -> &str {
-    let holders = managers::image_holders(controller, text(&controller_container(controller)["name"]));
-    let recorded = controller.meta.annotation(RECORDED_IMAGE).filter(|_| holders == [US]);
-    recorded.unwrap_or(controller_image(controller))
+pub(crate) fn image_asked_for(controller: &Object) -> String {
+    let container = container_of(controller);
+    match controller.meta.annotation(RECORDED_IMAGE) {
+        Some(recorded) if managers::image_holders(controller, &container.name) == [US] => recorded.into(),
+        _ => container.image().into(),
+    }
 }
 
 /// Whether a Deployment or StatefulSet runs a controller image, or holds the controller's rights through `bindings`.
 pub fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
-    let account = workload.at("/spec/template/spec/serviceAccountName").as_str().unwrap_or("default");
+    let pod = Workload::of_live(workload).pod;
+    let account = pod.service_account_name.as_deref().unwrap_or("default");
     let bound = |subject: &Value| {
         subject["kind"] == "ServiceAccount"
             && subject["name"] == account
             && workload.id.is_in(text(&subject["namespace"]))
     };
-    workload.items(CONTAINERS).iter().any(is_controller_image)
+    pod.containers.iter().any(is_controller_image)
         || bindings.iter().any(|binding| binding.items("/subjects").iter().any(bound))
 }
 
 /// `pins` are the images that make an unlabelled controller ours.
 pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict {
-    let (verdict, image) = (judge(controller), controller_image(controller));
+    let verdict = judge(controller);
+    let container = container_of(controller);
+    let image = container.image();
     let digest = Image::parse(image).digest;
     match (&verdict, controller.meta.annotation(RECORDED_IMAGE)) {
         (Verdict::Unmarked, _) if digest.is_some() && pins.iter().any(|pin| Image::parse(pin).digest == digest) => {
             Verdict::Ours(Title::new(controller, "runs the pinned image"))
         }
-        (Verdict::Ours(_), Some(recorded)) if !image::same(image, recorded) => {
-            let holders = managers::image_holders(controller, text(&controller_container(controller)["name"]));
+        (Verdict::Ours(_), Some(recorded)) if !image_reference::same(image, recorded) => {
+            let holders = managers::image_holders(controller, &container.name);
             // An admission webhook that rewrites our own request leaves no manager.
             if holders == [US] {
                 return verdict;

@@ -2,12 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{Owner, Title, Verdict, judge};
+use super::{
+    judge::judge,
+    verdict::{Owner, Title},
+};
 use crate::{
-    api::{self, keys},
-    object::{Id, Kind, Meta, Object, group_of, kinds},
+    api::{self, Blueprint, ClaimSpec, PoolSpec, SandboxSpec, TemplateSpec, keys},
+    id::{Id, Kind, group_of},
+    k8s::{kinds, meta::Meta, object::Object},
 };
 
 /// An object in a namespace, cut down so that many thousands fit in little memory.
@@ -47,11 +52,40 @@ impl Parent {
     }
 }
 
-/// Of a claim, a Sandbox or a template.
-fn declares_volume(object: &Object) -> bool {
-    let of_pod = object.items("/spec/podTemplate/spec/volumes");
-    !object.items("/spec/volumeClaimTemplates").is_empty()
-        || of_pod.iter().any(|volume| volume["ephemeral"].is_object())
+/// What an object of the four sandbox kinds says of others.
+#[derive(Default)]
+struct Declared {
+    pool: Option<String>,
+    template: Option<String>,
+    volume: bool,
+}
+
+impl Declared {
+    fn read(object: &Object) -> Result<Self> {
+        let mut declared = Self::default();
+        if object.id.kind == api::CLAIM {
+            let spec = object.read_spec::<ClaimSpec>()?;
+            declared.pool = Some(spec.warm_pool_ref.name);
+            declared.volume = !spec.volume_claim_templates.is_empty();
+        } else if object.id.kind == api::POOL {
+            declared.template = Some(object.read_spec::<PoolSpec>()?.sandbox_template_ref.name);
+        } else if object.id.kind == api::SANDBOX {
+            declared.volume = has_volume(&object.read_spec::<SandboxSpec>()?.blueprint)?;
+        } else if object.id.kind == api::TEMPLATE {
+            declared.volume = has_volume(&object.read_spec::<TemplateSpec>()?.blueprint)?;
+        }
+        Ok(declared)
+    }
+
+    /// What cannot be read may have a volume.
+    fn unknown(kind: &Kind) -> Self {
+        Self { volume: [api::SANDBOX, api::TEMPLATE].contains(kind), ..Self::default() }
+    }
+}
+
+fn has_volume(blueprint: &Blueprint) -> Result<bool> {
+    let of_pod = blueprint.pod_template.spec.read()?.volumes.unwrap_or_default();
+    Ok(!blueprint.volume_claim_templates.is_empty() || of_pod.iter().any(|volume| volume.ephemeral.is_some()))
 }
 
 /// Tells each claim among the residents of one namespace whether a volume would go with it, wherever that is declared.
@@ -86,30 +120,22 @@ pub struct ClaimFacts {
 impl Resident {
     pub fn new(object: Object) -> Self {
         let verdict = judge(&object);
-        let claim = (object.id.kind == api::CLAIM).then(|| ClaimFacts {
-            pool: object.text("/spec/warmPoolRef/name").into(),
-            has_volume: declares_volume(&object),
-        });
+        let declared = Declared::read(&object).unwrap_or_else(|_| Declared::unknown(&object.id.kind));
+        let Object { id, meta, .. } = object;
+        let claim = ClaimFacts { pool: declared.pool.unwrap_or_default(), has_volume: declared.volume };
+        let made_from = meta.annotation(keys::TEMPLATE_REF).filter(|_| id.kind == api::SANDBOX).map(String::from);
         Self {
-            uid: object.meta.uid().into(),
-            terminating: object.meta.terminating(),
+            uid: meta.uid().into(),
+            terminating: meta.terminating(),
             ours: verdict.title().is_some(),
-            owner: if let Verdict::Anothers(owner) = verdict { Some(owner.into()) } else { None },
-            claim,
-            declares_volume: declares_volume(&object),
-            made_from: object
-                .meta
-                .annotation(keys::TEMPLATE_REF)
-                .filter(|_| object.id.kind == api::SANDBOX)
-                .map(Into::into),
-            template: object
-                .at("/spec/sandboxTemplateRef/name")
-                .as_str()
-                .filter(|_| object.id.kind == api::POOL)
-                .map(Into::into),
-            version: object.meta.resource_version.unwrap_or_default(),
-            parents: object.meta.owner_references.into_iter().flatten().map(Parent::new).collect(),
-            id: object.id,
+            owner: verdict.owner().cloned().map(Box::new),
+            claim: (id.kind == api::CLAIM).then_some(claim),
+            template: declared.template,
+            declares_volume: declared.volume,
+            made_from,
+            version: meta.resource_version.unwrap_or_default(),
+            parents: meta.owner_references.into_iter().flatten().map(Parent::new).collect(),
+            id,
         }
     }
 
@@ -117,20 +143,29 @@ impl Resident {
         self.parents.iter().map(|parent| parent.uid.as_str())
     }
 
+    /// A claim or a pool that does not show which template it needs.
+    pub(crate) fn is_unread(&self) -> bool {
+        match &self.claim {
+            Some(claim) => claim.pool.is_empty(),
+            None => self.id.kind == api::POOL && self.template.is_none(),
+        }
+    }
+
     pub(crate) fn made_from(&self) -> Option<&str> {
         self.made_from.as_deref()
     }
 
     fn title(&self, evidence: String) -> Title {
-        Title { id: self.id.clone(), uid: self.uid.clone(), version: self.version.clone(), evidence }
+        Title::to_version(&self.id, &self.uid, &self.version, evidence)
     }
 
     /// A claim on a pool of ours is a use of the profile, and goes with it unless an installer made it.
     /// `ours` is the title to that pool, or to its template where an earlier run removed the pool.
     pub fn as_use_of(&self, ours: &Title) -> Option<Title> {
         let claim = self.claim.as_ref().filter(|claim| !claim.has_volume && self.owner.is_none())?;
-        let pool = [api::POOL, api::TEMPLATE].contains(&ours.id.kind) && ours.id.name == claim.pool;
-        (pool && ours.id.namespace == self.id.namespace).then(|| self.title(format!("a claim on pool {}", claim.pool)))
+        let pool = [api::POOL, api::TEMPLATE].contains(&ours.id().kind) && ours.id().name == claim.pool;
+        (pool && ours.id().namespace == self.id.namespace)
+            .then(|| self.title(format!("a claim on pool {}", claim.pool)))
     }
 }
 
@@ -171,5 +206,72 @@ impl<'a> Doomed<'a> {
     /// The right to do the garbage collector's work for it.
     pub fn title(&self, resident: &Resident) -> Option<Title> {
         (self.contains(resident) && !resident.parents.is_empty()).then(|| resident.title("its owner is deleted".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Each owner is `group/Kind/name`, and a name is a UID too.
+    fn object(kind: &Kind, name: &str, owners: &[&str], body: Value) -> Object {
+        let reference = |owner: &&str| {
+            let [group, kind, name] = owner.split('/').collect::<Vec<_>>()[..] else { panic!("{owner}") };
+            let version = if group.is_empty() { "v1".into() } else { format!("{group}/v1") };
+            json!({"apiVersion": version, "kind": kind, "name": name, "uid": name})
+        };
+        let mut object = Object::new(kind.at("here", name), body);
+        object.meta.uid = Some(name.into());
+        object.meta.owner_references = serde_json::from_value(owners.iter().map(reference).collect()).unwrap();
+        object
+    }
+
+    #[test]
+    fn an_object_goes_only_if_all_of_its_owners_do() {
+        let ours = Title::new(&object(&kinds::SECRET, "ours", &[], json!({})), "");
+        type Named<'a> = (&'a str, &'a [&'a str]);
+        let cases: [(&[Named], &[&str]); 9] = [
+            (&[("free", &[])], &[]),
+            (&[("child", &["/Secret/ours"])], &["child"]),
+            (&[("grandchild", &["/Secret/child"]), ("child", &["/Secret/ours"])], &["grandchild", "child"]),
+            (&[("free", &[]), ("shared", &["/Secret/ours", "/Secret/free"])], &[]),
+            (&[("orphan", &["/Secret/deleted"])], &["orphan"]),
+            (&[("of-unlisted", &["/ConfigMap/unseen"])], &[]),
+            (&[("of-namesake", &["example.com/Secret/unseen"])], &[]),
+            (&[("half", &["/Secret/ours", "/ConfigMap/unseen"])], &[]),
+            (&[("a", &["/Secret/b"]), ("b", &["/Secret/a"])], &[]),
+        ];
+        for (objects, expected) in cases {
+            let resident = |(name, owners): &Named| Resident::new(object(&kinds::SECRET, name, owners, json!({})));
+            let residents = Vec::from_iter(objects.iter().map(resident));
+            let doomed = Doomed::new(&residents, &[kinds::SECRET], [&ours]);
+            let going = Vec::from_iter(residents.iter().filter(|it| doomed.contains(it)).map(|it| it.id.name.as_str()));
+            assert_eq!(going, expected, "{objects:?}");
+        }
+    }
+
+    #[test]
+    fn a_claim_has_a_volume_wherever_that_is_declared_or_may_be() {
+        let with_pod = |pod: Value| json!({"spec": {"podTemplate": {"spec": pod}}});
+        let ephemeral = with_pod(json!({"volumes": [{"name": "data", "ephemeral": {}}]}));
+        let sandbox = |body| object(&api::SANDBOX, "s", &["extensions.agents.x-k8s.io/SandboxClaim/c"], body);
+        let plain = || sandbox(with_pod(json!({"volumes": [{"name": "scratch", "emptyDir": {}}]})));
+        for (others, expected) in [
+            (vec![plain()], false),
+            (vec![plain(), object(&kinds::VOLUME_CLAIM, "loose", &[], json!({}))], false),
+            (vec![plain(), object(&kinds::VOLUME_CLAIM, "data", &["agents.x-k8s.io/Sandbox/s"], json!({}))], true),
+            (vec![sandbox(ephemeral.clone())], true),
+            (vec![object(&api::TEMPLATE, "pool", &[], ephemeral.clone())], true),
+            (vec![object(&api::TEMPLATE, "other", &[], ephemeral)], false),
+            (vec![sandbox(with_pod(json!({"volumes": "unreadable"})))], true),
+            (vec![sandbox(json!({"spec": {"newerShape": {}}}))], true),
+        ] {
+            let claim = object(&api::CLAIM, "c", &[], json!({"spec": {"warmPoolRef": {"name": "pool"}}}));
+            let mut residents = Vec::from_iter([claim].into_iter().chain(others.clone()).map(Resident::new));
+            mark_volumes(&mut residents);
+            assert_eq!(residents[0].claim.as_ref().unwrap().has_volume, expected, "{others:?}");
+        }
     }
 }

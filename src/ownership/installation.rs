@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Basis, Loan, RECORDED_CRDS, RECORDED_IMAGE, Title, Verdict,
-    controller::{controller_image, judge_controller, judge_rival},
-    judge, letting_go,
+    controller::{RECORDED_CRDS, RECORDED_IMAGE, image_of, judge_controller, judge_rival},
+    judge::judge,
+    managers::letting_go,
+    verdict::{APPLIED, Basis, Loan, Title, US, Verdict},
 };
 use crate::{
-    api::{self, keys},
+    api::{self, PROFILE_NAMESPACE, SandboxTemplate, SandboxWarmPool, keys},
     finding::{Finding, Reason},
-    object::{Id, Kind, Meta, Object, kinds},
+    id::{Id, Kind},
+    k8s::{kinds, meta::Meta, object::Object, typed::Typed},
 };
 
 #[derive(Clone, Debug)]
@@ -22,39 +24,60 @@ pub struct Installation {
     rivals: Vec<Id>,
 }
 
+/// Whose agent-sandbox is on a cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Holder {
+    Nobody,
+    Us,
+    Another,
+}
+
 impl Installation {
     /// `objects` are the live ones of the manifest and the profile.
     pub fn judge(objects: Vec<Object>, rivals: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
-        let verdict = |it: &Object| if it.id == api::controller_id() { judge_controller(it, pins) } else { judge(it) };
-        let rival_ids = rivals.iter().map(|rival| rival.id.clone()).collect();
-        let judged =
-            objects.into_iter().map(|it| (verdict(&it), it)).chain(rivals.into_iter().map(|it| (judge_rival(&it), it)));
-        let judged = judged.map(|(verdict, object)| (object.id.clone(), (object, verdict))).collect();
-        let mut all = Self { judged, rivals: rival_ids };
-
-        let unrecorded = all.get(&api::controller_id()).is_some_and(|(controller, verdict)| {
-            verdict.title().is_some() && controller.meta.annotation(RECORDED_IMAGE).is_none()
-        });
-        if unrecorded {
+        let mut all = Self { judged: BTreeMap::new(), rivals: rivals.iter().map(|rival| rival.id.clone()).collect() };
+        for object in objects {
+            let is_controller = object.id == api::controller_id();
+            let verdict = if is_controller { judge_controller(&object, pins) } else { judge(&object) };
+            all.judged.insert(object.id.clone(), (object, verdict));
+        }
+        for rival in rivals {
+            let verdict = judge_rival(&rival);
+            all.judged.insert(rival.id.clone(), (rival, verdict));
+        }
+        if all.has_shell_controller() {
             all.vouch(manifest, "stands beside the shell k3d-gpu's controller");
         }
-        let template = api::TEMPLATE.at(api::PROFILE_NAMESPACE, api::CPU_POOL);
-        let shell_profile = all.get(&template).is_some_and(|(template, verdict)| {
-            let applied_by_us = template.meta.annotation(super::APPLIED).is_some();
-            verdict.owner().is_none()
-                && !applied_by_us
-                && template.at("/spec/podTemplate/metadata/labels")[keys::CORES].is_string()
-        });
-        if shell_profile {
-            let pool = api::POOL.at(api::PROFILE_NAMESPACE, api::CPU_POOL);
-            let its_pool =
-                all.get(&pool).is_some_and(|(pool, _)| pool.text("/spec/sandboxTemplateRef/name") == api::CPU_POOL);
-            let secret = kinds::SECRET.at(api::PROFILE_NAMESPACE, api::REMOTE_SECRET);
-            let mut profile = vec![template, secret, kinds::NAMESPACE.named(api::PROFILE_NAMESPACE)];
-            profile.extend(its_pool.then_some(pool));
-            all.vouch(&profile, "part of the shell k3d-gpu's profile");
-        }
+        all.vouch(&all.shell_profile(), "part of the shell k3d-gpu's profile");
         all
+    }
+
+    fn has_shell_controller(&self) -> bool {
+        let Some((controller, verdict)) = self.get(&api::controller_id()) else { return false };
+        verdict.title().is_some() && controller.meta.annotation(RECORDED_IMAGE).is_none()
+    }
+
+    /// The profile's objects, if the shell k3d-gpu made its template.
+    fn shell_profile(&self) -> Vec<Id> {
+        let template = api::TEMPLATE.at(PROFILE_NAMESPACE, api::CPU_POOL);
+        let Some((live, verdict)) = self.get(&template) else { return Vec::new() };
+        let has_our_pod_label =
+            |it: SandboxTemplate| it.spec.blueprint.pod_template.metadata.labels.contains_key(keys::CORES);
+        if verdict.owner().is_some()
+            || live.meta.annotation(APPLIED).is_some()
+            || !live.read().is_ok_and(has_our_pod_label)
+        {
+            return Vec::new();
+        }
+        let secret = kinds::SECRET.at(PROFILE_NAMESPACE, api::REMOTE_SECRET);
+        let mut profile = vec![template, secret, kinds::NAMESPACE.named(PROFILE_NAMESPACE)];
+        let pool = self.object(&api::POOL.at(PROFILE_NAMESPACE, api::CPU_POOL));
+        if let Some(pool) = pool.and_then(|pool| pool.read::<SandboxWarmPool>().ok())
+            && pool.spec.sandbox_template_ref.name == api::CPU_POOL
+        {
+            profile.push(pool.id());
+        }
+        profile
     }
 
     fn vouch(&mut self, ids: &[Id], evidence: &str) {
@@ -94,7 +117,7 @@ impl Installation {
             let taken = owner.is_some_and(|owner| matches!(owner.basis, Basis::Edit | Basis::Takeover));
             let why = owner.map_or("k3d-gpu did not install it", |owner| &owner.evidence);
             let reason = if taken { Reason::TakenOver } else { Reason::ForeignController };
-            Finding::about(&controller.id, reason, format!("runs {}; {why}", controller_image(controller)))
+            Finding::about(&controller.id, reason, format!("runs {}; {why}", image_of(controller)))
                 .owned_by(owner.map_or("another installer", |owner| &owner.name))
         });
         findings.collect()
@@ -142,9 +165,12 @@ impl Installation {
 
     /// The loan of a CRD that nobody else runs a controller for.
     pub fn loan(&self, crd: &Id, reclaim: bool) -> Option<Loan> {
-        let (crd, verdict) = self.get(crd).filter(|_| self.foreign_controllers().is_empty())?;
-        (*verdict == Verdict::Unmarked || self.reclaimed(crd, reclaim))
-            .then(|| Loan(Title::new(crd, "no other controller uses it")))
+        let (crd, verdict) = self.get(crd)?;
+        let is_unclaimed = *verdict == Verdict::Unmarked || self.reclaimed(crd, reclaim);
+        if !is_unclaimed || !self.foreign_controllers().is_empty() {
+            return None;
+        }
+        Some(Loan(Title::new(crd, "no other controller uses it")))
     }
 
     /// Takes our controller back from an edit by hand, and returns the image that it had been given.
@@ -152,17 +178,25 @@ impl Installation {
         let (controller, verdict) = self.judged.get_mut(&api::controller_id())?;
         verdict.owner().filter(|owner| owner.basis == Basis::Edit)?;
         *verdict = Verdict::Ours(Title::new(controller, "--reclaim"));
-        Some(controller_image(controller).into())
+        Some(image_of(controller))
+    }
+
+    pub(crate) fn holder(&self) -> Holder {
+        if !self.foreign_controllers().is_empty() || !self.foreign_crds(false).is_empty() {
+            Holder::Another
+        } else if self.controllers().into_iter().chain(self.crds()).any(|(_, verdict)| verdict.title().is_some()) {
+            Holder::Us
+        } else {
+            Holder::Nobody
+        }
     }
 
     /// `none`, `k3d-gpu` or `other`.
     pub fn owner(&self) -> &'static str {
-        if !self.foreign_controllers().is_empty() || !self.foreign_crds(false).is_empty() {
-            "other"
-        } else if self.controllers().into_iter().chain(self.crds()).any(|(_, verdict)| verdict.title().is_some()) {
-            super::US
-        } else {
-            "none"
+        match self.holder() {
+            Holder::Nobody => "none",
+            Holder::Us => US,
+            Holder::Another => "other",
         }
     }
 }

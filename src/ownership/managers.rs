@@ -3,11 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 
-use super::{Basis, Owner, US};
-use crate::{
-    api,
-    object::{Kind, Object},
-};
+use super::verdict::{Basis, Owner, US, labelled};
+use crate::{api, id::Kind, k8s::object::Object};
 
 /// A name that ends in `*` matches as a prefix.
 const INSTALLERS: &[(&str, &str)] = &[
@@ -150,7 +147,7 @@ pub(crate) fn applied_fields(object: &Object) -> &Value {
 /// server-side apply of any others conflicts.
 pub(crate) fn letting_go(crd: &Object) -> Option<Value> {
     let we_hold = |path: &[&str]| entries(crd).any(|(manager, fields)| manager == US && holds(fields, path));
-    if !we_hold(&["spec", "versions"]) || we_hold(&["spec", "group"]) || super::labelled(crd) {
+    if !we_hold(&["spec", "versions"]) || we_hold(&["spec", "group"]) || labelled(crd) {
         return None;
     }
     let others = crd.meta.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() != Some(US));

@@ -2,8 +2,8 @@
 
 use kube::api::ObjectMeta;
 
-use super::{Basis, LABEL, Owner, US};
-use crate::object::{Meta, is_dns_label};
+use super::verdict::{Basis, LABEL, Owner, US};
+use crate::k8s::{meta::Meta, names::is_dns_label};
 
 /// A key that ends in `/` or `-` matches as a prefix. In a name, `{}` is the value of the mark.
 /// The first match wins, so tools that drive Helm stand before it.
@@ -30,7 +30,7 @@ const MARKS: &[(&str, &str)] = &[
 ];
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
-pub fn owner(meta: &ObjectMeta) -> Option<Owner> {
+pub(crate) fn owner(meta: &ObjectMeta) -> Option<Owner> {
     let labels = meta.labels.iter().flatten().map(|entry| ("label", entry));
     let annotations =
         meta.annotations.iter().flatten().filter(|(key, _)| *key != LABEL).map(|entry| ("annotation", entry));

@@ -4,14 +4,16 @@ use std::{collections::BTreeSet, fmt, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use super::{CONTAINER, POD_SPEC, merge_at};
+use super::template::{CONTAINER, POD_SPEC, merge_at};
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
-    host::variable,
-    object::{Id, Meta, Object, kinds},
+    api::{self, PROFILE_NAMESPACE, SandboxTemplate},
+    config::variables,
+    id::Id,
+    k8s::{kinds, meta::Meta, object::Object, yaml},
 };
 
 const VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"];
@@ -67,7 +69,7 @@ fn is_private(address: IpAddr) -> bool {
 }
 
 pub async fn resolve(host: &str) -> Result<BTreeSet<IpAddr>> {
-    if let Some(list) = variable("K3D_GPU_REMOTE_ADDRS") {
+    if let Some(list) = variables::REMOTE_ADDRESSES.get() {
         return parse_addresses(&list).context("K3D_GPU_REMOTE_ADDRS must be IP addresses with commas between them");
     }
     let found = tokio::net::lookup_host((host, 0)).await;
@@ -77,10 +79,18 @@ pub async fn resolve(host: &str) -> Result<BTreeSet<IpAddr>> {
     Ok(found.map(|socket| socket.ip()).collect())
 }
 
+fn allowed_port(template: &Object) -> Option<u16> {
+    let rules = template.read::<SandboxTemplate>().ok()?.spec.network_policy?.egress?;
+    match rules.first()?.read().ok()?.ports?.first()?.port {
+        Some(IntOrString::Int(port)) => port.try_into().ok(),
+        _ => None,
+    }
+}
+
 impl Endpoint {
     /// No error repeats the URL, which may hold a secret of its own.
     pub async fn from_settings(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<Self> {
-        let url = url.or_else(|| ["OPENAI_BASE_URL", "OPENAI_API_BASE", "OPENAI_HOST"].into_iter().find_map(variable));
+        let url = url.or_else(|| variables::REMOTE_URLS.into_iter().find_map(|variable| variable.get()));
         let url = url.context("--remote needs the endpoint; give its URL after the flag, or in OPENAI_BASE_URL")?;
         let parsed = Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let parsed =
@@ -91,12 +101,12 @@ impl Endpoint {
         );
         let key = match key_file {
             Some(file) => {
-                let (key, mode) =
-                    (crate::yaml::read_text(file)?, std::os::unix::fs::MetadataExt::mode(&file.metadata()?));
+                let key = yaml::read_text(file)?;
+                let mode = std::os::unix::fs::MetadataExt::mode(&file.metadata()?);
                 ensure!(mode & 0o077 == 0, "others can read {0}; run `chmod 600 {0}`", file.display());
                 Some(key)
             }
-            None => variable("OPENAI_API_KEY"),
+            None => variables::REMOTE_KEY.get(),
         };
         let key = key
             .filter(|key| !key.trim().is_empty())
@@ -109,7 +119,7 @@ impl Endpoint {
         if let Some(address) = addresses.iter().find(|address| is_private(**address)) {
             bail!("{host} is at {address}, a private address, which sandboxes may not reach; use a public endpoint");
         }
-        let values = [Some(url), Some(key), model.or_else(|| variable("OPENAI_MODEL"))];
+        let values = [Some(url), Some(key), model.or_else(|| variables::REMOTE_MODEL.get())];
         let data = VARIABLES
             .into_iter()
             .zip(values)
@@ -120,11 +130,7 @@ impl Endpoint {
 
     /// The endpoint that a live template is confined to.
     pub fn of_template(template: &Object) -> Option<Self> {
-        let port = template
-            .at("/spec/networkPolicy/egress/0/ports/0/port")
-            .as_u64()
-            .and_then(|port| port.try_into().ok())
-            .unwrap_or(443);
+        let port = allowed_port(template).unwrap_or(443);
         let host = template.meta.annotation(HOST)?;
         let host =
             if host.parse::<IpAddr>().is_ok() { host } else { host.strip_suffix(&format!(":{port}")).unwrap_or(host) };

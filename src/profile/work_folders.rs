@@ -2,11 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER, POD_SPEC, merge_at};
+use super::template::{CONTAINER, POD_SPEC, merge_at};
 use crate::{
     api::WORK_FOLDERS,
-    cluster::{Abilities, local::images},
-    object::{Object, items, text},
+    cluster::abilities::Abilities,
+    image::builtin,
+    k8s::{
+        json::{items, text},
+        object::Object,
+    },
 };
 
 /// The init containers see the volumes below this folder, where they hide nothing of the image.
@@ -21,9 +25,12 @@ pub(super) fn mount(template: &mut Object, abilities: &Abilities) {
     let is_free =
         |(folder, _): &(&str, &str)| !items(&container["volumeMounts"]).iter().any(|it| it["mountPath"] == *folder);
     let folders = Vec::from_iter(WORK_FOLDERS.into_iter().filter(is_free));
-    let Some(builtin) = abilities.builtin().filter(|_| !folders.is_empty()) else { return };
+    if folders.is_empty() {
+        return;
+    }
+    let Some(builtin) = abilities.builtin() else { return };
     let mut volumes = Vec::from_iter(folders.iter().map(|(_, volume)| *volume));
-    if !images::is_runtime(text(&container["image"])) {
+    if !builtin::is_runtime(text(&container["image"])) {
         volumes.push(TOOLS);
         let fillers = fillers(&container, &builtin.runtime, &folders);
         // Before the profile's own, which may write there too.

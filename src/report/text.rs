@@ -1,111 +1,69 @@
-//! Reports for people. Long lists are cut to counts; JSON has them whole.
+//! Reports for people.
+
+use std::collections::BTreeMap;
 
 use owo_colors::OwoColorize;
 
+use super::page::Page;
 use crate::{
-    apply::{Action, Outcome, Report},
-    finding::{Finding, State},
-    object::Id,
-    progress::printable,
+    api,
+    apply::report::{Action, Outcome, Report},
+    finding::{Check, Finding, State},
+    id::Id,
+    ownership::verdict::US,
+    process::progress::printable,
 };
 
 const MOST_OF_A_KIND: usize = 8;
+/// Each with its heading in a real run and in a dry one.
+const ACTIONS: [(Action, &str, &str); 5] = [
+    (Action::Labelled, "labelled", "would label"),
+    (Action::Created, "created", "would create"),
+    (Action::Configured, "configured", "would configure"),
+    (Action::Widened, "widened", "would widen"),
+    (Action::Deleted, "deleted", "would delete"),
+];
 
-/// Aligned columns; the last is left ragged.
-pub fn table<const N: usize>(indent: &str, rows: &[[String; N]]) -> String {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count().min(72)).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = Vec::from_iter(row.iter().zip(widths).map(|(cell, width)| format!("{:width$}", printable(cell))));
-        format!("{indent}{}\n", cells.join("   ").trim_end())
-    };
-    rows.iter().map(line).collect()
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Length<'a> {
+    /// For a success: what is ready, what needs a look, and this command to run next.
+    Brief {
+        next: Option<&'a str>,
+    },
+    /// Of many objects of one kind, the first few and a count.
+    Usual,
+    Whole,
 }
 
-/// The first few rows of each kind of object, and a count of the rest.
-fn abridged<'a, T>(
-    items: &'a [T],
-    object: impl Fn(&'a T) -> Option<&'a Id>,
-    detail: impl Fn(&T) -> String,
-) -> Vec<[String; 2]> {
-    let (mut rows, mut counts) = (Vec::new(), std::collections::BTreeMap::<_, usize>::new());
-    for item in items {
-        let count = counts.entry(object(item).map(|id| &id.kind)).or_default();
-        *count += 1;
-        if *count <= MOST_OF_A_KIND {
-            rows.push(object(item).map_or_else(|| [detail(item), String::new()], |id| [id.to_string(), detail(item)]));
-        }
-    }
-    for (kind, count) in counts.into_iter().filter(|(_, count)| *count > MOST_OF_A_KIND) {
-        let kind = kind.map_or("other", |kind| &kind.name);
-        rows.push([
-            format!("and {} more of kind {kind}", count - MOST_OF_A_KIND),
-            format!("{count} in all; -o json lists each"),
-        ]);
-    }
-    rows
-}
-
-fn findings(findings: &[Finding], known: &str) -> String {
-    let detail = |finding: &Finding| match finding
-        .owner
-        .as_deref()
-        .filter(|owner| *owner != crate::ownership::US && !known.contains(owner))
-    {
-        Some(owner) => format!("{} ({owner})", finding.evidence),
-        None => finding.evidence.clone(),
-    };
-    table("  ", &abridged(findings, |finding| finding.object.as_ref(), detail))
-}
-
-pub fn result(report: &Report) -> String {
-    let (mut out, planned) = (String::new(), report.outcome == Outcome::Planned);
-    for (action, done, to_do) in [
-        (Action::Labelled, "labelled", "would label"),
-        (Action::Created, "created", "would create"),
-        (Action::Configured, "configured", "would configure"),
-        (Action::Widened, "widened", "would widen"),
-        (Action::Deleted, "deleted", "would delete"),
-    ] {
-        let mut changes = Vec::from_iter(report.changes.iter().filter(|change| change.action == action));
-        changes.sort_by_key(|change| &change.object);
-        if !changes.is_empty() {
-            out += &format!("{} {}:\n", if planned { to_do } else { done }.bold(), changes.len());
-            out += &table("  ", &abridged(&changes, |change| Some(&change.object), |_| String::new()));
-        }
-    }
+/// What goes to stdout.
+pub(crate) fn result(report: &Report, length: Length, page: Page) -> String {
+    let is_planned = report.outcome == Outcome::Planned;
+    let mut out = changes(report, length, page);
     if !report.kept.is_empty() {
-        out += &format!(
-            "{} {}:\n{}",
-            if planned { "would keep" } else { "kept" }.bold(),
-            report.kept.len(),
-            findings(&report.kept, "")
-        );
+        out += &format!("{} {}:\n", if is_planned { "would keep" } else { "kept" }.bold(), report.kept.len());
+        out += &findings(&report.kept, "", length, page);
     }
-    let rows = Vec::from_iter(
-        report.checks.iter().map(|check| [&check.name, &check.detail].map(|cell| cell.replace('\n', " "))),
-    );
-    for (check, row) in report.checks.iter().zip(table("", &rows).lines()) {
-        out += &match check.state {
-            State::Ok => format!("{}    {row}\n", "ok".green()),
-            State::Warn => format!("{}  {row}\n", "warn".yellow()),
-            State::Fail => format!("{}  {row}\n", "FAIL".red().bold()),
-        };
-        out.extend(check.fix.as_ref().map(|fix| format!("      fix: {}\n", printable(fix))));
+    let is_brief = matches!(length, Length::Brief { .. });
+    let is_news =
+        |check: &&Check| check.state != State::Ok || check.object.as_ref().is_some_and(|id| id.kind == api::POOL);
+    out += &checks(&Vec::from_iter(report.checks.iter().filter(|check| !is_brief || is_news(check))), page);
+    if is_planned {
+        out += "Dry run: nothing was changed.\n";
+    } else if let (Some(summary), Outcome::Done) = (&report.summary, report.outcome) {
+        out += &page.paragraph("", &printable(summary));
     }
-    match (&report.summary, report.outcome) {
-        (_, Outcome::Planned) => out + "Dry run: nothing was changed.\n",
-        (Some(summary), Outcome::Done) => out + &printable(summary) + "\n",
-        _ => out,
+    if let Length::Brief { next: Some(command) } = length {
+        out += &page.command("Next: ", &printable(command));
     }
+    out
 }
 
-pub fn complaints(report: &Report) -> String {
-    let mut out: String = report
-        .warnings
-        .iter()
-        .map(|warning| format!("{} {}\n", "warning:".yellow().bold(), printable(warning)))
-        .collect();
+/// What goes to stderr.
+pub(crate) fn complaints(report: &Report, length: Length, page: Page) -> String {
+    let mut out = String::new();
+    for warning in &report.warnings {
+        out += &page.paragraph(&format!("{} ", "warning:".yellow().bold()), &printable(warning));
+    }
     if report.succeeded() {
         return out;
     }
@@ -114,13 +72,94 @@ pub fn complaints(report: &Report) -> String {
         (None, [only]) => (only.to_string(), &[][..]),
         (None, all) => (format!("{} problems", all.len()), all),
     };
-    out += &format!("{} {}\n{}", "error:".red().bold(), printable(&headline), findings(rest, &headline));
-    let unchanged = (report.outcome == Outcome::Refused).then_some("Nothing was changed.");
-    let lead = [None, Some("Next:")].get(report.ways_out.len()).copied().unwrap_or(Some("Either:"));
-    let line = Vec::from_iter(unchanged.into_iter().chain(lead)).join(" ");
-    out.extend((!line.is_empty()).then(|| line + "\n"));
-    out + &table(
-        "  ",
-        &Vec::from_iter(report.ways_out.iter().map(|(command, effect)| [command.clone(), effect.clone()])),
-    )
+    out += &page.paragraph(&format!("{} ", "error:".red().bold()), &printable(&headline));
+    out += &findings(rest, &headline, length, page);
+
+    let mut closing = Vec::new();
+    if report.outcome == Outcome::Refused {
+        closing.push("Nothing was changed.");
+    }
+    match report.ways_out.len() {
+        0 => {}
+        1 => closing.push("Next:"),
+        _ => closing.push("Either:"),
+    }
+    if !closing.is_empty() {
+        out += &(closing.join(" ") + "\n");
+    }
+    let ways_out = Vec::from_iter(report.ways_out.iter().map(|(command, effect)| [command.clone(), effect.clone()]));
+    out + &page.rows("  ", &ways_out).concat()
+}
+
+/// Even a brief report names what was deleted, and what of another's was widened.
+fn changes(report: &Report, length: Length, page: Page) -> String {
+    let mut counts = Vec::new();
+    let mut lists = String::new();
+    for (action, done, to_do) in ACTIONS {
+        let mut objects = Vec::from_iter(report.changes.iter().filter(|it| it.action == action).map(|it| &it.object));
+        objects.sort();
+        if objects.is_empty() {
+            continue;
+        }
+        if matches!(length, Length::Brief { .. }) && ![Action::Widened, Action::Deleted].contains(&action) {
+            counts.push(format!("{} {}", done.bold(), objects.len()));
+            continue;
+        }
+        let heading = if report.outcome == Outcome::Planned { to_do } else { done };
+        lists += &format!("{} {}:\n", heading.bold(), objects.len());
+        lists += &listed(objects.into_iter().map(|id| (Some(id), String::new())), length, page);
+    }
+    if counts.is_empty() {
+        return lists;
+    }
+    format!("{}; --verbose names each object\n{lists}", counts.join(", "))
+}
+
+/// An owner that the `headline` names is not repeated.
+fn findings(findings: &[Finding], headline: &str, length: Length, page: Page) -> String {
+    let detail = |finding: &Finding| match finding.owner.as_deref() {
+        Some(owner) if owner != US && !headline.contains(owner) => format!("{} ({owner})", finding.evidence),
+        _ => finding.evidence.clone(),
+    };
+    listed(findings.iter().map(|finding| (finding.object.as_ref(), detail(finding))), length, page)
+}
+
+/// A row for each object with its detail.
+fn listed<'a>(entries: impl Iterator<Item = (Option<&'a Id>, String)>, length: Length, page: Page) -> String {
+    let most = if length == Length::Whole { usize::MAX } else { MOST_OF_A_KIND };
+    let mut rows = Vec::new();
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (object, detail) in entries {
+        let count = counts.entry(object.map(|id| &id.kind)).or_default();
+        *count += 1;
+        match object {
+            _ if *count > most => {}
+            Some(id) => rows.push([id.to_string(), detail]),
+            None => rows.push([detail, String::new()]),
+        }
+    }
+    for (kind, count) in counts.into_iter().filter(|(_, count)| *count > most) {
+        let kind = kind.map_or("other", |kind| &kind.name);
+        rows.push([format!("and {} more of kind {kind}", count - most), format!("{count} in all; -o json lists each")]);
+    }
+    page.rows("  ", &rows).concat()
+}
+
+fn checks(checks: &[&Check], page: Page) -> String {
+    const MARGIN: &str = "      ";
+    let rows =
+        Vec::from_iter(checks.iter().map(|check| [&check.name, &check.detail].map(|cell| cell.replace('\n', " "))));
+    let mut out = String::new();
+    for (check, row) in checks.iter().zip(page.rows(MARGIN, &rows)) {
+        let state = match check.state {
+            State::Ok => format!("{}    ", "ok".green()),
+            State::Warn => format!("{}  ", "warn".yellow()),
+            State::Fail => format!("{}  ", "FAIL".red().bold()),
+        };
+        out += &row.replacen(MARGIN, &state, 1);
+        if let Some(fix) = &check.fix {
+            out += &page.command(&format!("{MARGIN}fix: "), &printable(fix));
+        }
+    }
+    out
 }

@@ -18,7 +18,7 @@ use tokio::{
     process::Command,
 };
 
-use super::{Failure, Settings};
+use super::{failure::Failure, settings::Settings};
 
 /// For each of stdout and stderr.
 const OUTPUT_LIMIT: usize = 8 << 20;
@@ -56,7 +56,8 @@ async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Valu
         .with_context(|| program.clone())?;
     let mut group = Group(child.id().map(|id| Pid::from_raw(id as i32)));
     let (mut out_pipe, mut err_pipe) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     let status = {
         let reading = async { tokio::join!(capture(&mut out_pipe, &mut stdout), capture(&mut err_pipe, &mut stderr)) };
         let mut reading = std::pin::pin!(futures::future::maybe_done(reading));

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use anyhow::Result;
 use axum::{
     Json,
     body::Body,
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::{fs, io::AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
-use super::{Failure, Settings, root::resolve};
+use super::{failure::Failure, root::resolve, settings::Settings};
 
 type Shared = State<Arc<Settings>>;
 

@@ -13,11 +13,12 @@ use nix::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::signal::Stop;
+use crate::process::signal::Stop;
 
 /// Runs this program again as a child, and returns its exit code.
 pub async fn supervise() -> Result<u8> {
-    let (mut stop, mut child_ended) = (Stop::catch()?, signal(SignalKind::child())?);
+    let mut stop = Stop::catch()?;
+    let mut child_ended = signal(SignalKind::child())?;
     let server = Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn()?;
     let server = Pid::from_raw(server.id() as i32);
     loop {

@@ -2,9 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use anyhow::Result;
 use axum::http::StatusCode;
 
-use super::Failure;
+use super::failure::Failure;
 
 const MAX_SYMLINKS: u32 = 40;
 

@@ -136,9 +136,10 @@ pub(crate) fn outside_data(path: &str) -> Option<PathBuf> {
 }
 
 /// Shown even when the test passes.
-#[expect(clippy::explicit_write, reason = "the test harness holds back what `eprintln` writes")]
 pub(crate) fn tell(note: &str) {
-    writeln!(std::io::stderr(), "note: {}: {note}", std::thread::current().name().unwrap_or_default()).unwrap();
+    // The test harness holds back what `eprintln` writes.
+    let mut stderr = std::io::stderr();
+    writeln!(stderr, "note: {}: {note}", std::thread::current().name().unwrap_or_default()).unwrap();
 }
 
 pub(crate) fn yaml(text: &str) -> Vec<Value> {

@@ -9,8 +9,15 @@ fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join(name)).unwrap()
 }
 
+fn pages() -> impl Iterator<Item = String> {
+    let files = repository().join("docs").read_dir().unwrap().flatten();
+    let names = files.map(|entry| format!("docs/{}", entry.file_name().display()));
+    names.chain(["README.md".into()]).map(|name| page(&name))
+}
+
 /// Each call of k3d-gpu in a shell line, up to the next operator.
 fn calls(line: &str) -> Vec<Vec<String>> {
+    let line = line.replace("$box", "sb-4k2m9x1q");
     let Some(words) =
         shlex::split(line.replace("$(", " ").replace("<(", " ").replace(")\"", " \"").trim_end_matches(')'))
     else {
@@ -29,14 +36,8 @@ fn assert_parses(call: &[String]) {
 
 #[test]
 fn every_command_in_the_manual_parses() {
-    let pages = repository()
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .flatten()
-        .map(|entry| format!("docs/{}", entry.file_name().display()));
     let mut count = 0;
-    for content in pages.chain(["README.md".into()]).map(|name| page(&name)) {
+    for content in pages() {
         for block in content.split("```").skip(1).step_by(2) {
             let typed =
                 |line: &&str| block.starts_with("sh\n") || (block.starts_with("console\n") && line.starts_with("$ "));
@@ -69,6 +70,15 @@ fn every_reason_code_is_explained() {
     for variant in variants.split(',').map(str::trim).filter(|variant| !variant.is_empty()) {
         assert!(explained.contains(&format!("`{}`", variant.to_lowercase())), "{variant}");
     }
+}
+
+#[test]
+fn every_variable_is_explained() {
+    let manual = String::from_iter(pages());
+    let source = page("src/config/variables.rs");
+    let names = Vec::from_iter(source.split("Variable(\"").skip(1).filter_map(|rest| rest.split('"').next()));
+    assert!(names.len() > 20, "{names:?}");
+    assert_eq!(Vec::from_iter(names.into_iter().filter(|name| !manual.contains(name))), [""; 0]);
 }
 
 /// What the program prints for a line that runs no command.

@@ -5,6 +5,7 @@ mod crds;
 #[allow(dead_code, reason = "only the suite uses some")]
 mod fixtures;
 mod k3d_config;
+mod layout;
 mod manual;
 mod marks;
 mod plans;

@@ -2,15 +2,21 @@
 
 use k3d_gpu::{
     api,
-    apply::{Plan, Report},
-    finding::{Finding, Reason},
+    apply::{Outcome, Plan, Report},
+    finding::{Check, Finding, Reason, State},
     install::Options,
     object::{Id, Meta, Object, kinds},
 };
 use serde_json::json;
 
 use super::{fixtures::*, world::*};
-use crate::report::text::{complaints, result};
+use crate::report::{
+    page::Page,
+    text::{Length, complaints, result},
+};
+
+const FOR_A_PIPE: Page = Page { width: None };
+const TERMINAL: Page = Page { width: Some(100) };
 
 fn made_by(maker: Maker) -> World {
     World::new(&[maker; 16], &[])
@@ -25,13 +31,14 @@ fn pin(name: &str, plan: Plan) {
         json!(report.outcome),
         codes(&report.kept),
         codes(&report.problems),
-        result(&report),
-        complaints(&report)
+        result(&report, Length::Usual, FOR_A_PIPE),
+        complaints(&report, Length::Usual, FOR_A_PIPE)
     );
-    insta::assert_snapshot!(
-        name,
-        anstream::adapter::strip_str(&shown).to_string().replace(k3d_gpu::VERSION, "[version]")
-    );
+    insta::assert_snapshot!(name, plain(&shown));
+}
+
+fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string().replace(k3d_gpu::VERSION, "[version]")
 }
 
 fn change(world: &mut World, id: &Id, change: impl Fn(&mut Object)) {
@@ -108,6 +115,32 @@ fn refusals_for_the_state_of_our_own() {
     let mut for_gpu = Options::default();
     for_gpu.profile.gpu = true;
     pin("refusal_no_gpu", made_by(Maker::Us).up(&for_gpu));
+}
+
+#[test]
+fn a_finished_up_is_brief_unless_asked_and_fits_a_terminal() {
+    let mut report = Report::of_dry_run(made_by(Maker::Nobody).up(&Options::default()));
+    report.outcome = Outcome::Done;
+    let long =
+        "a detail that is far too long for one row of a terminal, however narrow the other columns are, and so breaks";
+    report.checks = vec![Check::ok("isolation", "enforced"), Check::new(State::Warn, "cores", long)];
+    let brief = Length::Brief { next: Some("k3d-gpu sandbox run -- true") };
+    insta::assert_snapshot!("up_brief", plain(&result(&report, brief, TERMINAL)));
+    insta::assert_snapshot!("up_verbose", plain(&result(&report, Length::Whole, TERMINAL)));
+}
+
+#[test]
+fn no_row_is_wider_than_a_terminal_or_loses_a_word() {
+    for maker in [Maker::Nobody, Maker::Us, Maker::Helm, Maker::Kubectl, Maker::ArgoOverUs, Maker::TerraformOverUs] {
+        let world = World::new(&[maker; 16], &[true; 6]);
+        for report in [world.up(&Options::default()), world.up(&adopting()), world.down()].map(Report::of_dry_run) {
+            let [wrapped, whole] = [TERMINAL, FOR_A_PIPE]
+                .map(|page| plain(&(result(&report, Length::Usual, page) + &complaints(&report, Length::Usual, page))));
+            let is_one_word = |line: &str| line.split_whitespace().count() == 1;
+            assert!(wrapped.lines().all(|line| line.chars().count() <= 100 || is_one_word(line)), "{wrapped}");
+            assert!(wrapped.split_whitespace().eq(whole.split_whitespace()), "{wrapped}");
+        }
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn commands_run_in_the_sandboxs_own_container_and_as_the_user_that_the_cluster_c
     let chosen_user = add("/spec/securityContext", json!({"runAsUser": 100_123}));
     let _hook =
         webhook::start(&cluster, &["pods"], json!({"Pod": [add("/spec/containers/0", sidecar()), chosen_user]}));
-    cluster.k3d("sandbox up --cpu 200m --replicas 2").ok().says(&["enforced: python-ecores-"]);
+    cluster.k3d("sandbox up --cpu 200m --replicas 2 --verbose").ok().says(&["enforced: python-ecores-"]);
     let script = "sh -c 'echo $WHO; id -u; python3 -V >version'";
     assert_eq!(cluster.k3d(&format!("sandbox run -- {script}")).ok().stdout, "\n100123\n");
 

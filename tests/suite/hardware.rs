@@ -24,7 +24,7 @@ fn a_sandbox_stays_on_the_efficiency_core_and_status_catches_one_that_does_not()
     cluster.k3d("up --efficient-cpus 1").ok().says(&["is updated"]);
     cluster.k3d("sandbox status").exits(1).says(&["the efficiency cores are 1", "--cores any"]);
 
-    cluster.k3d("sandbox up --cpu 200m").ok().says(&["on CPUs 1"]);
+    cluster.k3d("sandbox up --cpu 200m --verbose").ok().says(&["on CPUs 1"]);
     let escape = "sandbox run -- python3 -c 'import os; os.sched_setaffinity(0, range(64)); print(os.sched_getaffinity(0), os.sched_getaffinity(1))'";
     assert_eq!(cluster.k3d(escape).ok().stdout, "{1} {1}\n");
     cluster.k3d("up").ok().says(&["already up"]);

@@ -185,3 +185,36 @@ fn a_kept_sandbox_that_has_lost_its_files_says_so() {
     }
     cluster.k3d(&format!("sandbox rm {replaced} {restarted}")).ok();
 }
+
+#[test]
+fn the_command_that_up_offers_and_the_manuals_kept_sandbox_work_when_pasted() {
+    let cluster = Cluster::up();
+    let up = cluster.k3d(&format!("sandbox up --cpu 200m --cluster {}", cluster.name)).ok().stdout;
+    let next = up.lines().last().unwrap().strip_prefix("Next: ").unwrap();
+    assert_eq!(cluster.paste(cluster.command("").env_remove("K3D_GPU_CLUSTER"), next).ok().stdout, "42\n");
+
+    let manual = std::fs::read_to_string(repository().join("docs/running.md")).unwrap();
+    let example = manual.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|it| it.contains("--keep")));
+    cluster.paste(&cluster.command(""), &format!("set -e\n{}", example.unwrap())).ok();
+    assert_eq!(std::fs::read_to_string(cluster.path("demo/answer.txt")).unwrap(), "42\n");
+}
+
+#[test]
+fn a_slow_reader_gets_all_of_the_output_and_nothing_stays_behind() {
+    let cluster = Cluster::with_sandboxes("");
+    let kept = cluster.keep();
+    let mut exec = cluster.command(&format!("sandbox exec {kept} -- sh -c 'head -c 20000000 /dev/zero; exit 3'"));
+    let mut running = exec.stdout(Stdio::piped()).spawn().unwrap();
+    let mut stdout = running.stdout.take().unwrap();
+    let mut count = 0;
+    while let read @ 1.. = stdout.read(&mut [0; 1 << 16]).unwrap() {
+        count += read;
+        // Kubernetes' pings, every 5 s, must meet output that is still on its way.
+        std::thread::sleep(std::time::Duration::from_micros(read as u64));
+    }
+    assert_eq!((count, running.wait().unwrap().code()), (20_000_000, Some(3)));
+
+    cluster.paste(&cluster.command(""), &format!("k3d-gpu sandbox exec {kept} -- yes | sleep 2")).exits(141);
+    let processes = cluster.k3d(&format!("sandbox exec {kept} -- ps -o comm")).ok().stdout;
+    assert_eq!(Vec::from_iter(processes.lines()), ["COMMAND", "k3d-gpu", "k3d-gpu", "sh", "ps"]);
+}

@@ -56,9 +56,13 @@ fn the_life_of_a_cluster_and_its_sandboxes() {
     {
         transcript.run(line);
     }
-    for line in ["sandbox up --cpu 200m", "sandbox up --cpu 200m", "sandbox status", "sandbox owner -o json", "test"] {
+    for line in ["sandbox up --cpu 200m", "sandbox up --cpu 200m", "sandbox up --cpu 200m --verbose"] {
         transcript.run(line);
     }
+    for line in ["sandbox status", "sandbox owner -o json", "test"] {
+        transcript.run(line);
+    }
+    transcript.add("sandbox status, at 100 columns", &run(cluster.command("sandbox status").env("COLUMNS", "100")));
     transcript.run("sandbox run -- sh -c 'echo out; echo err >&2; exit 3'");
     transcript.run("sandbox run -- git");
     transcript.run("sandbox run --gpu -- true");

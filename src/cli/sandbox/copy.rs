@@ -2,50 +2,63 @@
 
 use anyhow::{Result, bail};
 
-use super::{Context, Output, values};
+use super::attend;
 use crate::{
-    apply::Report,
-    client::{SandboxPod, copy},
+    apply::report::Report,
+    cli::{invocation::Invocation, output::Output, values},
     finding::{Finding, Reason},
-    progress::Step,
-    signal::Stop,
+    process::{progress::Activity, signal::Stop},
+    sandbox::copy,
 };
 
 #[derive(clap::Args)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// A local path, or NAME:PATH in a sandbox. Write a local name that has a colon as ./NAME
     source: String,
     /// The same, on the other side. The copy goes into it if it is a folder, and otherwise takes its name
     target: String,
 }
 
-fn in_sandbox(text: &str) -> Option<(&str, &str)> {
-    text.split_once(':').filter(|(name, _)| values::sandbox_name(name).is_ok())
+enum Direction {
+    Inward,
+    Outward,
+}
+
+/// `NAME:PATH`.
+struct Place<'a> {
+    name: &'a str,
+    path: &'a str,
+}
+
+fn in_sandbox(text: &str) -> Option<Place<'_>> {
+    let (name, path) = text.split_once(':')?;
+    values::sandbox_name(name).ok().map(|_| Place { name, path })
 }
 
 impl Flags {
-    pub(super) async fn run(self, context: &Context) -> Result<Output> {
-        let (Self { source, target }, mut stop) = (&self, Stop::catch()?);
-        let (name, path, inward) = match (in_sandbox(source), in_sandbox(target)) {
-            (None, Some((name, path))) => (name, path, true),
-            (Some((name, path)), None) => (name, path, false),
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let Self { source, target } = &self;
+        let mut stop = Stop::catch()?;
+        let (Place { name, path }, direction) = match (in_sandbox(source), in_sandbox(target)) {
+            (None, Some(place)) => (place, Direction::Inward),
+            (Some(place), None) => (place, Direction::Outward),
             _ => bail!(Finding::new(
                 Reason::Usage,
                 "exactly one of the two paths must be NAME:PATH, with a name from `k3d-gpu sandbox ls`"
             )),
         };
-        let (cluster, step) = (context.connect()?, Step::start(format!("copying {source}")));
+        let cluster = invocation.connect()?;
+        let step = Activity::start(format!("copying {source}"));
         let copying = async {
-            let pod = SandboxPod::named(&cluster, name).await?;
-            if inward {
-                copy::upload(&cluster, &pod, source.as_ref(), path).await.map(|()| Vec::new())
-            } else {
-                copy::download(&cluster, &pod, path, target.as_ref()).await
+            let sandbox = attend::find_kept(&cluster, name).await?;
+            match direction {
+                Direction::Inward => copy::upload(&cluster, &sandbox, source.as_ref(), path).await.map(|()| Vec::new()),
+                Direction::Outward => copy::download(&cluster, &sandbox, path, target.as_ref()).await,
             }
         };
         let warnings = tokio::select! {
             skipped = copying => skipped?,
-            () = tokio::time::sleep(context.timeout_flag.unwrap_or(std::time::Duration::MAX)) => {
+            () = tokio::time::sleep(invocation.timeout_flag.unwrap_or(std::time::Duration::MAX)) => {
                 bail!(Finding::new(Reason::Timeout, "the copy ran past --timeout; the target is as it was"))
             }
             _ = stop.received() => bail!(Finding::new(Reason::Interrupted, "interrupted; the target is as it was")),

@@ -2,13 +2,17 @@
 
 use anyhow::Result;
 
-use super::{Context, Output};
-use crate::{apply::Report, client, report::table};
+use crate::{
+    apply::report::Report,
+    cli::{invocation::Invocation, output::Output},
+    report::page::table_for_stdout,
+    sandbox::list::{Listed, list_with_losses},
+};
 
-pub(super) async fn run(context: &Context) -> Result<Output> {
-    let listing = client::list_with_losses(&context.connect()?).await?;
+pub(super) async fn run(invocation: &Invocation) -> Result<Output> {
+    let listing = list_with_losses(&invocation.connect()?).await?;
     let sandboxes = listing.sandboxes;
-    let row = |it: &client::Listed| {
+    let row = |it: &Listed| {
         let or = |value: &Option<String>, absent: &str| value.clone().unwrap_or(absent.into());
         [
             it.name.clone(),
@@ -20,6 +24,6 @@ pub(super) async fn run(context: &Context) -> Result<Output> {
         ]
     };
     let heading = ["NAME", "POOL", "STATE", "OWNER", "CREATED", "EXPIRES"].map(String::from);
-    let text = table("", &Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
+    let text = table_for_stdout(&Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
     Ok(Output::Both(Report { warnings: listing.losses, ..Report::default() }.with("sandboxes", &sandboxes), text))
 }

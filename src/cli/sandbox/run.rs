@@ -4,20 +4,23 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Context, Output, values};
+use super::attend;
 use crate::{
     api,
-    cli::failed,
-    client::{SandboxPod, command},
-    install::{self, Install, Manifest},
-    profile::Profile,
-    progress::say,
-    signal::Stop,
+    cli::{
+        invocation::Invocation,
+        output::{Output, failed},
+        values,
+    },
+    install::{advice, manifest::Manifest, setup::Install},
+    process::{progress::say, signal::Stop},
+    profile::definition::Profile,
+    sandbox::command::{Command, Tenure},
 };
 
 const ADVICE_WITHIN: Duration = Duration::from_secs(2);
 
-pub const HELP: &str = "\
+pub(crate) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
   k3d-gpu sandbox run --timeout 30s -e TOKEN -- python3 - < script.py
@@ -39,7 +42,7 @@ struct Manner {
 }
 
 #[derive(clap::Args)]
-pub struct Run {
+pub(crate) struct RunFlags {
     /// Take the sandbox from the GPU pool
     #[arg(long)]
     gpu: bool,
@@ -54,7 +57,7 @@ pub struct Run {
 }
 
 #[derive(clap::Args)]
-pub struct Exec {
+pub(crate) struct ExecFlags {
     /// As `sandbox ls` shows it
     #[arg(value_parser = values::sandbox_name)]
     name: String,
@@ -67,7 +70,7 @@ pub struct Exec {
 
 impl Manner {
     /// Checked here and not by clap, whose errors would repeat the value.
-    fn command(self, words: Vec<String>, context: &Context) -> Result<command::Command> {
+    fn command(self, words: Vec<String>, invocation: &Invocation) -> Result<Command> {
         let mut variables = Vec::new();
         for entry in &self.env {
             let (name, value) =
@@ -77,35 +80,40 @@ impl Manner {
             ensure!(valid, "-e takes K=V, where K is letters, digits and underscores and starts with no digit");
             variables.extend(value.or_else(|| std::env::var(name).ok()).map(|value| (name.into(), value)));
         }
-        Ok(command::Command { words, variables, terminal: self.tty, time_limit: context.timeout_flag })
+        Ok(Command { words, variables, terminal: self.tty, time_limit: invocation.timeout_flag })
     }
 }
 
-impl Run {
-    pub(super) async fn run(self, context: &Context) -> Result<Output> {
-        let command = self.manner.command(self.words, context)?;
+impl RunFlags {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let command = self.manner.command(self.words, invocation)?;
         let tell = |name: &str| {
-            if command.words.is_empty() { context.announce("name", name) } else { say(format!("kept sandbox {name}")) }
+            if command.words.is_empty() {
+                invocation.announce("name", name)
+            } else {
+                say(format!("kept sandbox {name}"))
+            }
         };
         let pool = if self.gpu { api::GPU_POOL } else { api::CPU_POOL };
         let kept = self.keep.then_some(&tell as &dyn Fn(&str));
-        let cluster = context.connect()?;
-        let mut report = match command::run(&cluster, pool, &command, kept, &mut Stop::catch()?).await {
+        let cluster = invocation.connect()?;
+        let mut report = match attend::in_new(&cluster, pool, &command, kept, &mut Stop::catch()?).await {
             Ok(code) => return Ok(Output::Exit(code)),
             Err(error) => failed(error),
         };
         if let (Ok(manifest), Ok(profile)) = (Manifest::load(None), Profile::load()) {
             let cluster = cluster.within(ADVICE_WITHIN);
-            install::fit_advice(&Install { cluster, manifest, profile }, &mut report).await;
+            advice::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
         }
         Ok(Output::Report(report))
     }
 }
 
-impl Exec {
-    pub(super) async fn run(self, context: &Context) -> Result<Output> {
-        let (command, cluster) = (self.manner.command(self.words, context)?, context.connect()?);
-        let pod = SandboxPod::named(&cluster, &self.name).await?;
-        command.in_kept(&cluster, &pod, &mut Stop::catch()?).await.map(Output::Exit)
+impl ExecFlags {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let command = self.manner.command(self.words, invocation)?;
+        let cluster = invocation.connect()?;
+        let sandbox = attend::find_kept(&cluster, &self.name).await?;
+        attend::attend(&cluster, &sandbox, Tenure::Kept, &command, &mut Stop::catch()?).await.map(Output::Exit)
     }
 }

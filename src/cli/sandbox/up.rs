@@ -4,12 +4,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Context, ManifestFlag, Output, mode, values};
+use super::setup::{ManifestFlag, mode};
 use crate::{
-    install::{Controller, Options},
-    profile::{self, Cores, Quantity, remote::Endpoint},
-    signal::Stop,
+    apply::report::Outcome,
+    checks::status::up_and_check,
+    cli::{invocation::Invocation, output::Output, values},
+    install::options::{Controller, Options},
+    k8s::quantity::Quantity,
+    process::signal::Stop,
+    profile::{options::Cores, remote::Endpoint},
 };
+
+const FIRST_RUN: &str = "k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'";
+const FIRST_GPU_RUN: &str = "k3d-gpu sandbox run --gpu -- nvidia-smi";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Choice {
@@ -20,7 +27,7 @@ enum Choice {
 }
 
 #[derive(clap::Args)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// Borrow another installer's controller: write only the profile, and take nothing over
     #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
     adopt: bool,
@@ -76,7 +83,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub(super) async fn run(self, context: &Context) -> Result<Output> {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let Self { adopt, reclaim, replicas, cpu, memory, cores, image, gpu, .. } = self;
         let remote = match self.remote {
             Some(url) => Some(Endpoint::from_settings(url, self.model, self.api_key_file.as_deref()).await?),
@@ -92,9 +99,14 @@ impl Flags {
             wait: !self.no_wait,
             leave_remote: self.no_remote,
             controller: self.controller_image.map(Controller::Image).or(chosen),
-            profile: profile::Options { gpu, replicas, cpu, memory, cores, image, remote },
+            profile: crate::profile::options::Options { gpu, replicas, cpu, memory, cores, image, remote },
         };
-        let install = self.manifest.install(|| context.connect_and_say())?;
-        Ok(Output::Report(install.up(&options, mode(self.dry_run), &mut Stop::catch()?).await))
+        let install = self.manifest.install(|| invocation.connect_and_say())?;
+        let report = up_and_check(&install, &options, mode(self.dry_run), &mut Stop::catch()?).await;
+        if report.outcome != Outcome::Done || invocation.is_verbose {
+            return Ok(Output::Report(report));
+        }
+        let next = if gpu { FIRST_GPU_RUN } else { FIRST_RUN };
+        Ok(Output::Brief(report, options.wait.then_some(next)))
     }
 }

@@ -4,22 +4,32 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 
-use super::addons::{is_resource_policy, pod_log};
 use crate::{
-    apply::{
-        Connection, Detail, Source, health,
-        wait::{State, View, Wait},
-    },
-    cluster::share,
-    finding::{self, Check, Finding},
+    config::{share, variables},
+    finding::{Check, Finding, State},
     host::invocation,
-    object::{Id, Meta, Object, kinds},
+    id::Id,
+    k8s::{
+        connection::Connection,
+        health, kinds,
+        meta::Meta,
+        object::Object,
+        pod::{PodFacts, StatusFacts},
+        read::pod_log,
+        readiness::Readiness,
+        source::{Detail, Source},
+        typed::Typed,
+        view::View,
+        wait::Wait,
+        workload::Workload,
+    },
 };
 
 const OF_CHART: &str = "helmcharts.helm.cattle.io/chart";
 /// The job often fails once or twice while the cluster's DNS is starting.
-const TRIES_OF_JOB: u64 = 3;
+const TRIES_OF_JOB: i32 = 3;
 const EFFECT: &str = "the balloons policy does not run, so sandboxes are not kept on the efficiency cores";
 
 /// Our chart, if the cluster has it.
@@ -27,6 +37,10 @@ pub(super) async fn chart(cluster: &Connection) -> Result<Option<Object>> {
     let objects = share::BALLOONS.objects()?;
     let Some(chart) = objects.iter().find(|object| object.id.kind.name == "HelmChart") else { return Ok(None) };
     Ok(cluster.get(&chart.id, Detail::Whole).await?.filter(|live| !live.meta.terminating()))
+}
+
+pub fn is_resource_policy(set: &Object) -> bool {
+    set.id.name.starts_with("nri-resource-policy-")
 }
 
 pub(super) fn is_from(chart: &Id, set: &Object) -> bool {
@@ -38,33 +52,36 @@ fn sources(chart: &Id) -> Vec<Source> {
     vec![Source::all(&kinds::DAEMON_SET), Source::within(&kinds::POD, namespace)]
 }
 
-fn state(chart: &Id, view: &View) -> State {
+fn state(chart: &Id, view: &View) -> Readiness {
     if let Some(set) = view.all(kinds::DAEMON_SET).find(|set| is_from(chart, set)) {
-        let wanted = set.number("/status/desiredNumberScheduled");
-        if wanted > 0 && set.number("/status/numberReady") >= wanted {
-            return State::Met;
+        let Workload { wanted, ready, .. } = Workload::of_live(set);
+        if wanted > 0 && ready >= wanted {
+            return Readiness::Met;
         }
-        let pods = view.all(kinds::POD).filter(|pod| pod.meta.controller() == Some(set.meta.uid()));
-        return health::worst(pods).unwrap_or(State::Waiting(set.id.clone(), "it has no ready pod".into()));
+        let pods = view.every::<Pod>().filter(|pod| pod.metadata.controller() == Some(set.meta.uid()));
+        return health::of_pods(pods).unwrap_or(Readiness::Waiting(set.id.clone(), "it has no ready pod".into()));
     }
-    let Some(job) = view.all(kinds::POD).find(|pod| pod.meta.label(OF_CHART) == Some(&chart.name)) else {
-        return State::Waiting(chart.clone(), "no job is installing it".into());
+    let Some(job) = view.every::<Pod>().find(|pod| pod.metadata.label(OF_CHART) == Some(&chart.name)) else {
+        return Readiness::Waiting(chart.clone(), "no job is installing it".into());
     };
-    let restarts = job.number("/status/containerStatuses/0/restartCount").unsigned_abs();
-    let has_run = restarts > 0 || job.at("/status/containerStatuses/0/state/terminated").is_object();
-    match health::pod(job) {
-        State::Stuck(why) if has_run && restarts < TRIES_OF_JOB => State::Waiting(job.id.clone(), why.evidence),
-        State::Met => State::Waiting(job.id.clone(), "installing".into()),
+    let will_try_again = job.container_statuses().first().is_some_and(|status| {
+        let has_run = status.restart_count > 0 || status.terminated().is_some();
+        has_run && status.restart_count < TRIES_OF_JOB
+    });
+    match health::of_pod(job) {
+        Readiness::Stuck(why) if will_try_again => Readiness::Waiting(job.id(), why.evidence),
+        Readiness::Met => Readiness::Waiting(job.id(), "installing".into()),
         state => state,
     }
 }
 
 /// Removes our chart if it never installed.
 fn way_to_go_without(cluster: &str) -> String {
-    let up = invocation::on_cluster("up", cluster);
-    match invocation::sudo_caller() {
-        Some(_) => invocation::as_root(&up).replacen("sudo ", "sudo K3D_GPU_BALLOONS=external ", 1),
-        None => format!("K3D_GPU_BALLOONS=external {}", invocation::plain(&up)),
+    let line = invocation::as_now(&invocation::on_cluster("up", cluster));
+    // sudo drops a variable that stands before it.
+    match line.strip_prefix("sudo ") {
+        Some(rest) => format!("sudo {}=external {rest}", variables::BALLOONS),
+        None => format!("{}=external {line}", variables::BALLOONS),
     }
 }
 
@@ -91,14 +108,14 @@ pub(super) async fn await_running(cluster: &Connection, chart: &Id) -> Result<()
 }
 
 /// A row for a chart that has made no policy. A policy that exists has a row of its own.
-pub(in crate::cluster) async fn check(cluster: &Connection, sets: &[Object]) -> Result<Option<Check>> {
+pub(crate) async fn check(cluster: &Connection, sets: &[Object]) -> Result<Option<Check>> {
     let Some(chart) = chart(cluster).await? else { return Ok(None) };
     if sets.iter().any(|set| is_from(&chart.id, set)) {
         return Ok(None);
     }
     let pods =
         cluster.list_whole(&Source::within(&kinds::POD, chart.id.namespace.as_deref().unwrap_or_default())).await?;
-    let why = state(&chart.id, &pods.into_iter().collect()).health("").unwrap_or_else(|why| why);
-    let check = Check::new(finding::State::Fail, chart.id.to_string(), format!("{EFFECT}: {why}"));
+    let why = state(&chart.id, &pods.into_iter().collect()).reason();
+    let check = Check::new(State::Fail, chart.id.to_string(), format!("{EFFECT}: {why}"));
     Ok(Some(Check { object: Some(chart.id), ..check }.fix(way_to_go_without(cluster_name(cluster)))))
 }

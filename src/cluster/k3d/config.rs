@@ -4,7 +4,11 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{PROCESSES_IN_A_POD, abilities::DRIVER, share},
+    api::abilities::{DRIVER, PROCESSES_IN_A_POD},
+    config::{
+        share,
+        variables::{self, Variable},
+    },
     host::programs::Version,
 };
 
@@ -47,8 +51,8 @@ pub(super) fn settings(
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Value> {
     let literal = |text: &str| text.replace('$', &format!("${{{DOLLAR}}}"));
-    let list = |name: &str, separator: char| -> Vec<String> {
-        variable(name)
+    let list = |which: Variable, separator: char| -> Vec<String> {
+        variable(which.name())
             .unwrap_or_default()
             .split(separator)
             .map(str::trim)
@@ -59,15 +63,18 @@ pub(super) fn settings(
     let each = |key: &str, values: Vec<String>, nodes: &[&str]| {
         Value::from_iter(values.iter().map(|it| json!({key: it, "nodeFilters": nodes})))
     };
-    let (server, all) = (&["server:*"], &["server:*", "agent:*"]);
+    let server = &["server:*"];
+    let all = &["server:*", "agent:*"];
 
     // The GPU image ships both as addons, which k3s would put back over any change at each start.
     let mut arguments =
         [NO_INGRESS, "--disable=nvidia-device-plugin", "--disable=nri-balloons"].map(String::from).to_vec();
     arguments.push(format!("--kubelet-arg=pod-max-pids={PROCESSES_IN_A_POD}"));
-    arguments.extend(nvidia.then(|| NVIDIA_BY_DEFAULT.into()));
-    arguments.extend(list("K3D_GPU_K3S_ARGS", ' '));
-    let mut labels = list("K3D_GPU_NODE_LABELS", ',');
+    if nvidia {
+        arguments.push(NVIDIA_BY_DEFAULT.into());
+    }
+    arguments.extend(list(variables::K3S_ARGUMENTS, ' '));
+    let mut labels = list(variables::NODE_LABELS, ',');
     ensure!(
         labels.iter().all(|label| label.contains('=')),
         "K3D_GPU_NODE_LABELS must be a list such as team=ml,tier=dev"
@@ -78,11 +85,11 @@ pub(super) fn settings(
         [host, node, "ro" | "rw"] if !host.is_empty() && node.starts_with('/') => Ok(volume.clone()),
         _ => bail!("K3D_GPU_VOLUMES has {volume:?}; write each as HOST:NODE or HOST:NODE:rw"),
     };
-    let volumes = list("K3D_GPU_VOLUMES", ',').iter().map(volume).collect::<Result<_>>()?;
+    let volumes = list(variables::VOLUMES, ',').iter().map(volume).collect::<Result<_>>()?;
     // By reference, so that a password in one never reaches the file.
     let proxies =
         PROXIES.iter().filter(|name| variable(name).is_some()).map(|name| format!("{name}=${{{name}}}")).collect();
-    let image = variable("K3D_GPU_IMAGE")
+    let image = variable(variables::NODE_IMAGE.name())
         .map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
 
     let mut config = json!({

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::Listed;
+use super::listed::Listed;
 use crate::{
-    child::{self, Limit},
     host::programs,
+    process::child::{self, Limit},
 };
 
 pub(super) fn docker(arguments: &[&str], limit: Limit) -> Result<String> {
@@ -76,4 +76,8 @@ fn bytes(size: &str) -> Option<u64> {
     let (number, unit) = size.split_at(size.find(char::is_alphabetic)?);
     let power = ["B", "kB", "MB", "GB", "TB"].iter().position(|known| *known == unit)?;
     Some((number.parse::<f64>().ok()? * 1000_f64.powi(power as i32)).round() as u64)
+}
+
+pub fn logs(cluster: &Listed, lines: usize) -> Result<String> {
+    node_log(cluster, lines, Limit::Question)
 }

@@ -4,30 +4,37 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{
-    kubeconfig,
-    program::{self, k3d},
-};
+use super::program::{self, Complaint, k3d};
 use crate::{
-    child::{self, Limit},
-    cluster::{Abilities, Target, abilities, archive, local::images::Builtin},
-    progress::{Step, say},
+    apply::own_node::mark_node,
+    cluster::{
+        abilities::{self, Abilities},
+        target::Target,
+    },
+    image::{
+        builtin::Builtin,
+        names::{HOW_TO_MAKE, image_names},
+    },
+    process::{
+        child::{self, Limit},
+        progress::{Activity, say},
+    },
 };
 
 pub fn import(name: &str, file: &Path) -> Result<()> {
-    let step = Step::start("k3d image import");
+    let step = Activity::start("k3d image import");
     let output =
         child::output(k3d(&["image", "import", "--cluster", name])?.arg(std::path::absolute(file)?), Limit::Work)?;
     program::require_success(&output, "import the images")?;
     // k3d exits 0 when a node has refused the file. It also logs a failure to tidy up as an error.
     let errors = program::errors_in(&String::from_utf8_lossy(&output.stderr));
     let (untidy, failures): (Vec<_>, Vec<_>) =
-        errors.into_iter().partition(|error| error.starts_with("failed to delete"));
+        errors.into_iter().partition(|error| Complaint::of(error) == Complaint::Untidy);
     ensure!(
         failures.is_empty(),
         "cannot import {}; {}. The cause:\n{}",
         file.display(),
-        archive::HOW_TO_MAKE,
+        HOW_TO_MAKE,
         failures.join("\n")
     );
     untidy.iter().for_each(|error| say(format!("warning: k3d {error}")));
@@ -36,9 +43,9 @@ pub fn import(name: &str, file: &Path) -> Result<()> {
 }
 
 /// Returns the images' names, or the file's if only the node can read it, as when it is compressed.
-pub(in crate::cluster) fn import_named(name: &str, file: &Path) -> Result<Vec<String>> {
-    let names = archive::image_names(file).unwrap_or_else(|_| vec![file.display().to_string()]);
-    ensure!(!names.is_empty(), "cannot import {}; {}: it names no image", file.display(), archive::HOW_TO_MAKE);
+pub(crate) fn import_named(name: &str, file: &Path) -> Result<Vec<String>> {
+    let names = image_names(file).unwrap_or_else(|_| vec![file.display().to_string()]);
+    ensure!(!names.is_empty(), "cannot import {}; {}: it names no image", file.display(), HOW_TO_MAKE);
     import(name, file)?;
     Ok(names)
 }
@@ -48,9 +55,9 @@ pub async fn import_builtin(target: &Target) -> Result<Vec<String>> {
     let mut archive = tempfile::Builder::new().suffix(".tar").tempfile()?;
     builtin.write(&mut archive)?;
     import(&target.cluster, archive.path())?;
-    let cluster = target.connect_to(&kubeconfig(&target.cluster)?)?;
+    let cluster = target.connect_to(&program::kubeconfig(&target.cluster)?)?;
     for node in Abilities::read(&cluster).await?.nodes {
-        abilities::record(&cluster, &node, &abilities::image_marks(&builtin)).await?;
+        mark_node(&cluster, &node, &abilities::image_marks(&builtin)).await?;
     }
     Ok(vec![builtin.controller, builtin.runtime])
 }

@@ -1,16 +1,14 @@
 //! What a `k3d cluster create` leaves when it is cut off before it has made a node. None of it can carry our label,
 //! so a note in the state folder, written first, is what shows it to be ours.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{delete, docker::docker, find_within};
+use super::{docker::docker, files::note_path, listed::find_within, program::delete};
 use crate::{
-    child::{self, Limit},
-    cluster::{state, state_folder},
+    config::state,
     finding::{Finding, Reason},
+    process::child::{self, Limit},
 };
 
 /// Docker may still be making what the ended k3d had asked for.
@@ -78,10 +76,6 @@ fn existing(cluster: &str, limit: Limit) -> Result<Vec<Part>> {
 pub(super) struct Creation {
     /// These are not ours.
     there_before: Vec<Part>,
-}
-
-pub(super) fn note_path(cluster: &str) -> Result<PathBuf> {
-    Ok(state_folder()?.join(format!("creating-{cluster}.json")))
 }
 
 impl Creation {

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 
 use super::config;
 use crate::{
-    child::{self, Limit},
+    config::variables,
     host::programs,
+    process::child::{self, Limit},
 };
 
 pub(super) fn k3d(arguments: &[&str]) -> Result<Command> {
@@ -41,9 +42,33 @@ pub(super) fn require_success(output: &Output, doing: &str) -> Result<()> {
 /// The messages that k3d logged as errors, whatever its exit code.
 pub(super) fn errors_in(log: &str) -> Vec<String> {
     let errors = log.lines().filter_map(entry).filter(|entry| entry.is_error);
-    // We roll back ourselves, after reading the node's log.
-    let errors = errors.filter(|entry| !entry.message.contains("rollback deactivated"));
+    let errors = errors.filter(|entry| Complaint::of(&entry.message) != Complaint::NoRollback);
     errors.map(|entry| without_secret(&entry.message)).collect()
+}
+
+/// k3d has no codes for its errors, so this is the one place that reads its words.
+#[derive(PartialEq)]
+pub(super) enum Complaint {
+    /// We roll back ourselves, after reading the node's log.
+    NoRollback,
+    /// The work was done, and something was left lying about.
+    Untidy,
+    NoAccessToDocker,
+    Other,
+}
+
+impl Complaint {
+    pub(super) fn of(message: &str) -> Self {
+        if message.contains("rollback deactivated") {
+            Self::NoRollback
+        } else if message.starts_with("failed to delete") {
+            Self::Untidy
+        } else if message.contains("permission denied") {
+            Self::NoAccessToDocker
+        } else {
+            Self::Other
+        }
+    }
 }
 
 fn without_secret(message: &str) -> String {
@@ -53,13 +78,13 @@ fn without_secret(message: &str) -> String {
     Vec::from_iter(lines).join(" ")
 }
 
-pub(super) struct Entry {
+pub(super) struct LogEntry {
     pub(super) is_error: bool,
     pub(super) message: String,
 }
 
 /// A line of k3d's log or of k3s's: `time="…" level=error msg="…"`, or `ERRO[0001] …` from a k3d that insists on colour.
-pub(super) fn entry(line: &str) -> Option<Entry> {
+pub(super) fn entry(line: &str) -> Option<LogEntry> {
     let line = anstream::adapter::strip_str(line).to_string();
     if let Some((_, rest)) =
         line.split_once("level=").filter(|_| line.starts_with("time=") || line.starts_with("level="))
@@ -68,12 +93,12 @@ pub(super) fn entry(line: &str) -> Option<Entry> {
         // Go quotes much as JSON does.
         let unquoted = serde_json::Deserializer::from_str(message).into_iter::<String>().next().and_then(Result::ok);
         let message = unquoted.unwrap_or_else(|| message.trim_matches('"').into());
-        return Some(Entry { is_error: ["error", "fatal", "panic"].contains(&level), message });
+        return Some(LogEntry { is_error: ["error", "fatal", "panic"].contains(&level), message });
     }
     let (level, rest) = line.split_once('[')?;
     let message = rest.split_once(']')?.1.trim().into();
     let is_error = ["ERRO", "FATA", "PANI"].contains(&level);
-    (is_error || ["WARN", "INFO", "DEBU", "TRAC"].contains(&level)).then_some(Entry { is_error, message })
+    (is_error || ["WARN", "INFO", "DEBU", "TRAC"].contains(&level)).then_some(LogEntry { is_error, message })
 }
 
 #[test]
@@ -92,4 +117,18 @@ fn only_the_messages_of_errors_are_passed_on() {
         "port is already allocated",
     ];
     assert_eq!(errors_in(&log.join("\n")), expected);
+}
+
+pub fn kubeconfig(name: &str) -> Result<String> {
+    run(&mut k3d(&["kubeconfig", "get", name])?, Limit::Question, &format!("give the kubeconfig of {name}"))
+}
+
+pub(super) fn delete(name: &str, limit: Limit) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let mut delete = k3d(&["cluster", "delete", name])?;
+    if !variables::merges_kubeconfig() {
+        // k3d rewrites the default kubeconfig on every delete.
+        delete.env("KUBECONFIG", scratch.path().join("config"));
+    }
+    run(&mut delete, limit, &format!("delete cluster {name}")).map(drop)
 }

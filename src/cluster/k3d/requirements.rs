@@ -1,21 +1,21 @@
 //! What the k3d driver needs of the machine, as rows of `doctor`. A fix is a line that can be pasted.
 
-use super::{config::FIRST_K3D_WITH_FILES, list};
+use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::Complaint};
 use crate::{
-    child::{self, Limit},
-    cluster::local::systemd,
     finding::{Check, State},
     host::{
         invocation::sudo,
         programs::{self, Version},
+        systemd,
     },
+    process::child::{self, Limit},
 };
 
 const INSTALL: &str = "curl -fsSL https://raw.githubusercontent.com/k3d-io/k3d/main/install.sh | bash";
 /// The first to read a config of version v1alpha5.
 const OLDEST_K3D: Version = Version(5, 5);
 
-pub(in crate::cluster) fn checks() -> Vec<Check> {
+pub fn checks() -> Vec<Check> {
     let Some(path) = programs::find("k3d") else {
         return vec![Check::new(State::Fail, "k3d", "not installed").fix(INSTALL)];
     };
@@ -41,7 +41,7 @@ fn docker() -> Check {
         return Check::new(State::Fail, "Docker", cause);
     }
     let check = Check::new(State::Fail, "Docker", format!("start Docker, and let this user reach it: {cause}"));
-    if cause.contains("permission denied") {
+    if Complaint::of(&cause) == Complaint::NoAccessToDocker {
         check.fix(format!("{} && newgrp docker", sudo("usermod -aG docker \"$(id -un)\"")))
     } else if cfg!(target_os = "macos") {
         check.fix("open -a Docker")

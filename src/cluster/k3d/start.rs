@@ -5,27 +5,30 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    addons, config, docker, failure_log_path, find, find_within, kubeconfig, kubeconfig_path,
+    add_ons, config, docker,
+    files::{self, failure_log_path, kubeconfig_path},
     leftovers::Creation,
-    lock, merges_kubeconfig,
+    listed::{find, find_within},
     program::{self, k3d},
     requirements,
 };
 use crate::{
-    apply::Report,
-    child::{self, Limit},
-    cluster::{Driver, Target, access, doctor, state},
-    finding::{Finding, Reason},
+    apply::report::Report,
+    cluster::{access, driver::Driver, prerequisites, target::Target},
+    config::{state, variables},
+    finding::{Finding, Reason, adding},
     host::{
-        self,
         cpus::{self, Efficiency},
         cpuset::CpuSet,
-        invocation,
+        gpus, invocation,
         programs::{self, Version},
-        variable,
     },
-    progress::Step,
-    signal::{self, Stop},
+    process::{
+        child::{self, Limit},
+        environment::variable,
+        progress::Activity,
+        signal::{self, Stop},
+    },
 };
 
 const DEFAULT_START_SECONDS: u64 = 300;
@@ -34,12 +37,12 @@ const SAVED_LINES: usize = 2000;
 const SHOWN_LINES: usize = 5;
 
 pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
-    doctor::require(requirements::checks())?;
+    prerequisites::require(requirements::checks())?;
     efficient.iter().try_for_each(require_cpus)?;
     let nvidia = has_nvidia()?;
     let name = &target.cluster;
     let _lock = tokio::select! {
-        lock = lock(target) => lock?,
+        lock = files::lock(target) => lock?,
         _ = stop.received() => bail!(Finding::new(Reason::Interrupted, "interrupted; nothing was changed")),
     };
     let limit = format!("{}s", target.timeout.map_or(DEFAULT_START_SECONDS, |timeout| timeout.as_secs().max(1)));
@@ -54,22 +57,22 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
     state::remove_if_there(&failure_log_path(name)?)?;
 
     let path = kubeconfig_path(name)?;
-    let kubeconfig = kubeconfig(name)?;
+    let kubeconfig = program::kubeconfig(name)?;
     state::write_private(&path, &kubeconfig)?;
     let of_access = access::grant(name, Driver::K3d, &kubeconfig)?;
-    if merges_kubeconfig() {
+    if variables::merges_kubeconfig() {
         let merge = ["kubeconfig", "merge", name, "--kubeconfig-merge-default", "--kubeconfig-switch-context=false"];
         program::run(&mut k3d(&merge)?, Limit::Question, "merge the kubeconfig")?;
     }
     let detected = if let Efficiency::Cpus(cpus) = cpus::of_host() { Some(cpus) } else { None };
-    let mut report = addons::install(&target.connect_to(&kubeconfig)?, nvidia, efficient, detected, stop).await?;
+    let mut report = add_ons::install(&target.connect_to(&kubeconfig)?, nvidia, efficient, detected, stop).await?;
     report.summary =
         report.succeeded().then(|| format!("cluster {name} {state}; its kubeconfig is {}{of_access}", path.display()));
     Ok(report.with("kubeconfig", path.to_string_lossy()))
 }
 
 fn require_cpus(asked: &CpuSet) -> Result<()> {
-    let here = cpus::online(&host::sysroot()).or_else(|| cpus::online("/".as_ref()));
+    let here = cpus::online(&variables::sysroot()).or_else(|| cpus::online("/".as_ref()));
     let available = match docker::cpu_count() {
         Err(error) if child::was_cut_short(&error) => return Err(error),
         Err(_) => here,
@@ -88,17 +91,11 @@ fn require_cpus(asked: &CpuSet) -> Result<()> {
 }
 
 fn has_nvidia() -> Result<bool> {
-    match host::gpus::ask_driver() {
-        Ok(gpus) => Ok(!gpus.is_empty() || host::vendor_choice("nvidia") == Some(true)),
+    match gpus::ask_driver() {
+        Ok(gpus) => Ok(!gpus.is_empty() || variables::vendor_choice("nvidia") == Some(true)),
         Err(error) if Reason::of(&error) == Reason::Interrupted => Err(error),
         Err(error) => Err(adding(error, "; repair the driver, or set K3D_GPU_VENDORS=auto,-nvidia to go without")),
     }
-}
-
-/// Keeps the error's reason code.
-fn adding(error: anyhow::Error, more: &str) -> anyhow::Error {
-    let finding = Finding::from(error);
-    Finding { evidence: format!("{}{more}", finding.evidence), ..finding }.into()
 }
 
 fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
@@ -114,7 +111,7 @@ fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
     // Access to an earlier cluster of this name, which was deleted with k3d, must not carry over.
     access::revoke(name)?;
     let creation = Creation::begin(name)?;
-    let step = Step::start("k3d cluster create");
+    let step = Activity::start("k3d cluster create");
     let Err(error) = program::run(&mut command, Limit::Work, &format!("create cluster {name}")) else {
         step.done();
         return Ok(());
@@ -122,7 +119,7 @@ fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
     drop(step);
     signal::forget();
     let mut error = with_node_log(error, name);
-    let _step = Step::start("removing what k3d had made");
+    let _step = Activity::start("removing what k3d had made");
     error = match creation.sweep(name, Limit::CleanUp) {
         Ok(()) => adding(error, "\nNothing of the cluster is left."),
         Err(_) => {
@@ -133,7 +130,7 @@ fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
 }
 
 fn start(name: &str, limit: &str) -> Result<()> {
-    let step = Step::start("k3d cluster start");
+    let step = Activity::start("k3d cluster start");
     let mut command = k3d(&["cluster", "start", name, "--timeout", limit])?;
     program::run(&mut command, Limit::Work, &format!("start cluster {name}"))
         .map_err(|error| with_node_log(error, name))?;

@@ -1,45 +1,34 @@
 //! Loads images into the cluster's containerd.
 
 use std::{
+    fs,
     io::Write,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::Folder;
 use crate::{
-    child::{self, Limit},
-    host::programs::{self, Version},
+    cluster::absence::stopped,
+    host::{
+        invocation,
+        programs::{self, Version},
+    },
+    image::{
+        archive::{self, Image},
+        names::{HOW_TO_MAKE, image_names},
+    },
+    node::{folder::Folder, layout::CONTAINERD_SOCKET, snapshotter::snapshotter},
+    process::child::{self, Limit},
 };
 
-/// Each names a runtime handler and the RuntimeClass that chooses it.
-pub const EFFICIENT_CLASS: &str = "efficient";
-pub const NVIDIA_CLASS: &str = "nvidia";
-
-/// overlayfs cannot be stacked on itself, as it would be inside a container.
-pub(super) fn snapshotter(folder: &Path) -> &'static str {
-    if is_on_overlay(folder) { "native" } else { "overlayfs" }
-}
-
-#[cfg(target_os = "linux")]
-fn is_on_overlay(folder: &Path) -> bool {
-    use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
-    statfs(folder).is_ok_and(|it| it.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn is_on_overlay(_: &Path) -> bool {
-    false
-}
-
-pub fn socket(folder: &Folder) -> Result<PathBuf> {
+pub(crate) fn socket(folder: &Folder) -> Result<PathBuf> {
     let init = folder.init().context("the cluster is stopped; `k3d-gpu up` starts it")?;
-    Ok(format!("/proc/{}/root/run/containerd/containerd.sock", init.pid).into())
+    Ok(format!("/proc/{}/root{CONTAINERD_SOCKET}", init.pid).into())
 }
 
 /// Loads the archive that `write` produces.
-pub fn import(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+fn pipe_into(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut ctr = programs::command("ctr")?;
     ctr.arg("--address").arg(socket(folder)?);
     ctr.args(["--namespace=k8s.io", "images", "import", "--snapshotter", snapshotter(&folder.join("."))]);
@@ -50,4 +39,25 @@ pub fn import(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>)
     let output = child::output_fed(ctr.arg("-"), Limit::Work, write)?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
+}
+
+pub fn import(folder: &Folder, file: &Path) -> Result<Vec<String>> {
+    let folder = folder.open()?;
+    if folder.init().is_none() {
+        let name = folder.record()?.unwrap_or_default().name;
+        bail!(stopped(&name, &invocation::as_root(&invocation::on_cluster("up", &name))));
+    }
+    let mut content = fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let cannot_import = || format!("cannot import {}; {}", file.display(), HOW_TO_MAKE);
+    let names = image_names(file).with_context(cannot_import)?;
+    ensure!(!names.is_empty(), "{}: it names no image", cannot_import());
+    match pipe_into(&folder, |pipe| Ok(std::io::copy(&mut content, pipe).map(drop)?)) {
+        Ok(()) => Ok(names),
+        Err(error) if child::was_cut_short(&error) => Err(error),
+        Err(error) => Err(error.context(cannot_import())),
+    }
+}
+
+pub fn load(folder: &Folder, images: &[Image]) -> Result<()> {
+    pipe_into(&folder.open()?, |pipe| archive::write(images, pipe)).context("cannot load the built-in images")
 }

@@ -10,21 +10,18 @@ use rcgen::{
 };
 use serde_json::json;
 
-use super::{
-    Folder,
-    network::{API_SERVICE_ADDRESS, NODE_ADDRESS},
-    services::API_PORT,
-};
 use crate::{
-    cluster::state::{make_private_folder, write_private},
-    yaml,
+    config::state::{make_private_folder, write_private},
+    k8s::yaml,
+    node::{
+        folder::Folder,
+        layout::{API_PORT, API_SERVICE_ADDRESS, NODE_ADDRESS, SERVICES_KUBECONFIG, SERVICES_USER},
+    },
 };
 
-pub const SERVICES_USER: &str = "system:k3d-gpu";
-pub const SERVICES_KUBECONFIG: &str = "pki/services.kubeconfig";
 const ADMINISTRATORS: &str = "system:masters";
 
-pub fn prepare(folder: &Folder, context: &str, port: u16) -> Result<()> {
+pub(crate) fn prepare(folder: &Folder, context: &str, port: u16) -> Result<()> {
     // Written last, so it shows that the rest is whole.
     if !folder.join(SERVICES_KUBECONFIG).exists() {
         issue(folder)?;
@@ -48,13 +45,14 @@ fn issue(folder: &Folder) -> Result<()> {
     let save = |file: &str, pem: String| write_private(&folder.join("pki").join(file), pem);
     let authority = |file: &str| {
         let mut params = subject(&format!("k3d-gpu {file}"), &[])?;
-        (params.is_ca, params.key_usages) =
-            (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority = CertifiedIssuer::self_signed(params, key()?)?;
         save(&format!("{file}.crt"), authority.pem()).map(|()| authority)
     };
     // etcd has an authority of its own, so that no client of the API can read the store.
-    let (cluster, etcd) = (authority("ca")?, authority("etcd-ca")?);
+    let cluster = authority("ca")?;
+    let etcd = authority("etcd-ca")?;
     let served = [
         "127.0.0.1",
         "0.0.0.0",
@@ -70,9 +68,12 @@ fn issue(folder: &Folder) -> Result<()> {
         ("services", SERVICES_USER, &[], &cluster),
         ("admin", "admin", &[], &cluster),
     ] {
-        let (mut params, key) = (subject(name, hosts)?, key()?);
+        let mut params = subject(name, hosts)?;
+        let key = key()?;
         params.use_authority_key_identifier_extension = true;
-        params.extended_key_usages.extend((file != "server").then_some(ExtendedKeyUsagePurpose::ClientAuth));
+        if file != "server" {
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        }
         if hosts.is_empty() {
             params.distinguished_name.push(DnType::OrganizationName, ADMINISTRATORS);
         } else {

@@ -4,92 +4,107 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
 
-use super::{Folder, agent, folder::Record};
+use super::logs::logs;
 use crate::{
-    apply::{
-        Connection, Source, health,
-        wait::{State, Wait},
+    api::abilities::gpus_of,
+    id::Id,
+    k8s::{
+        connection::Connection,
+        health, kinds,
+        meta::Meta,
+        node::NodeFacts,
+        object::Object,
+        pod::{PodFacts, StatusFacts, was_lost_with_node},
+        readiness::Readiness,
+        source::Source,
+        typed::Typed,
+        view::View,
+        wait::Wait,
     },
-    cluster::abilities::gpus_of,
-    object::{Meta, Object, kinds, text},
+    node::{agent, folder::Folder, layout::CRASHING, record::Record},
 };
 
-/// The file in which the first process names a service that keeps crashing.
-pub const CRASHING: &str = "crashing";
-
 /// Waits until pods can be made and run. What the API says from before `started` is left from the last life.
-pub async fn node(
+pub(crate) async fn node(
     cluster: &Connection,
     folder: &Folder,
     record: &Record,
     started: Option<Timestamp>,
 ) -> Result<Object> {
-    if let Err(rejection) = cluster.read("/readyz", "*/*").await {
+    if let Err(rejection) = cluster.fetch("/readyz").await {
         // A first `up` that fails removes the logs.
-        bail!(
-            "{rejection}. The API server's last lines:\n{}",
-            super::logs(folder, Some("kube-apiserver"), 5)?.trim_end()
-        );
+        bail!("{rejection}. The API server's last lines:\n{}", logs(folder, Some("kube-apiserver"), 5)?.trim_end());
     }
-    let (node, gpus) = (kinds::NODE.named(&record.node()), record.gpus);
+    let id = kinds::NODE.named(&record.node());
     let mut needed = vec![kinds::SERVICE_ACCOUNT.at("default", "default")];
     needed.extend(agent::classes(record).into_iter().map(|class| class.id));
-    let mut sources: Vec<_> = needed.iter().chain([&node]).map(Source::one).collect();
-    sources.extend((started.is_some() && record.complete).then(|| Source::all(&kinds::POD)));
-    let stale = move |time: &Value| {
-        started
-            .zip(text(time).parse::<Timestamp>().ok())
-            .is_some_and(|(started, time)| time.as_second() < started.as_second())
-    };
-    let id = node.clone();
-    let wait = Wait::new("the node", sources, move |view| {
-        let Some(node) = view.get(&id) else { return State::Waiting(id.clone(), "not registered yet".into()) };
-        let ready = node.condition("Ready").unwrap_or(&Value::Null);
-        let ran_before = |pod: &&Object| {
-            pod.items("/status/containerStatuses").iter().any(|it| stale(&it["state"]["running"]["startedAt"]))
-        };
-        if !node.is("Ready") || stale(&ready["lastHeartbeatTime"]) {
-            State::Waiting(id.clone(), format!("not ready yet: {}", text(&ready["message"])))
-        } else if (gpus_of(node) as usize) < gpus {
-            State::Waiting(id.clone(), "offers no GPU yet".into())
-        } else if let Some(missing) = needed.iter().find(|id| view.get(id).is_none()) {
-            State::Waiting(missing.clone(), "not made yet".into())
-        } else if let Some(pod) =
-            view.all(kinds::POD).filter(|pod| pod.text("/spec/nodeName") == id.name && pod.is("Ready")).find(ran_before)
-        {
-            State::Waiting(pod.id.clone(), "not started again yet".into())
-        } else {
-            State::Met
+    let mut sources: Vec<_> = needed.iter().chain([&id]).map(Source::one).collect();
+    if started.is_some() && record.complete {
+        sources.push(Source::all(&kinds::POD));
+    }
+    let expected = Expected { node: id.clone(), gpus: record.gpus, needed, started };
+    let view = Wait::new("the node", sources, move |view| expected.state(view)).met(cluster).await?;
+    view.get(&id).cloned().context("the node was deleted")
+}
+
+struct Expected {
+    node: Id,
+    gpus: usize,
+    needed: Vec<Id>,
+    started: Option<Timestamp>,
+}
+
+impl Expected {
+    fn is_from_last_life(&self, time: Option<Timestamp>) -> bool {
+        time.zip(self.started).is_some_and(|(time, started)| time.as_second() < started.as_second())
+    }
+
+    fn state(&self, view: &View) -> Readiness {
+        let waiting = |why: String| Readiness::Waiting(self.node.clone(), why);
+        let Some(node) = view.read::<Node>(&self.node) else { return waiting("not registered yet".into()) };
+        let ready = node.ready_condition().cloned().unwrap_or_default();
+        if ready.status != "True" || self.is_from_last_life(ready.last_heartbeat_time.map(|time| time.0)) {
+            return waiting(format!("not ready yet: {}", ready.message.unwrap_or_default()));
         }
-    });
-    wait.met(cluster).await?.get(&node).cloned().context("the node was deleted")
+        if (gpus_of(node) as usize) < self.gpus {
+            return waiting("offers no GPU yet".into());
+        }
+        if let Some(missing) = self.needed.iter().find(|id| view.get(id).is_none()) {
+            return Readiness::Waiting(missing.clone(), "not made yet".into());
+        }
+        let ran_before = |pod: &&Pod| pod.container_statuses().iter().any(|it| self.is_from_last_life(it.started_at()));
+        match view.every::<Pod>().filter(|pod| pod.node_name() == self.node.name && pod.is_ready()).find(ran_before) {
+            Some(pod) => Readiness::Waiting(pod.id(), "not started again yet".into()),
+            None => Readiness::Met,
+        }
+    }
 }
 
 /// Waits until the containers that ran before a stop run again, or have failed in a way of their own.
 pub(super) async fn pods_again(cluster: &Connection) -> Result<()> {
-    let is_on_its_way = |container: &Value| {
-        let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
-        container["state"]["running"].is_null() && ends.into_iter().any(health::was_lost_with_node)
+    let is_on_its_way = |container: &ContainerStatus| {
+        let mut ends = [container.terminated(), container.last_terminated()].into_iter().flatten();
+        container.started_at().is_none() && ends.any(was_lost_with_node)
     };
     let wait = Wait::new("the pods", vec![Source::all(&kinds::POD)], move |view| {
-        let pods = view.all(kinds::POD).filter(|pod| !pod.meta.terminating());
-        let restarting = pods.filter(|pod| pod.items("/status/containerStatuses").iter().any(is_on_its_way));
-        restarting.map(health::pod).find(|state| matches!(state, State::Waiting(..))).unwrap_or(State::Met)
+        let pods = view.every::<Pod>().filter(|pod| !pod.metadata.terminating());
+        let restarting = pods.filter(|pod| pod.container_statuses().iter().any(is_on_its_way));
+        restarting.map(health::of_pod).find(|state| matches!(state, Readiness::Waiting(..))).unwrap_or(Readiness::Met)
     });
     wait.met(cluster).await.map(drop)
 }
 
 /// Ends only if the cluster has died or a service cannot stay up.
-pub async fn failure(folder: &Folder) -> anyhow::Error {
+pub(crate) async fn failure(folder: &Folder) -> anyhow::Error {
     // It may be about a fault that has since passed; a service that still crashes writes it again.
     let _ = fs::remove_file(folder.join(CRASHING));
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let crashing = fs::read_to_string(folder.join(CRASHING)).ok().filter(|name| !name.is_empty());
         if let Some(service) = crashing.or_else(|| folder.init().is_none().then(|| "init".into())) {
-            let log = super::logs(folder, Some(&service), 8).unwrap_or_default();
+            let log = logs(folder, Some(&service), 8).unwrap_or_default();
             return anyhow!(
                 "the cluster's {service} does not stay up; `k3d-gpu doctor` checks the machine. Its last lines:\n{}",
                 log.trim_end()

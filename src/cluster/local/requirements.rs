@@ -3,13 +3,16 @@
 use anyhow::Result;
 use nix::unistd::geteuid;
 
-use super::{Folder, NODE_REVISION, cgroups, systemd};
+use super::placement::this_program_placed;
 use crate::{
     finding::{Check, State},
     host::{
         invocation,
         programs::{self, Version},
+        systemd,
     },
+    node::{cgroups::groups, folder::Folder, layout::NODE_REVISION},
+    process::child,
 };
 
 const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-apiserver kube-controller-manager \
@@ -21,14 +24,20 @@ const OLDEST_CONTAINERD: Version = Version(1, 6);
 const FIRST_SPARING_KUBELET: Version = Version(1, 32);
 const LAST_KUBELET_FOR_CONTAINERD_1: Version = Version(1, 35);
 
-pub(in crate::cluster) fn checks() -> Vec<Check> {
+pub fn checks() -> Vec<Check> {
+    of_user().into_iter().chain(of_machine()).collect()
+}
+
+/// All but who runs it.
+pub(crate) fn of_machine() -> Vec<Check> {
     if !cfg!(target_os = "linux") {
         return vec![Check::new(State::Fail, "system", "the local driver needs Linux; use k3d here")];
     }
-    let mut checks = vec![user(), installed()];
-    checks.extend(versions());
-    checks.extend(controllers());
-    checks
+    [vec![installed()], versions(), controllers()].concat()
+}
+
+pub(crate) fn of_user() -> Option<Check> {
+    cfg!(target_os = "linux").then(user)
 }
 
 fn setup() -> String {
@@ -105,21 +114,21 @@ fn of_kubelet(version: Version, containerd: Option<Version>) -> Check {
 /// Root asks a process that is placed as a cluster's would be. Others can only see what the machine has.
 fn offered_to_a_cluster() -> Result<Vec<String>> {
     if !geteuid().is_root() {
-        return cgroups::of_machine();
+        return groups::version().of_machine();
     }
-    cgroups::require_writable()?;
+    groups::require_writable()?;
     if !systemd::manages_machine() {
-        return cgroups::offered();
+        return groups::offered();
     }
-    let answer = programs::output(systemd::this_program_placed("probe")?.args(["local", "controllers"]))?;
+    let answer = programs::output(this_program_placed("probe")?.args(["local", "controllers"]))?;
     Ok(serde_json::from_str(&answer)?)
 }
 
 fn controllers() -> Vec<Check> {
-    let offered = offered_to_a_cluster().and_then(|offered| cgroups::require_controllers(&offered).map(|()| offered));
+    let offered = offered_to_a_cluster().and_then(|offered| groups::require_controllers(&offered).map(|()| offered));
     let offered = match offered {
         Ok(offered) => offered,
-        Err(error) if crate::child::was_cut_short(&error) => {
+        Err(error) if child::was_cut_short(&error) => {
             return vec![Check::new(State::Fail, "cgroups", format!("{error:#}"))];
         }
         Err(error) => {
@@ -133,11 +142,11 @@ fn controllers() -> Vec<Check> {
     } else {
         Check::new(State::Warn, "cpuset", "the cluster cannot have this controller, so sandboxes run on any core")
     };
-    vec![Check::ok("cgroups", format!("{}, {place}", cgroups::version())), cpuset]
+    vec![Check::ok("cgroups", format!("{}, {place}", groups::version().name())), cpuset]
 }
 
 /// Services keep the settings that they started with, also after an upgrade.
-pub(in crate::cluster) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check> {
+pub(crate) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check> {
     let record = folder.open().ok()?.record().ok()??;
     if folder.init().is_none() || record.node_revision >= NODE_REVISION {
         return None;

@@ -6,28 +6,44 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::{
-    FIRST_REVISION_WITH_DISK_GUARD, Folder, NODE_REVISION, cgroups, containerd,
-    folder::Record,
-    halt, images, load, logs, pki,
-    process::{self, Process},
-    ready, remove, requirements, systemd,
+    containerd::{self, load},
+    halt::{halt, remove},
+    logs::logs,
+    pki,
+    placement::this_program_placed,
+    ready, requirements,
 };
 use crate::{
-    apply::Report,
-    child::{self, Limit},
-    cluster::{Driver, Target, abilities, access, doctor},
-    finding::{Finding, Reason},
-    host::{self, cpus::Efficiency, cpuset::CpuSet, programs},
-    progress::Step,
-    signal::Stop,
+    apply::{own_node::mark_node, report::Report},
+    cluster::{abilities, access, driver::Driver, prerequisites, target::Target},
+    config::variables,
+    finding::{Finding, Reason, adding},
+    host::{
+        cpus::{self, Efficiency},
+        cpuset::CpuSet,
+        gpus, programs, uvm,
+    },
+    image::builtin::Builtin,
+    node::{
+        cgroups::groups,
+        folder::Folder,
+        layout::{FIRST_REVISION_WITH_DISK_GUARD, NODE_REVISION},
+        process::Process,
+        record::Record,
+    },
+    process::{
+        child::{self, Limit},
+        progress::Activity,
+        signal::Stop,
+    },
 };
 
 const CONTAINERD_RETURNS_WITHIN: Duration = Duration::from_secs(15);
 const PODS_RETURN_WITHIN: Duration = Duration::from_secs(60);
 
 pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
-    doctor::require(requirements::checks())?;
-    let allowed = process::allowed_cpus()?;
+    prerequisites::require(requirements::checks())?;
+    let allowed = cpus::allowed()?;
     if let Some(cpus) = efficient.as_ref().filter(|cpus| !cpus.0.is_subset(&allowed.0)) {
         bail!("--efficient-cpus {cpus} names CPUs that are not available here; choose among {allowed}");
     }
@@ -69,11 +85,12 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
                 (true, false) => halt(&folder).await.map(|()| "The cluster is stopped and keeps its objects")?,
                 (true, true) => "The cluster still runs; `k3d-gpu logs` shows its services' logs",
             };
-            let finding = Finding::from(error);
-            bail!(Finding { evidence: format!("{}\n{left}.", finding.evidence), ..finding });
+            return Err(adding(error, &format!("\n{left}.")));
         }
     };
-    if let Some(cpus) = record.efficient_cpus.as_ref().filter(|_| !cgroups::can_pin(&record.cgroups)) {
+    if let Some(cpus) = &record.efficient_cpus
+        && !groups::can_pin(&record.cgroups)
+    {
         report.warn(format!(
             "the cluster has no cpuset controller, so sandboxes run on any core and not on {cpus} alone"
         ));
@@ -105,14 +122,14 @@ fn interrupted() -> Finding {
 }
 
 fn detected_among(allowed: &CpuSet) -> Option<String> {
-    let Efficiency::Cpus(found) = host::cpus::of_host() else { return None };
+    let Efficiency::Cpus(found) = cpus::of_host() else { return None };
     let usable = CpuSet(&found.0 & &allowed.0);
     (!usable.0.is_empty()).then(|| usable.to_string())
 }
 
 /// A cluster is of use without its GPUs, so a broken driver is only a warning. One that hangs is not.
 fn usable_gpus(report: &mut Report) -> Result<usize> {
-    let count = match host::gpus::ask_driver() {
+    let count = match gpus::ask_driver() {
         Ok(gpus) => gpus.len(),
         Err(error) if Reason::of(&error) == Reason::Interrupted => return Err(error),
         Err(error) if Reason::of(&error) == Reason::Timeout => {
@@ -125,7 +142,7 @@ fn usable_gpus(report: &mut Report) -> Result<usize> {
         }
     };
     if count > 0
-        && let Err(error) = host::uvm::make_if_missing()
+        && let Err(error) = uvm::make_if_missing()
     {
         report.warn(format!("CUDA will fail in sandboxes, as /dev/nvidia-uvm cannot be made: {error:#}"));
     }
@@ -134,8 +151,9 @@ fn usable_gpus(report: &mut Report) -> Result<usize> {
 
 /// Returns whether anything had to change.
 async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mut Record) -> Result<bool> {
-    let step = Step::start("starting Kubernetes");
-    let (began, running) = (jiff::Timestamp::now(), folder.init());
+    let step = Activity::start("starting Kubernetes");
+    let began = jiff::Timestamp::now();
+    let running = folder.init();
     match &running {
         None => start(target, folder, record).await?,
         Some(init) if record != before => {
@@ -144,13 +162,14 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         }
         Some(_) => {}
     }
-    let builtin = images::Builtin::of_this_binary()?;
+    let builtin = Builtin::of_this_binary()?;
     let import = async {
         if record.images.as_ref() != Some(&builtin.runtime) {
             while std::os::unix::net::UnixStream::connect(containerd::socket(folder)?).is_err() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
-            let (folder, builtin) = (folder.clone(), builtin.clone());
+            let folder = folder.clone();
+            let builtin = builtin.clone();
             tokio::task::spawn_blocking(move || load(&folder, &builtin.images()?)).await??;
         }
         anyhow::Ok(())
@@ -162,13 +181,14 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         both = async { tokio::try_join!(ready, import) } => both?,
         error = ready::failure(folder) => return Err(error),
     };
-    let pinned_to = record.efficient().filter(|_| cgroups::can_pin(&record.cgroups));
+    let pinned_to = record.efficient().filter(|_| groups::can_pin(&record.cgroups));
     let mut marks = abilities::cpu_marks(pinned_to.as_ref());
     json_patch::merge(&mut marks, &abilities::image_marks(&builtin));
     let guards_disk = record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD;
     json_patch::merge(&mut marks, &abilities::disk_marks(guards_disk));
-    let marked = abilities::record(&cluster, &node, &marks).await?;
-    (record.images, record.complete) = (Some(builtin.runtime), true);
+    let marked = mark_node(&cluster, &node, &marks).await?;
+    record.images = Some(builtin.runtime);
+    record.complete = true;
     if record != before {
         folder.save(record)?;
     }
@@ -186,7 +206,7 @@ async fn reconfigure(target: &Target, folder: &Folder, record: &Record, init: &P
     // kubelet asks containerd afresh for this.
     let statistics = format!("/api/v1/nodes/{}/proxy/stats/summary?only_cpu_and_memory=true", record.node());
     let is_back = async {
-        while made_at().is_none_or(|new| Some(new) == old) || cluster.read(&statistics, "*/*").await.is_err() {
+        while made_at().is_none_or(|new| Some(new) == old) || cluster.fetch(&statistics).await.is_err() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
@@ -204,7 +224,7 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     pki::prepare(folder, &target.own_context(), record.port)?;
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;
-    let mut launcher = systemd::this_program_placed(&record.name)?;
+    let mut launcher = this_program_placed(&record.name)?;
     launcher
         .args(["local", "launch"])
         .current_dir(folder.join("."))
@@ -214,8 +234,8 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     launcher
         .env_clear()
         .env("PATH", programs::search_path())
-        .env("K3D_GPU_TOOLS", std::path::absolute(programs::tools())?);
-    launcher.env("K3D_GPU_SYSROOT", std::path::absolute(host::sysroot())?);
+        .env(variables::TOOLS.name(), std::path::absolute(programs::tools())?);
+    launcher.env(variables::SYSROOT.name(), std::path::absolute(variables::sysroot())?);
     let launched = child::status(&mut launcher, Limit::Question)?.success();
     ensure!(launched, "cannot start the cluster: {}", logs(folder, Some("init"), 5)?.trim());
     // Only the launcher knows where it was placed, and it has added its cgroups.

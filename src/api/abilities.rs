@@ -1,0 +1,28 @@
+//! The names under which a cluster shows what it can do. The node's own code writes some of them, so they stand below
+//! `cluster/abilities.rs`, which reads them.
+
+use k8s_openapi::api::core::v1::Node;
+
+use crate::k8s::node::NodeFacts;
+
+pub const GPU: &str = "nvidia.com/gpu";
+/// Each names a RuntimeClass and, on a local node, the runtime handler that it chooses.
+pub const EFFICIENT_CLASS: &str = "efficient";
+pub const NVIDIA_CLASS: &str = "nvidia";
+
+// Labels of a node.
+pub(crate) const DRIVER: &str = "k3d-gpu.io/driver";
+pub(crate) const HYBRID: &str = "k3d-gpu.io/hybrid-cpu";
+
+// Annotations of a node.
+pub(crate) const EFFICIENT_CPUS: &str = "k3d-gpu.io/efficient-cpus";
+pub(crate) const DISK_GUARD: &str = "k3d-gpu.io/disk-guard";
+pub(crate) const CONTROLLER_IMAGE: &str = "k3d-gpu.io/controller-image";
+pub(crate) const RUNTIME_IMAGE: &str = "k3d-gpu.io/runtime-image";
+
+/// The most processes and threads in one pod, on the clusters that k3d-gpu makes.
+pub(crate) const PROCESSES_IN_A_POD: u32 = 2048;
+
+pub(crate) fn gpus_of(node: &Node) -> u32 {
+    node.allocatable(GPU).and_then(|count| count.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,55 @@
+//! The four kinds, and the names of an install's objects.
+
+use super::{
+    extensions::{SandboxClaim, SandboxTemplate, SandboxWarmPool},
+    sandbox::Sandbox,
+};
+use crate::{
+    id::{Id, Kind},
+    k8s::{kinds, typed::Typed},
+};
+
+pub const VERSION: &str = "v1beta1";
+const EXTENSIONS: &str = "extensions.agents.x-k8s.io";
+pub const SANDBOX: Kind = Kind::new("agents.x-k8s.io", VERSION, "Sandbox", "sandboxes");
+pub const CLAIM: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxClaim", "sandboxclaims");
+pub const TEMPLATE: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxTemplate", "sandboxtemplates");
+pub const POOL: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxWarmPool", "sandboxwarmpools");
+pub const KINDS: [Kind; 4] = [SANDBOX, CLAIM, TEMPLATE, POOL];
+
+pub const SYSTEM_NAMESPACE: &str = "agent-sandbox-system";
+pub const CONTROLLER: &str = "agent-sandbox-controller";
+pub const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
+pub const RUNTIME_PORT: u16 = 8888;
+
+pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
+/// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
+pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
+/// Each of these two names a template and its pool.
+pub const CPU_POOL: &str = "python-ecores";
+pub const GPU_POOL: &str = "python-gpu";
+pub const REMOTE_SECRET: &str = "k3d-gpu-llm";
+
+pub fn controller_id() -> Id {
+    kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
+}
+
+pub fn crd_id(kind: &Kind) -> Id {
+    kinds::CRD.named(&kind.resource())
+}
+
+impl Typed for Sandbox {
+    const KIND: Kind = SANDBOX;
+}
+
+impl Typed for SandboxClaim {
+    const KIND: Kind = CLAIM;
+}
+
+impl Typed for SandboxTemplate {
+    const KIND: Kind = TEMPLATE;
+}
+
+impl Typed for SandboxWarmPool {
+    const KIND: Kind = POOL;
+}

@@ -1,0 +1,232 @@
+//! A temporary admission policy that denies new objects, closing the window between a last list and a delete.
+
+use std::{cell::RefCell, time::Duration};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    fence_policy::{HOLDER, NAME, Probe, UNLOCKED, lift_command},
+    lock::{self, Lock},
+    plan::Scope,
+    send::perform,
+    write::Write,
+};
+use crate::{
+    finding::Reason,
+    id::Kind,
+    k8s::{
+        connection::Connection,
+        error::ApiError,
+        kinds,
+        lease::{RENEW_EVERY, Silence},
+        meta::Meta,
+        names::random_suffix,
+        object::Object,
+        source::Detail,
+    },
+    ownership::judge::judge,
+    process::progress,
+};
+
+/// Changes while the run lives, for other runs that cannot go by the lock.
+const HEARTBEAT: &str = "k3d-gpu.io/heartbeat";
+/// Lets a create that was admitted just before the fence reach storage.
+const SETTLE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Default)]
+enum Height {
+    #[default]
+    Down,
+    /// Its objects may exist.
+    Rising(Probe),
+    /// Its objects exist, but no denial has shown that they hold.
+    Unproven(Probe, Scope),
+    Up(Probe, Scope),
+    Unavailable,
+}
+
+/// This run's own fence.
+#[derive(Default)]
+pub(super) struct Fence(RefCell<Height>);
+
+pub(super) enum Raised {
+    Holds,
+    /// Why it cannot be relied on.
+    InDoubt(String),
+    /// Another run was quicker.
+    Forestalled,
+}
+
+/// The objects of any run's fence, binding first. One that we may not read, we could not have made.
+pub(super) async fn standing(cluster: &Connection) -> Result<Vec<Object>> {
+    let read = async |kind: Kind| match cluster.get(&kind.named(NAME), Detail::Metadata).await {
+        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(None),
+        other => other,
+    };
+    let (binding, policy) = tokio::try_join!(read(kinds::POLICY_BINDING), read(kinds::POLICY))?;
+    Ok(binding.into_iter().chain(policy).filter(|object| judge(object).title().is_some()).collect())
+}
+
+/// Does nothing to an object that has changed since it was read.
+async fn delete(cluster: &Connection, object: &Object) -> Result<()> {
+    let Some(title) = judge(object).title().cloned() else { return Ok(()) };
+    match perform(cluster, &Write::Delete(title)).await {
+        Ok(_) | Err(ApiError { code: 409, .. }) => Ok(()),
+        Err(rejection) => {
+            bail!(rejection.finding(Reason::WriteFailed, format!("lift {NAME} (`{}` does)", lift_command())))
+        }
+    }
+}
+
+/// The fence is gone; this only spares the caller's next create a denial.
+async fn await_lifted(cluster: &Connection, probe: &Probe) {
+    let _ = probe.becomes(cluster, false).await;
+}
+
+/// Waits until no other run's fence stands, and lifts one only when its run is shown to be dead. Returns whether it did.
+pub(super) async fn outlast_others(cluster: &Connection, lock: &Lock) -> Result<bool> {
+    let step = progress::Activity::start("waiting for another run's admission policy to go");
+    let mut silence = Silence::default();
+    let mut probe = None;
+    let mut has_lifted = false;
+    loop {
+        let objects = standing(cluster).await?;
+        let (Some(first), Some(policy)) = (objects.first(), objects.last()) else { break };
+        probe = Probe::of(policy).or(probe);
+        let holder = policy.meta.annotation(HOLDER).unwrap_or("another run");
+        // That run had the lock that is now ours, so it has ended or has been silent for long enough.
+        let has_lost_lock = lock.is_held() && policy.meta.annotation(UNLOCKED).is_none();
+        if has_lost_lock || lock::has_ended(holder) || silence.of(&policy.meta) >= lock::DURATION {
+            lock.confirm(cluster).await?;
+            delete(cluster, first).await?;
+            has_lifted = true;
+            continue;
+        }
+        let pause = Duration::from_millis(200);
+        if Instant::now() + 2 * pause >= cluster.deadline {
+            bail!(lock::gave_up(&policy.id, &lock::held_by(holder)));
+        }
+        step.detail(&lock::held_by(holder));
+        sleep(pause).await;
+    }
+    if let Some(probe) = probe {
+        await_lifted(cluster, &probe).await;
+    }
+    Ok(has_lifted)
+}
+
+impl Fence {
+    fn height(&self) -> Height {
+        self.0.borrow().clone()
+    }
+
+    fn probe(&self) -> Option<Probe> {
+        match self.height() {
+            Height::Rising(probe) | Height::Unproven(probe, _) | Height::Up(probe, _) => Some(probe),
+            Height::Down | Height::Unavailable => None,
+        }
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        matches!(self.height(), Height::Up(..))
+    }
+
+    /// Whether raising it for `scope` would change nothing.
+    pub(super) fn settled(&self, scope: &Scope) -> bool {
+        match self.height() {
+            Height::Up(_, raised) | Height::Unproven(_, raised) => raised.includes(scope),
+            Height::Unavailable => true,
+            Height::Down | Height::Rising(_) => false,
+        }
+    }
+
+    /// Anyone may have lifted it, as its own message tells them how. If so, it must be raised again.
+    pub(super) async fn still_holds(&self, cluster: &Connection) -> Result<bool> {
+        let Height::Up(probe, _) = self.height() else { return Ok(false) };
+        let standing = standing(cluster).await?;
+        let is_whole = standing.iter().filter(|object| Probe::of(object).as_ref() == Some(&probe)).count() == 2;
+        if !is_whole {
+            self.0.replace(Height::Rising(probe));
+        }
+        Ok(is_whole)
+    }
+
+    pub(super) async fn raise(&self, cluster: &Connection, lock: &Lock, scope: &Scope) -> Result<Raised> {
+        self.lift(cluster).await?;
+        outlast_others(cluster, lock).await?;
+        lock.confirm(cluster).await?;
+        let step = progress::Activity::start("holding off new objects");
+        let failed = |rejection: ApiError| rejection.finding(Reason::WriteFailed, "hold off new objects");
+        let probe = Probe::new();
+        self.0.replace(Height::Rising(probe.clone()));
+        for object in probe.objects(scope, lock.is_held()) {
+            let id = object.id.clone();
+            match perform(cluster, &Write::create(object)).await {
+                Ok(_) => {}
+                Err(ApiError { code: 409, .. }) => match cluster.get(&id, Detail::Metadata).await? {
+                    // Our own request, sent twice.
+                    Some(live) if Probe::of(&live).as_ref() == Some(&probe) => {}
+                    Some(live) if judge(&live).title().is_none() => {
+                        return self.go_without(cluster, format!("{id} is someone else's")).await;
+                    }
+                    _ => return Ok(Raised::Forestalled),
+                },
+                Err(ApiError { code: 400..=408 | 422, message, .. }) => return self.go_without(cluster, message).await,
+                Err(rejection) => bail!(failed(rejection)),
+            }
+        }
+        if !probe.becomes(cluster, true).await.map_err(failed)? {
+            self.0.replace(Height::Unproven(probe, scope.clone()));
+            return Ok(Raised::InDoubt("the admission policy was not seen to deny anything".into()));
+        }
+        sleep(SETTLE).await;
+        self.0.replace(Height::Up(probe, scope.clone()));
+        step.done();
+        Ok(Raised::Holds)
+    }
+
+    async fn go_without(&self, cluster: &Connection, why: String) -> Result<Raised> {
+        self.lift(cluster).await?;
+        self.0.replace(Height::Unavailable);
+        Ok(Raised::InDoubt(why))
+    }
+
+    /// Leaves alone a fence that another run has raised meanwhile.
+    pub(super) async fn lift(&self, cluster: &Connection) -> Result<()> {
+        let Some(probe) = self.probe() else { return Ok(()) };
+        self.0.replace(Height::Rising(probe.clone()));
+        let is_own = |object: &Object| Probe::of(object).as_ref() == Some(&probe);
+        let mut has_stood = false;
+        while let Some(object) = standing(cluster).await?.into_iter().find(is_own) {
+            delete(cluster, &object).await?;
+            has_stood = true;
+        }
+        self.0.replace(Height::Down);
+        if has_stood {
+            await_lifted(cluster, &probe).await;
+        }
+        Ok(())
+    }
+
+    /// Shows that this run lives, for as long as it is awaited.
+    pub(super) async fn tend<Never>(&self, cluster: &Connection, lock: &Lock) -> Never {
+        loop {
+            sleep(RENEW_EVERY).await;
+            // If these fail, another run may lift the fence, and `still_holds` finds that out.
+            let _ = self.beat(&cluster.within(RENEW_EVERY), lock).await;
+        }
+    }
+
+    async fn beat(&self, cluster: &Connection, lock: &Lock) -> Result<()> {
+        let Some(probe) = self.probe() else { return Ok(()) };
+        let policy = standing(cluster).await?.pop().filter(|policy| Probe::of(policy) == Some(probe));
+        if let Some(title) = policy.and_then(|policy| judge(&policy).title().cloned()) {
+            lock.confirm(cluster).await?;
+            let patch = json!({"metadata": {"annotations": {HEARTBEAT: random_suffix(8)}}});
+            perform(cluster, &Write::Patch(title, patch)).await?;
+        }
+        Ok(())
+    }
+}

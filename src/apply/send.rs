@@ -1,0 +1,87 @@
+//! The one way from a `Write` to the server.
+
+use anyhow::{Result, bail};
+
+use super::write::Write;
+use crate::{
+    finding::{Finding, Reason},
+    id::Id,
+    k8s::{
+        connection::Connection,
+        error::ApiError,
+        object::Object,
+        source::Detail,
+        write::{self, Effect, Precondition},
+    },
+    ownership::{
+        judge::judge,
+        verdict::{Title, Verdict},
+    },
+};
+
+/// `newer` replaces the title's version, where a write of ours has moved the object on.
+pub(super) async fn send(
+    cluster: &Connection,
+    write: &Write,
+    newer: Option<&str>,
+    effect: Effect,
+) -> Result<Option<Object>, ApiError> {
+    match write {
+        Write::Create(object) => write::create(cluster, object, effect).await.map(Some),
+        Write::Update(title, object) => write::apply(cluster, &as_titled(title, newer), object, effect).await.map(Some),
+        Write::Patch(title, patch) | Write::Label(title, patch) => {
+            write::patch(cluster, &as_titled(title, newer), patch, effect).await.map(Some)
+        }
+        Write::Widen(loan, patch) => {
+            let live = Precondition { id: loan.id(), uid: loan.uid(), version: newer.unwrap_or(loan.version()) };
+            write::patch(cluster, &live, patch, effect).await.map(Some)
+        }
+        Write::Delete(title) | Write::Collect(title) => {
+            write::delete(cluster, &as_titled(title, newer), effect).await.map(|()| None)
+        }
+    }
+}
+
+fn as_titled<'a>(title: &'a Title, newer: Option<&'a str>) -> Precondition<'a> {
+    Precondition { id: title.id(), uid: title.uid(), version: newer.unwrap_or(title.version()) }
+}
+
+/// One write outside a plan. Returns the object, unless it was deleted.
+pub(crate) async fn perform(cluster: &Connection, write: &Write) -> Result<Option<Object>, ApiError> {
+    send(cluster, write, None, Effect::Real).await
+}
+
+/// Tries one write as a server-side dry run.
+pub(crate) async fn rehearse(cluster: &Connection, write: &Write) -> Result<(), ApiError> {
+    send(cluster, write, None, Effect::DryRun).await.map(drop)
+}
+
+/// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
+pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
+    let mut existed = false;
+    while let Some(live) = cluster.get(id, Detail::Metadata).await? {
+        existed = true;
+        let verdict = judge(&live);
+        if let Some(finding) = verdict.finding(id, Reason::ForeignObject) {
+            bail!(finding);
+        }
+        let Verdict::Ours(title) = verdict else { break };
+        let write = Write::Delete(title);
+        match perform(cluster, &write).await {
+            Ok(_) => break,
+            Err(ApiError { code: 409, .. }) => {}
+            Err(error) => bail!(failure(&write, &error)),
+        }
+    }
+    Ok(existed)
+}
+
+pub(super) fn failure(write: &Write, error: &ApiError) -> Finding {
+    let verb = match write {
+        Write::Create(_) => "create it",
+        Write::Delete(_) | Write::Collect(_) => "delete it",
+        Write::Label(..) => "label it",
+        Write::Update(..) | Write::Patch(..) | Write::Widen(..) => "update it",
+    };
+    Finding { object: Some(write.id().clone()), ..error.finding(Reason::WriteFailed, verb) }
+}

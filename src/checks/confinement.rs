@@ -1,0 +1,118 @@
+//! Whether sandboxes stay on their cores and off the network, as tried from inside one where that is possible.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{
+    api::{self, keys},
+    cluster::abilities::Abilities,
+    finding::{Check, State},
+    host::cpuset::CpuSet,
+    install::options::UP,
+    k8s::{connection::Connection, meta::Meta, pod::PodFacts, typed::Typed, view::View},
+    profile::remote,
+    sandbox::{exec::capture, handle::Handle},
+};
+
+const CONNECT: &str = "import socket, sys
+try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 1)
+except OSError: print('refused')
+else: print('connected')";
+
+pub(super) fn efficiency_cores(abilities: &Abilities) -> Check {
+    const NAME: &str = "efficiency cores";
+    match (abilities.efficient_cpus(None), &abilities.denied) {
+        (Some(cpus), _) => Check::ok(NAME, cpus.to_string()),
+        (None, Some(denial)) => Check::new(State::Warn, NAME, format!("not checked: {denial}")),
+        (None, None) if abilities.is_hybrid() => Check::ok(NAME, "as each sandbox's kernel lists them"),
+        (None, None) => Check::ok(NAME, "none on this cluster's nodes, so sandboxes use any core"),
+    }
+}
+
+/// Adds to the row of a ready sandbox whether its pod is on the efficiency cores.
+pub(super) async fn with_cores(check: Check, cluster: &Connection, abilities: &Abilities, pod: &Pod) -> Check {
+    let sandbox = Handle::new(pod.clone(), None);
+    let Cpus { allowed, efficient } = match cpus(cluster, abilities, &sandbox).await {
+        Ok(Some(cpus)) => cpus,
+        Ok(None) => return check,
+        // It was claimed and released while we looked.
+        Err(_) if sandbox.lost(cluster).await.is_some() => return check,
+        Err(error) => {
+            return Check { state: State::Fail, detail: format!("its CPUs could not be read: {error:#}"), ..check };
+        }
+    };
+    if allowed.0.is_subset(&efficient.0) {
+        return Check { detail: format!("{}, on CPUs {allowed}", check.detail), ..check };
+    }
+    let why = if abilities.is_local() {
+        "it was started without the current `efficient` runtime class"
+    } else {
+        "the NRI balloons policy is down or has no efficiency core left"
+    };
+    let advice = "`k3d-gpu sandbox up` replaces warm sandboxes, and `k3d-gpu doctor` checks the node";
+    let detail = format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}; {advice}");
+    Check { state: State::Fail, detail, ..check }.fix(format!("{UP} --cores any"))
+}
+
+struct Cpus {
+    allowed: CpuSet,
+    efficient: CpuSet,
+}
+
+/// `None` if its node has no efficiency cores.
+async fn cpus(cluster: &Connection, abilities: &Abilities, sandbox: &Handle) -> Result<Option<Cpus>> {
+    let read = async |file| capture(cluster, sandbox, &["cat", file], &[]).await.map(|(_, text)| text);
+    let efficient = match abilities.efficient_cpus(Some(sandbox.pod.node_name())) {
+        None if abilities.is_hybrid() => read("/sys/devices/cpu_atom/cpus").await?.parse().ok(),
+        recorded => recorded,
+    };
+    let Some(efficient) = efficient else { return Ok(None) };
+    let allowed = CpuSet::allowed(&read("/proc/self/status").await?).context("it shows no Cpus_allowed_list")?;
+    Ok(Some(Cpus { allowed, efficient }))
+}
+
+/// The target is ready, so its port is known to be open.
+pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
+    let mut ready = view
+        .every::<Pod>()
+        .filter(|pod| pod.metadata.label(keys::CORES).is_some() && pod.is_ready() && !pod.metadata.terminating());
+    let (Some(from), Some(to)) = (ready.next(), ready.next()) else {
+        return Check::ok("isolation", "not checked: it takes two sandboxes (--replicas 2)");
+    };
+    let address = to.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
+    let command = ["python3", "-I", "-S", "-c", CONNECT, address, &api::RUNTIME_PORT.to_string()];
+    let answer = capture(cluster, &Handle::new(from.clone(), None), &command, &[]).await.map(|(_, printed)| printed);
+    let from = from.name();
+    let to = to.name();
+    match answer.as_deref().map(str::trim) {
+        Ok("refused") => Check::ok("isolation", format!("enforced: {from} cannot connect to {to}")),
+        Ok("connected") => {
+            let advice = "use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules";
+            Check::new(State::Warn, "isolation", format!("not enforced: {from} can connect to {to}; {advice}"))
+        }
+        _ => Check::new(State::Warn, "isolation", format!("not checked: {from} could not run python3")),
+    }
+}
+
+pub(super) async fn of_remote(abilities: &Abilities, view: &View) -> Option<Check> {
+    let endpoint = view.all(api::TEMPLATE).find_map(remote::Endpoint::of_template)?;
+    let name = format!("remote {endpoint:?}");
+    let allowed = remote::listed(&endpoint.addresses);
+    let check = match remote::resolve(&endpoint.host).await {
+        Err(error) => Check::new(State::Fail, name, format!("{error:#}")),
+        Ok(now) if now != endpoint.addresses => Check::new(
+            State::Fail,
+            name,
+            format!("has moved to {}; sandboxes may reach {allowed}", remote::listed(&now)),
+        ),
+        Ok(_) if abilities.is_local() => {
+            return Some(Check::new(
+                State::Warn,
+                name,
+                "a local cluster has no route out, so sandboxes cannot reach it",
+            ));
+        }
+        Ok(_) => Check::ok(name, format!("sandboxes may reach {allowed} and nothing else")),
+    };
+    Some(check.fix(format!("{UP} --remote")))
+}

@@ -1,0 +1,117 @@
+//! Checks of this machine and of its cluster. A fix is a line that can be pasted; other advice is in the detail.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::nodes;
+use crate::{
+    apply::report::Report,
+    cluster::{
+        access::Grant,
+        existing::{Existing, Found},
+        k3d, local,
+        target::Target,
+    },
+    finding::{Check, State},
+    host::{
+        cpus::{self, Efficiency},
+        gpus::{self, Gpu},
+        invocation::sudo,
+    },
+    process::child::{self, Limit},
+};
+
+pub const SETUP_SCRIPT: &str = include_str!("../../scripts/setup");
+
+pub async fn run(target: &Target) -> Report {
+    let mut report = Report::default();
+    let k3d = k3d::requirements::checks();
+    let local = local::requirements::of_machine();
+    let works = |driver: &[Check]| driver.iter().all(|check| check.state != State::Fail);
+    let uses_k3d = works(&k3d);
+    // One driver is enough, and a user of root's cluster needs none.
+    let is_granted = matches!(Grant::find(&target.cluster), Ok(Some(_)));
+    let needs_local = !uses_k3d && !is_granted;
+    let needs_toolkit = uses_k3d || (needs_local && !works(&local));
+    let local = local::requirements::of_user().into_iter().chain(local).collect();
+    report.add_checks(of_driver("k3d", k3d, false));
+    report.add_checks(of_driver("local", local, needs_local));
+
+    let cpus = cpus::of_host();
+    report.add_checks([match &cpus {
+        Efficiency::Cpus(cpus) => Check::ok("efficiency cores", cpus.to_string()),
+        Efficiency::Uniform => Check::ok("efficiency cores", "none; all cores are alike"),
+        Efficiency::Unknown => Check::new(State::Warn, "efficiency cores", "unknown"),
+    }]);
+    if cpus == Efficiency::Unknown {
+        report.warn("if this machine has efficiency cores, name them with --efficient-cpus of `k3d-gpu up`".into());
+    }
+    let found = gpus::ask_driver();
+    report.add_checks([of_gpus(&found)]);
+    let found = found.unwrap_or_default();
+    if !found.is_empty() && needs_toolkit {
+        report.add_checks([of_toolkit()]);
+    }
+    let efficient = if let Efficiency::Cpus(cpus) = cpus { Some(cpus.to_string()) } else { None };
+    report.details.insert("host".into(), json!({"efficiencyCpus": efficient, "gpus": found}));
+
+    let wait_for_k3d = if uses_k3d { Limit::Question } else { Limit::Glance };
+    let of_cluster = of_target(target, wait_for_k3d).await;
+    report
+        .add_checks(of_cluster.unwrap_or_else(|error| vec![Check::new(State::Fail, "cluster", format!("{error:#}"))]));
+    report
+}
+
+fn of_driver(driver: &str, checks: Vec<Check>, needed: bool) -> Vec<Check> {
+    let of_driver = |check: Check| {
+        let state = if check.state == State::Fail && !needed { State::Warn } else { check.state };
+        Check { state, name: format!("{driver} driver: {}", check.name), ..check }
+    };
+    checks.into_iter().map(of_driver).collect()
+}
+
+fn of_gpus(found: &Result<Vec<Gpu>>) -> Check {
+    const NAME: &str = "NVIDIA GPUs";
+    match found {
+        Ok(gpus) if gpus.is_empty() => Check::ok(NAME, "none"),
+        Ok(gpus) => Check::ok(NAME, Vec::from_iter(gpus.iter().map(|gpu| &*gpu.name)).join(", ")),
+        Err(error) if child::was_cut_short(error) => Check::new(State::Fail, NAME, format!("{error:#}")),
+        Err(error) => {
+            let unload = sudo("modprobe -r nvidia_uvm nvidia_drm nvidia_modeset nvidia");
+            let detail = format!("{error:#}; load the driver afresh, or reboot if it is in use");
+            Check::new(State::Fail, NAME, detail).fix(format!("{unload} && {}", sudo("modprobe nvidia")))
+        }
+    }
+}
+
+fn of_toolkit() -> Check {
+    const NAME: &str = "NVIDIA Container Toolkit";
+    let advice =
+        "not installed; install it from NVIDIA's repository, run `nvidia-ctk runtime configure` and restart Docker";
+    gpus::toolkit_runtime()
+        .map_or(Check::new(State::Fail, NAME, advice), |path| Check::ok(NAME, path.to_string_lossy()))
+}
+
+async fn of_target(target: &Target, wait_for_k3d: Limit) -> Result<Vec<Check>> {
+    let name = &target.cluster;
+    let mut checks = Vec::new();
+    if target.kubeconfig.is_none() && target.context.is_none() {
+        let found = Found::look_up(name, wait_for_k3d)?;
+        if let Some(way_to_start) = found.way_to_start(name) {
+            return Ok(vec![Check::new(State::Fail, "cluster", format!("{name} is stopped")).fix(way_to_start)]);
+        }
+        match found {
+            Found::Nothing => {
+                return Ok(vec![Check::ok("cluster", format!("there is none named {name}; `k3d-gpu up` makes it"))]);
+            }
+            Found::Managed(Existing::Local(folder)) => {
+                checks.extend(local::requirements::outdated_services(&folder, name));
+            }
+            _ => {}
+        }
+    }
+    let cluster = Target { timeout: target.timeout.or(Some(Duration::from_secs(5))), ..target.clone() }.connect()?;
+    Ok([nodes::rows(&cluster).await?, checks].concat())
+}

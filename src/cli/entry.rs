@@ -1,0 +1,120 @@
+//! From the arguments to the exit code.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, error::ErrorKind};
+
+use super::{
+    arguments::{AnyCommand, Cli},
+    blocking::block_on,
+    internal,
+    invocation::Invocation,
+    output::{Output, failed},
+};
+use crate::{
+    apply::report::Report,
+    finding::{Finding, Reason},
+    process::{child, progress::say},
+    report::{
+        print::{Format, Shown, print},
+        text::Length,
+    },
+};
+
+const USAGE_ERROR: u8 = 2;
+/// For `run` and `exec`, where every smaller code may be the command's own.
+const OWN_FAILURE: u8 = 125;
+
+/// Returns the exit code.
+pub fn main() -> u8 {
+    let arguments = Vec::from_iter(std::env::args_os());
+    if let Some(outcome) = internal::run(&arguments) {
+        return outcome.inspect_err(|error| say(format!("error: {error:#}"))).unwrap_or(1);
+    }
+    match parse(&arguments) {
+        Ok((command, invocation)) => run(command, &invocation),
+        Err(error) => usage(&error, &arguments),
+    }
+}
+
+fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error> {
+    let Cli { command, mut global } = Cli::try_parse_from(arguments)?;
+    if matches!(&command, AnyCommand::Cluster(command) if command.asks_for_json()) {
+        global.output = Format::Json;
+    }
+    let invalid = |error| Cli::command().error(ErrorKind::InvalidValue, format!("{error:#}"));
+    Ok((command, Invocation::new(global).map_err(invalid)?))
+}
+
+fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
+    let is_about_sandboxes = matches!(command, AnyCommand::Sandbox(_));
+    let passes_on_exit_code = matches!(&command, AnyCommand::Sandbox(command) if command.passes_on_exit_code());
+    let failure = if passes_on_exit_code { OWN_FAILURE } else { 1 };
+    let output = child::supervising(invocation.target.timeout, || {
+        block_on(async {
+            match command {
+                AnyCommand::Cluster(command) => command.run(invocation).await,
+                AnyCommand::Sandbox(command) => command.run(invocation).await,
+            }
+        })
+    });
+
+    let mut length = if invocation.is_verbose { Length::Whole } else { Length::Usual };
+    let next_command;
+    let (mut report, own_text) = match output.unwrap_or_else(|error| Output::Report(failed(error))) {
+        Output::Exit(code) => return code,
+        Output::Report(report) => (report, None),
+        Output::Brief(report, next) => {
+            next_command = next.map(|command| invocation.aim.at_target(&invocation.target, command));
+            length = Length::Brief { next: next_command.as_deref() };
+            (report, None)
+        }
+        Output::Both(report, text) => (report, Some(text)),
+        Output::Text(key, text) => (Report::default().with(key, &text), Some(text)),
+        Output::Completions(shell) => {
+            let script = completions(shell);
+            (Report::default().with("script", &script), Some(script))
+        }
+    };
+    if is_about_sandboxes {
+        report.rewrite_commands(|command| invocation.aim.at_target(&invocation.target, command));
+    }
+    match invocation.print(&report, own_text.as_deref().map_or(Shown::Report(length), Shown::Own)) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            say(format!("error: cannot print the result: {error}"));
+            failure
+        }
+        _ if report.succeeded() => 0,
+        _ if report.problems.iter().any(|problem| problem.reason == Reason::Usage) => USAGE_ERROR,
+        _ => failure,
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "k3d-gpu", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+fn usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
+    let own = Vec::from_iter(arguments.iter().map(|word| word.to_string_lossy()).take_while(|word| word != "--"))
+        .join(" ")
+        + " ";
+    let wants_json = [" -o json ", " -ojson ", " -o=json ", " --output json ", " --output=json "]
+        .iter()
+        .any(|form| own.contains(form));
+    // Nothing is left to do if even this cannot be printed.
+    let _ = if error.use_stderr() && wants_json {
+        let message = error.render().to_string();
+        print(
+            Format::Json,
+            "",
+            &failed(Finding::new(Reason::Usage, message.trim_start_matches("error: ").trim_end())),
+            Shown::Report(Length::Usual),
+        )
+    } else {
+        error.print()
+    };
+    if error.use_stderr() { USAGE_ERROR } else { 0 }
+}

@@ -1,0 +1,96 @@
+//! The `sandbox` commands.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use super::{copy, down, list, proxy, run, setup::ManifestFlag, up};
+use crate::{
+    checks::status::status,
+    cli::{invocation::Invocation, output::Output, values},
+    k8s::json::text,
+    sandbox::remove::remove,
+};
+
+pub(crate) const ABOUT: &str = "\
+Install agent-sandbox or adopt another's, run code in it, and remove only what is k3d-gpu's
+
+k3d-gpu owns what carries the label app.kubernetes.io/managed-by=k3d-gpu and no other installer's mark. Where another \
+installer (Helm, Argo CD, kubectl) owns the controller or the CRDs, `up` refuses and changes nothing; `up --adopt` \
+borrows that controller and adds only the profile, a template and a warm pool in namespace agent-sandbox.
+
+`down` removes the profile. It keeps the controller and the CRDs if they are another's, if anyone else has sandbox \
+objects, or if other pods run beside the controller, and it says what it kept and why.";
+
+#[derive(Subcommand)]
+pub(crate) enum SandboxCommand {
+    /// Install agent-sandbox and a warm pool; refuses if another installer owns it, unless --adopt
+    #[command(
+        after_help = "Examples:\n  k3d-gpu sandbox up --replicas 2 --cpu 500m\n  k3d-gpu sandbox up --adopt --context prod"
+    )]
+    Up(Box<up::Flags>),
+    /// Remove what k3d-gpu owns; keeps what others own or use, and says why
+    ///
+    /// The profile goes first, with the claims on its pools. The controller and the CRDs go only if they are
+    /// k3d-gpu's, no other sandbox object exists, and nothing else runs in agent-sandbox-system. A namespace goes only
+    /// if nothing else is in it. Keeping something is no failure, unless --strict.
+    #[command(after_help = "Example:\n  k3d-gpu sandbox down --dry-run")]
+    Down(down::Flags),
+    /// Show who owns each part and whether it works; exits 1 if something is wrong
+    #[command(after_help = "Example:\n  k3d-gpu sandbox status -o json")]
+    Status(ManifestFlag),
+    /// Print none, k3d-gpu or other, for other installers' scripts
+    #[command(after_help = "Example:\n  k3d-gpu sandbox owner --context prod")]
+    Owner(ManifestFlag),
+    /// Run a command in a fresh sandbox, as `docker run --rm` does
+    #[command(after_help = run::HELP)]
+    Run(run::RunFlags),
+    /// Run a command in a kept sandbox
+    #[command(after_help = "Example:\n  k3d-gpu sandbox exec -t sb-4k2m9x1q -- sh")]
+    Exec(run::ExecFlags),
+    /// Copy a file or folder into or out of a kept sandbox
+    #[command(
+        after_help = "Examples:\n  k3d-gpu sandbox cp ./project sb-4k2m9x1q:/app\n  k3d-gpu sandbox cp sb-4k2m9x1q:/app/out.csv ."
+    )]
+    Cp(copy::Flags),
+    /// List the sandboxes in use
+    #[command(after_help = "Example:\n  k3d-gpu sandbox ls")]
+    Ls,
+    /// Remove kept sandboxes; refuses one that k3d-gpu did not make
+    #[command(after_help = "Example:\n  k3d-gpu sandbox rm sb-4k2m9x1q")]
+    Rm {
+        #[arg(required = true, value_name = "NAME", value_parser = values::sandbox_name)]
+        names: Vec<String>,
+    },
+    /// Serve the sandbox router's protocol on loopback, for the SDK's SandboxDirect mode
+    #[command(after_help = "Example:\n  k3d-gpu sandbox proxy --port 8080")]
+    Proxy {
+        /// 0 takes a free one
+        #[arg(long, value_name = "N", default_value_t = 8080)]
+        port: u16,
+    },
+}
+
+impl SandboxCommand {
+    pub(crate) fn passes_on_exit_code(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Exec(_))
+    }
+
+    pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        match self {
+            Self::Up(flags) => flags.run(invocation).await,
+            Self::Down(flags) => flags.run(invocation).await,
+            Self::Status(manifest) => status(&manifest.install(|| invocation.connect())?).await.map(Output::Report),
+            Self::Owner(manifest) => {
+                let report = manifest.install(|| invocation.connect())?.owner().await?;
+                let owner = format!("{}\n", report.details.get("owner").map_or("", text));
+                Ok(Output::Both(report, owner))
+            }
+            Self::Run(flags) => flags.run(invocation).await,
+            Self::Exec(flags) => flags.run(invocation).await,
+            Self::Cp(flags) => flags.run(invocation).await,
+            Self::Ls => list::run(invocation).await,
+            Self::Rm { names } => remove(&invocation.connect_and_say()?, &names).await.map(Output::Report),
+            Self::Proxy { port } => proxy::run(port, invocation).await,
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! What a k3d cluster needs for GPUs and efficiency cores. Another installer's is used, never replaced.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+
+use super::balloons::{self, is_resource_policy};
+use crate::{
+    api::abilities::{GPU, gpus_of},
+    apply::{
+        converge::{Mode, converge},
+        own_node::mark_node,
+        plan::Plan,
+        report::Report,
+        write::Write,
+    },
+    cluster::abilities::{self, Abilities},
+    config::{share, variables},
+    finding::{Finding, Reason},
+    host::cpuset::CpuSet,
+    k8s::{
+        connection::Connection,
+        health,
+        image_reference::Image,
+        kinds,
+        node::NodeFacts,
+        object::Object,
+        pod::ContainerFacts,
+        read::pod_log,
+        readiness::Readiness,
+        source::{Detail, Source},
+        typed::Typed,
+        wait::Wait,
+        workload::{Workload, pods_of},
+        yaml,
+    },
+    ownership::judge::judge,
+    process::signal::Stop,
+};
+
+pub fn is_device_plugin(set: &Object) -> bool {
+    let runs_it =
+        Workload::of_live(set).pod.containers.iter().any(|it| Image::parse(it.image()).name == "k8s-device-plugin");
+    // NVIDIA's chart runs the same image for feature discovery and for MPS.
+    let other_job = ["discovery", "mps-control"].iter().any(|job| set.id.name.contains(job));
+    (runs_it || set.id.name.contains("nvidia-device-plugin")) && !other_job
+}
+
+pub fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
+    let mut objects = share::BALLOONS.objects()?;
+    for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
+        let mut values =
+            yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
+        // The chart does not quote the value, and a lone CPU would become a number.
+        json_patch::merge(&mut values, &json!({"extraEnv": {"OVERRIDE_SYS_ATOM_CPUS": format!("\"{efficient}\"")}}));
+        chart.merge(&json!({"spec": {"valuesContent": yaml::to_string(&values)?}}));
+    }
+    Ok(objects)
+}
+
+/// `asked` overrides what the nodes record, which overrides `detected`.
+pub async fn install(
+    cluster: &Connection,
+    nvidia: bool,
+    asked: Option<CpuSet>,
+    detected: Option<CpuSet>,
+    stop: &mut Stop,
+) -> Result<Report> {
+    let nodes = nodes_ready();
+    tokio::select! {
+        ready = nodes.met(cluster) => ready?,
+        _ = stop.received() => bail!(interrupted()),
+    };
+    let known = Abilities::read(cluster).await?;
+    let efficient = asked.or(known.efficient_cpus(None)).or(detected);
+    // With none known, a label that the shell k3d-gpu gave stays.
+    if efficient.is_some() {
+        for node in &known.nodes {
+            mark_node(cluster, node, &abilities::cpu_marks(efficient.as_ref())).await?;
+        }
+    }
+    let plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
+    let policy = match efficient {
+        Some(cpus) if !variables::balloons_are_external() => balloons(&cpus)?,
+        _ => Vec::new(),
+    };
+    let mut report = converge(cluster, Mode::Execute, stop, async || plan(cluster, &plugin, &policy).await).await;
+    explain_missing_gpu(cluster, &mut report).await;
+    if report.succeeded()
+        && !policy.is_empty()
+        && let Some(chart) = balloons::chart(cluster).await?
+    {
+        let running = tokio::select! {
+            running = balloons::await_running(cluster, &chart.id) => running,
+            _ = stop.received() => Err(interrupted().into()),
+        };
+        if let Err(error) = running {
+            report.fail(error);
+        }
+    }
+    Ok(report)
+}
+
+fn nodes_ready() -> Wait {
+    Wait::new("the nodes", vec![Source::all(&kinds::NODE)], |view| {
+        if view.all(kinds::NODE).next().is_none() {
+            return Readiness::Waiting(kinds::NODE.named("of the cluster"), "not registered".into());
+        }
+        match view.every::<Node>().find(|node| node.why_not_ready().is_some()) {
+            Some(node) => Readiness::Waiting(node.id(), "not ready".into()),
+            None => Readiness::Met,
+        }
+    })
+}
+
+/// `plugin` and `policy` are the objects of the two add-ons, and empty where one is not wanted.
+async fn plan(cluster: &Connection, plugin: &[Object], policy: &[Object]) -> Result<Plan> {
+    let mut plan = Plan::default();
+    let sets = cluster.list_whole(&Source::all(&kinds::DAEMON_SET)).await?;
+    let plugins: Vec<_> = sets.iter().filter(|set| is_device_plugin(set)).collect();
+    let is_from_our_chart = |set: &Object| policy.iter().any(|chart| balloons::is_from(&chart.id, set));
+    let policies: Vec<_> = sets.iter().filter(|set| is_resource_policy(set) && !is_from_our_chart(set)).collect();
+    plan_addon(cluster, &mut plan, plugin, &plugins).await?;
+    plan_addon(cluster, &mut plan, policy, &policies).await?;
+    if variables::balloons_are_external()
+        && let Some(chart) = balloons::chart(cluster).await?
+        && !sets.iter().any(|set| balloons::is_from(&chart.id, set))
+    {
+        plan.write(judge(&chart).title().cloned().map(Write::Delete));
+    }
+    if !plugin.is_empty() {
+        let theirs = plugins.into_iter().find(|set| judge(set).title().is_none());
+        let ours = plugin.iter().find(|object| object.id.kind == kinds::DAEMON_SET);
+        plan.wait(theirs.or(ours).map(gpu_on_offer));
+    }
+    Ok(plan)
+}
+
+/// A problem with a pod can only be the device plugin's.
+async fn explain_missing_gpu(cluster: &Connection, report: &mut Report) {
+    const HINT: &str =
+        "Check the NVIDIA Container Toolkit on this machine (`k3d-gpu doctor`) and in the node image (K3D_GPU_IMAGE)";
+    let cluster = cluster.within(Duration::from_secs(10));
+    for problem in &mut report.problems {
+        let Some(pod) = problem.object.as_ref().filter(|id| id.kind == kinds::POD) else { continue };
+        let log = pod_log(&cluster, pod, 10).await.unwrap_or_default();
+        problem.evidence =
+            format!("no node offers {GPU}: {}\n{HINT}. The plugin's last lines:\n{}", problem.evidence, log.trim_end());
+    }
+}
+
+fn interrupted() -> Finding {
+    Finding::new(Reason::Interrupted, "interrupted; the cluster runs, and `k3d-gpu up` finishes it")
+}
+
+/// One of a kind must run: another's if there is one, else ours.
+async fn plan_addon(cluster: &Connection, plan: &mut Plan, wanted: &[Object], running: &[&Object]) -> Result<()> {
+    let theirs: Vec<_> = running.iter().filter_map(|set| judge(set).finding(&set.id, Reason::ForeignObject)).collect();
+    for object in wanted {
+        let live = cluster.get(&object.id, Detail::Whole).await?.map(|live| (judge(&live), live));
+        if theirs.is_empty() {
+            match Write::towards(object.clone(), live.as_ref().map(|(verdict, live)| (live, verdict))) {
+                Ok(write) => plan.write(write),
+                Err(finding) => plan.kept.push(*finding),
+            }
+        } else {
+            plan.write(live.and_then(|(verdict, _)| verdict.title().cloned()).map(Write::Delete));
+        }
+    }
+    if !wanted.is_empty() {
+        plan.kept.extend(theirs);
+    }
+    Ok(())
+}
+
+fn gpu_on_offer(plugin: &Object) -> Wait {
+    let id = plugin.id.clone();
+    Wait::new(format!("a node to offer {GPU}"), vec![Source::all(&kinds::NODE), pods_of(plugin)], move |view| {
+        if view.every::<Node>().any(|node| gpus_of(node) > 0) {
+            return Readiness::Met;
+        }
+        health::of_pods(view.every()).unwrap_or_else(|| match view.all(kinds::POD).next() {
+            Some(pod) => Readiness::Waiting(pod.id.clone(), "it runs, but has found no GPU".into()),
+            None => {
+                Readiness::Waiting(id.clone(), "it has no pod; check its node selector and RuntimeClass nvidia".into())
+            }
+        })
+    })
+}

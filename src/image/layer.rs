@@ -1,0 +1,118 @@
+//! One layer of an image, in a temporary file.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, BufWriter, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Component, Path, PathBuf},
+    rc::Rc,
+};
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use tar::{Builder, EntryType, Header};
+
+pub(super) struct Layer {
+    pub(super) file: File,
+    pub(super) digest: String,
+}
+
+struct Hashing(BufWriter<File>, Sha256);
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub(super) fn hex(hash: Sha256) -> String {
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
+}
+
+pub(super) struct LayerWriter {
+    archive: Builder<Hashing>,
+    present: BTreeSet<PathBuf>,
+}
+
+impl LayerWriter {
+    pub(super) fn new() -> Result<Self> {
+        let file = BufWriter::with_capacity(
+            1 << 18,
+            tempfile::tempfile().context("cannot create a temporary file; check TMPDIR")?,
+        );
+        Ok(Self { archive: Builder::new(Hashing(file, Sha256::new())), present: BTreeSet::new() })
+    }
+
+    /// The path inside the layer, with its folders added; `None` if something is there already.
+    fn place(&mut self, path: &Path) -> Result<Option<PathBuf>> {
+        let mut inside = PathBuf::new();
+        for part in path.components() {
+            if !inside.as_os_str().is_empty() && self.present.insert(inside.clone()) {
+                self.archive.append_data(&mut header(EntryType::Directory, 0o755, 0), &inside, io::empty())?;
+            }
+            match part {
+                Component::Normal(name) => inside.push(name),
+                Component::ParentDir => drop(inside.pop()),
+                _ => {}
+            }
+        }
+        Ok(self.present.insert(inside.clone()).then_some(inside))
+    }
+
+    pub(super) fn copy(&mut self, source: &Path, path: &Path) -> Result<()> {
+        let Some(path) = self.place(path)? else { return Ok(()) };
+        let file = File::open(source).with_context(|| format!("cannot read {}", source.display()))?;
+        let facts = file.metadata()?;
+        let mut header = header(EntryType::Regular, if facts.mode() & 0o100 == 0 { 0o644 } else { 0o755 }, facts.len());
+        // Python trusts its compiled files only while their sources keep their times.
+        header.set_mtime(facts.mtime().unsigned_abs());
+        Ok(self.archive.append_data(
+            &mut header,
+            path,
+            io::BufReader::with_capacity(1 << 18, file.take(facts.len())),
+        )?)
+    }
+
+    pub(super) fn text(&mut self, path: &str, text: &str) -> Result<()> {
+        let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
+        Ok(self.archive.append_data(
+            &mut header(EntryType::Regular, 0o644, text.len() as u64),
+            path,
+            text.as_bytes(),
+        )?)
+    }
+
+    pub(super) fn link(&mut self, path: &str, target: impl AsRef<Path>) -> Result<()> {
+        let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
+        Ok(self.archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    pub(super) fn folder(&mut self, path: &str, mode: u32, owner: u64) -> Result<()> {
+        let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
+        let mut header = header(EntryType::Directory, mode, 0);
+        header.set_uid(owner);
+        header.set_gid(owner);
+        Ok(self.archive.append_data(&mut header, path, io::empty())?)
+    }
+
+    pub(super) fn finish(self) -> Result<Rc<Layer>> {
+        let Hashing(file, hash) = self.archive.into_inner()?;
+        Ok(Rc::new(Layer { file: file.into_inner()?, digest: hex(hash) }))
+    }
+}

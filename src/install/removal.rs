@@ -1,0 +1,258 @@
+//! What `sandbox down` removes, and what it keeps and why. Pure.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::inventory::{Contents, Inventory};
+use crate::{
+    api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
+    finding::{Finding, Reason},
+    id::Id,
+    k8s::{kinds, meta::Meta},
+    ownership::{
+        dependents::{Doomed, Resident, mark_volumes},
+        installation::Installation,
+        verdict::{Title, US, Verdict},
+    },
+};
+
+/// In the order in which it goes.
+#[derive(Default)]
+pub(super) struct Removal {
+    /// Pools, and the claims on them.
+    pub(super) users: Vec<Title>,
+    /// What those need until they are gone: templates, the policy and the key.
+    pub(super) parts: Vec<Title>,
+    pub(super) crds: Vec<Title>,
+    /// The controller and its rights.
+    pub(super) rest: Vec<Title>,
+    pub(super) namespaces: Vec<Title>,
+    pub(super) kept: Vec<Finding>,
+}
+
+pub(super) struct Scene<'a> {
+    pub(super) manifest: &'a [Id],
+    pub(super) profile: &'a [Id],
+    pub(super) live: &'a Installation,
+    pub(super) inventory: &'a Inventory,
+    /// All that is in the profile's namespace, whatever its kind.
+    pub(super) beside: Contents,
+}
+
+/// One of the two namespaces, as it will be once our objects in it are gone.
+struct Leftovers<'a> {
+    namespace: &'a str,
+    staying: Vec<&'a Resident>,
+    /// Of those, these have a finding of their own.
+    named: &'a [Id],
+    was_read_whole: bool,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn new(manifest: &'a [Id], profile: &'a [Id], live: &'a Installation, inventory: &'a Inventory) -> Self {
+        let mut beside = inventory.beside_profile.joined_with(&inventory.profile_namespace, PROFILE_NAMESPACE);
+        mark_volumes(&mut beside.residents);
+        Self { manifest, profile, live, inventory, beside }
+    }
+}
+
+impl Removal {
+    /// Decides on the profile and its namespace, and then, knowing what stays there, on the manifest and its namespace.
+    pub(super) fn of(scene: &Scene) -> Self {
+        let mut removal = Self::default();
+        removal.take_profile(scene);
+
+        let titles = [removal.users.clone(), removal.parts.clone()].concat();
+        let going = Doomed::new(&scene.beside.residents, &scene.beside.listed, &titles);
+        let staying = Vec::from_iter(scene.beside.residents.iter().filter(|resident| !going.contains(resident)));
+        let was_read_whole = scene.inventory.profile_namespace.failures.is_empty();
+        let leftovers = Leftovers { namespace: PROFILE_NAMESPACE, staying, named: scene.profile, was_read_whole };
+        removal.take_namespace(scene, &leftovers);
+        removal.take_manifest(scene, &leftovers.staying);
+
+        // The first reason that was found stands for an object.
+        let mut named = BTreeSet::new();
+        removal.kept.retain(|finding| named.insert(finding.object.clone()));
+        removal
+    }
+
+    fn keep(&mut self, titles: impl IntoIterator<Item = Title>, reason: Reason, why: &str) {
+        for title in titles {
+            self.kept.push(Finding::about(title.id(), reason, why).owned_by(US));
+        }
+    }
+
+    /// The title to an object that exists and may be deleted. Any other that exists is kept.
+    fn title_or_keep(&mut self, live: &Installation, id: &Id) -> Option<Title> {
+        let (_, verdict) = live.get(id)?;
+        let Verdict::Ours(title) = verdict else {
+            let reason = if id.kind == kinds::CRD { Reason::ForeignCrd } else { Reason::ForeignObject };
+            self.kept.extend(verdict.finding(id, reason));
+            return None;
+        };
+        if id.kind == kinds::VOLUME_CLAIM {
+            let why = format!("may hold data; `kubectl delete {}` removes it", id.kubectl());
+            self.keep([title.clone()], Reason::ClaimHasVolume, &why);
+            return None;
+        }
+        Some(title.clone())
+    }
+
+    /// The same for many. A namespace has a rule of its own.
+    fn titles_or_keep(&mut self, live: &Installation, ids: &[Id]) -> Vec<Title> {
+        ids.iter().filter(|id| id.kind != kinds::NAMESPACE).filter_map(|id| self.title_or_keep(live, id)).collect()
+    }
+
+    fn take_profile(&mut self, scene: &Scene) {
+        let titles = self.titles_or_keep(scene.live, scene.profile);
+        let (pools, parts): (Vec<_>, Vec<_>) = titles.into_iter().partition(|title| title.id().kind == api::POOL);
+        self.users = pools;
+        // A list that failed may hide a claim's volume.
+        if scene.inventory.profile_namespace.failures.is_empty() {
+            self.users.extend(scene.beside.residents.iter().filter_map(|resident| title_to_claim(scene, resident)));
+        }
+
+        let templates = Vec::from_iter(parts.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
+        let needed = templates_needed(scene, &self.users, &templates);
+        for part in &parts {
+            // The policy and the key serve every template.
+            let is_needed =
+                if part.id().kind == api::TEMPLATE { needed.contains(part.id()) } else { !needed.is_empty() };
+            if is_needed {
+                self.keep([part.clone()], Reason::InUse, "a claim, pool or Sandbox that stays needs it");
+            } else {
+                self.parts.push(part.clone());
+            }
+        }
+    }
+
+    /// A namespace goes if it is ours and nothing else is in it.
+    fn take_namespace(&mut self, scene: &Scene, leftovers: &Leftovers) {
+        let id = kinds::NAMESPACE.named(leftovers.namespace);
+        let Some(title) = self.title_or_keep(scene.live, &id) else { return };
+        if scene.live.object(&id).is_some_and(|namespace| namespace.meta.terminating()) {
+            self.namespaces.push(title);
+            return;
+        }
+        let others = Vec::from_iter(leftovers.staying.iter().filter(|it| !is_furniture(&it.id, leftovers.named)));
+        for other in others.iter().filter(|it| !api::KINDS.contains(&it.id.kind) && !leftovers.named.contains(&it.id)) {
+            self.kept.push(about(other, Reason::NamespaceContent, "would be lost with its namespace"));
+        }
+        if !others.is_empty() {
+            self.keep([title], Reason::NamespaceNotEmpty, "other objects are in it");
+        } else if !leftovers.was_read_whole {
+            self.keep([title], Reason::ReadFailed, "its contents could not be read");
+        } else if let Some(failure) = scene.inventory.undiscovered.first() {
+            self.keep([title], Reason::DiscoveryFailed, &format!("its contents are not all known: {failure}"));
+        } else {
+            self.namespaces.push(title);
+        }
+    }
+
+    /// The manifest goes whole or not at all: only if nothing needs it, and every read has worked.
+    fn take_manifest(&mut self, scene: &Scene, staying_beside: &[&Resident]) {
+        let Scene { live, inventory, .. } = scene;
+        // With no controller left, CRDs that an uninstall left behind stay without holding back what is ours.
+        let foreign = [live.foreign_controllers(), live.foreign_crds(live.controllers().is_empty())].concat();
+        self.kept.extend_from_slice(&foreign);
+        let titles = self.titles_or_keep(live, scene.manifest);
+
+        let system = inventory.elsewhere.joined_with(&inventory.system_namespace, SYSTEM_NAMESPACE);
+        let going = Doomed::new(&system.residents, &system.listed, &titles);
+        let staying = Vec::from_iter(system.residents.iter().filter(|resident| !going.contains(resident)));
+        let sandbox_objects = staying_beside.iter().copied().filter(|resident| api::KINDS.contains(&resident.id.kind));
+        let mut users = Vec::from_iter(sandbox_objects.chain(&inventory.elsewhere.residents).map(why_it_needs_its_crd));
+        let of_controller = controllers_own(live, &system.residents);
+        for workload in
+            staying.iter().filter(|it| kinds::WORKLOADS.contains(&it.id.kind) && !of_controller.contains(&it.uid))
+        {
+            users.push(about(workload, Reason::Workload, "runs beside the controller"));
+        }
+        let blocker = foreign.iter().chain(&users).find_map(|finding| finding.object.clone());
+        self.kept.append(&mut users);
+
+        if let Some(blocker) = blocker {
+            self.keep_manifest(live, titles, Reason::InUse, &format!("kept for {blocker}"));
+        } else if inventory.failures().next().is_some() {
+            self.keep_manifest(live, titles, Reason::ReadFailed, "a read failed");
+        } else {
+            let leftovers =
+                Leftovers { namespace: SYSTEM_NAMESPACE, staying, named: scene.manifest, was_read_whole: true };
+            self.take_namespace(scene, &leftovers);
+            (self.crds, self.rest) = titles.into_iter().partition(|title| title.id().kind == kinds::CRD);
+        }
+    }
+
+    fn keep_manifest(&mut self, live: &Installation, titles: Vec<Title>, reason: Reason, why: &str) {
+        let namespace = self.title_or_keep(live, &kinds::NAMESPACE.named(SYSTEM_NAMESPACE));
+        self.keep(titles.into_iter().chain(namespace), reason, why);
+    }
+}
+
+fn pool_named<'a>(scene: &'a Scene, name: &str) -> Option<&'a Resident> {
+    scene.beside.residents.iter().find(|resident| resident.id.kind == api::POOL && resident.id.name == name)
+}
+
+/// `None` unless it is a claim that goes with a pool of ours. Where an earlier run removed the pool, its template stands
+/// for it.
+fn title_to_claim(scene: &Scene, resident: &Resident) -> Option<Title> {
+    let pool = &resident.claim.as_ref()?.pool;
+    let kind = if pool_named(scene, pool).is_some() { api::POOL } else { api::TEMPLATE };
+    resident.as_use_of(scene.live.title(&kind.at(PROFILE_NAMESPACE, pool))?)
+}
+
+/// Those of `templates` that something needs after `users` have gone.
+fn templates_needed(scene: &Scene, users: &[Title], templates: &[&Id]) -> Vec<Id> {
+    let going = Doomed::new(&scene.beside.residents, &scene.beside.listed, users);
+    let deleted = HashSet::<_>::from_iter(users.iter().map(Title::uid));
+    let mut names = HashSet::new();
+    for resident in scene.beside.residents.iter().filter(|resident| !deleted.contains(resident.uid.as_str())) {
+        if resident.is_unread() && !going.contains(resident) {
+            return templates.iter().copied().cloned().collect();
+        }
+        if let Some(claim) = &resident.claim {
+            names.insert(
+                pool_named(scene, &claim.pool).and_then(|pool| pool.template.as_deref()).unwrap_or(&claim.pool),
+            );
+        }
+        names.extend(resident.template.as_deref());
+        // A Sandbox that was cut loose from its claim is confined by the same policy.
+        if !going.contains(resident) && !resident.terminating {
+            names.extend(resident.made_from());
+        }
+    }
+    templates.iter().copied().filter(|template| names.contains(template.name.as_str())).cloned().collect()
+}
+
+fn why_it_needs_its_crd(resident: &Resident) -> Finding {
+    if resident.claim.as_ref().is_some_and(|claim| claim.has_volume) {
+        return about(resident, Reason::ClaimHasVolume, "has a volume, which would go with it");
+    }
+    about(resident, Reason::SandboxObject, "would be lost with its CRD")
+}
+
+fn about(resident: &Resident, reason: Reason, evidence: &str) -> Finding {
+    let owner = resident.owner.as_ref().map(|owner| owner.name.clone()).or(resident.ours.then(|| US.into()));
+    Finding { owner, ..Finding::about(&resident.id, reason, evidence) }
+}
+
+/// What Kubernetes or the controller puts in a namespace unasked. `ours` are the objects that we name.
+fn is_furniture(id: &Id, ours: &[Id]) -> bool {
+    let service = Id { kind: kinds::SERVICE, ..id.clone() };
+    match (&*id.kind.group, &*id.kind.name, &*id.name) {
+        ("", "ServiceAccount", "default") | ("", "ConfigMap", "kube-root-ca.crt") => true,
+        ("coordination.k8s.io", "Lease", api::CONTROLLER_LEASE) => id.is_in(SYSTEM_NAMESPACE),
+        ("", "Endpoints", _) => ours.contains(&service),
+        _ => false,
+    }
+}
+
+/// The UIDs of another's controller and of its ReplicaSets and pods, which its one finding stands for.
+fn controllers_own(live: &Installation, residents: &[Resident]) -> Vec<String> {
+    let foreign = live.controllers().into_iter().filter(|(_, verdict)| verdict.title().is_none());
+    let mut uids = Vec::from_iter(foreign.map(|(controller, _)| controller.meta.uid().to_owned()));
+    for _generation in ["ReplicaSets", "pods"] {
+        let children = residents.iter().filter(|it| it.parents().any(|parent| uids.iter().any(|uid| uid == parent)));
+        uids.extend(Vec::from_iter(children.map(|child| child.uid.clone())));
+    }
+    uids
+}

@@ -1,0 +1,191 @@
+//! Requests to one cluster, retried within a deadline.
+
+use std::{
+    error::Error,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{Request, header};
+use http_body_util::BodyExt;
+use jiff::{SignedDuration, Timestamp};
+use kube::{Client, Config, core::Status};
+use tokio::time::Instant;
+
+use super::{
+    error::ApiError,
+    kubeconfig::Kubeconfig,
+    transport::{self, Protocol},
+};
+use crate::{finding::Finding, process::progress};
+
+/// A 500 may be a passing fault or a webhook that is down for good.
+const TRIES_ON_500: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// The name under which the server records our writes.
+pub(crate) const FIELD_MANAGER: &str = "k3d-gpu";
+
+#[derive(Clone)]
+pub struct Connection {
+    /// The kubeconfig context.
+    pub name: String,
+    pub client: Client,
+    pub deadline: Instant,
+    timeout: Duration,
+    /// How long a server that does not answer at all is retried.
+    outage: Duration,
+    config: Arc<Config>,
+    upgradable: Arc<OnceLock<Client>>,
+    seconds_behind_server: Arc<AtomicI64>,
+}
+
+impl Connection {
+    pub fn new(name: String, config: Config, timeout: Duration, outage: Duration) -> Result<Self> {
+        let client = transport::client(config.clone(), Protocol::Multiplexed, FIELD_MANAGER).map_err(|error| {
+            let advice = format!("cannot use context {name}; check its cluster and user in the kubeconfig");
+            // A credential plugin's failure says it all.
+            if error.is::<Finding>() { error } else { error.context(advice) }
+        })?;
+        Ok(Self {
+            name,
+            client,
+            deadline: Instant::now() + timeout,
+            timeout,
+            outage,
+            config: Arc::new(config),
+            upgradable: Arc::default(),
+            seconds_behind_server: Arc::default(),
+        })
+    }
+
+    /// To the current context of a kubeconfig that a driver made.
+    pub(crate) fn of_kubeconfig(text: &str, timeout: Duration, outage: Duration) -> Result<Self> {
+        let kubeconfig = Kubeconfig::of_text(text)?;
+        let context = kubeconfig.current.clone().context("the cluster's kubeconfig has no current-context")?;
+        let config = kubeconfig.config(&context)?;
+        Self::new(context, config, timeout, outage)
+    }
+
+    /// The same connection with a new deadline.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { deadline: Instant::now() + timeout, timeout, ..self.clone() }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn server(&self) -> String {
+        let url = &self.config.cluster_url;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
+    }
+
+    /// The client for exec and port-forward.
+    pub fn upgradable(&self) -> Result<Client> {
+        if let Some(client) = self.upgradable.get() {
+            return Ok(client.clone());
+        }
+        let client = transport::client(Config::clone(&self.config), Protocol::Upgradable, FIELD_MANAGER)?;
+        Ok(self.upgradable.get_or_init(|| client).clone())
+    }
+
+    /// The time on the server's clock, as of its last answer.
+    pub fn now(&self) -> Timestamp {
+        let behind = SignedDuration::from_secs(self.seconds_behind_server.load(Ordering::Relaxed));
+        Timestamp::now().checked_add(behind).unwrap_or_else(|_| Timestamp::now())
+    }
+
+    /// Every write of ours is conditional, so sending one twice is safe.
+    pub(super) async fn request(&self, request: Request<Vec<u8>>) -> Result<Bytes, ApiError> {
+        let began = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let Ok(attempt) = tokio::time::timeout_at(self.deadline, self.attempt(request.clone())).await else {
+                let late = format!("no answer from {} within {:?}; raise --timeout", self.server(), self.timeout);
+                return Err(ApiError::unanswered(late));
+            };
+            let may_pass;
+            let error = match attempt {
+                Ok(answer) if answer.status().is_success() => return Ok(answer.into_body()),
+                Ok(answer) => {
+                    let code = answer.status().as_u16();
+                    may_pass = matches!(code, 429 | 502..=504) || (code == 500 && tries < TRIES_ON_500);
+                    pause = pause.max(pause_asked_for(&answer));
+                    error_in(&answer)
+                }
+                Err(error) => {
+                    may_pass = is_outage(&error) && began.elapsed() < self.outage;
+                    self.silence(&error)
+                }
+            };
+            if !may_pass || Instant::now() + pause >= self.deadline {
+                return Err(error);
+            }
+            static TOLD: std::sync::Once = std::sync::Once::new();
+            if tries > TRIES_ON_500 {
+                TOLD.call_once(|| progress::say(format!("retrying: {error}")));
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn attempt(&self, request: Request<Vec<u8>>) -> Result<http::Response<Bytes>> {
+        let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+        let answer = http::Response::from_parts(head, body.collect().await?.to_bytes());
+        let date = header_of(&answer, header::DATE).unwrap_or_default();
+        if let Ok(date) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) {
+            self.seconds_behind_server.store(date.as_second() - Timestamp::now().as_second(), Ordering::Relaxed);
+        }
+        Ok(answer)
+    }
+
+    fn silence(&self, error: &anyhow::Error) -> ApiError {
+        let cause = error.root_cause();
+        // A credential plugin's failure says it all.
+        if cause.is::<Finding>() {
+            return ApiError::unanswered(cause.to_string());
+        }
+        ApiError::unanswered(format!("{} does not answer ({cause}); is the cluster up?", self.server()))
+    }
+}
+
+fn header_of(answer: &http::Response<Bytes>, name: header::HeaderName) -> Option<&str> {
+    answer.headers().get(name)?.to_str().ok()
+}
+
+fn pause_asked_for(answer: &http::Response<Bytes>) -> Duration {
+    let seconds = header_of(answer, header::RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
+    Duration::from_secs(seconds.unwrap_or(0).into())
+}
+
+fn error_in(answer: &http::Response<Bytes>) -> ApiError {
+    let code = answer.status().as_u16();
+    match serde_json::from_slice::<Status>(answer.body()) {
+        Ok(status) if !status.message.is_empty() => ApiError::of(&Status { code, ..status }),
+        _ => ApiError::new(code, format!("{} {:.200}", answer.status(), String::from_utf8_lossy(answer.body()).trim())),
+    }
+}
+
+/// Certificate and credential errors do not pass with time.
+fn is_outage(error: &anyhow::Error) -> bool {
+    let is_of_network = error.chain().any(|it| it.is::<hyper::Error>() || it.is::<hyper_util::client::legacy::Error>());
+    is_of_network && !error.root_cause().is::<Finding>() && !error.chain().any(is_about_certificate)
+}
+
+fn is_about_certificate(error: &(dyn Error + 'static)) -> bool {
+    // An `io::Error` does not give what it wraps as its source.
+    if let Some(wrapped) = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        return is_about_certificate(wrapped);
+    }
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented))
+}

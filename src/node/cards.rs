@@ -1,0 +1,167 @@
+//! Gives each pod GPUs of its own. The scheduler only counts them; this decides which, just before runc creates a
+//! container.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Container, Pod};
+use nix::sys::stat::{major, minor};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{connection::connect_inside, folder::Folder, layout::INSIDE};
+use crate::{
+    api::abilities::GPU,
+    config::state,
+    host::gpus,
+    k8s::{
+        connection::Connection,
+        json::{items, text},
+        kinds,
+        meta::Meta,
+        pod::{ContainerFacts, PodFacts},
+        typed::Typed,
+    },
+};
+
+/// In `/run`, so that it lasts exactly as long as the containers do.
+const HOLDERS: &str = "/run/gpu-holders.json";
+const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES=";
+
+#[derive(Serialize, Deserialize)]
+struct CardHolder {
+    /// Counted from 0 among the GPUs that the node offers.
+    card: usize,
+    namespace: String,
+    pod: String,
+    uid: String,
+}
+
+/// `arguments` are those of `runc create`.
+pub(crate) async fn add_to_container(arguments: &[OsString]) -> Result<()> {
+    let value_of = |flag: &str| arguments.iter().skip_while(|word| *word != flag).nth(1).map(PathBuf::from);
+    let outcome = edit_spec(&value_of("--bundle").context("runc was given no bundle")?.join("config.json")).await;
+    // containerd reads the cause of a failure from runc's log.
+    if let (Err(error), Some(log)) = (&outcome, value_of("--log")) {
+        fs::write(log, json!({"level": "error", "msg": format!("{error:#}")}).to_string() + "\n")?;
+    }
+    outcome
+}
+
+/// As JSON, since oci-spec would drop any field that a newer containerd writes.
+async fn edit_spec(file: &Path) -> Result<()> {
+    let mut spec: Value = serde_json::from_slice(&fs::read(file)?)?;
+    let annotation = |name: &str| text(&spec["annotations"][format!("io.kubernetes.cri.{name}")]);
+    if annotation("container-type") != "container" {
+        return Ok(());
+    }
+    let cluster = connect_inside()?;
+    let pod = kinds::POD.at(annotation("sandbox-namespace"), annotation("sandbox-name"));
+    let pod = cluster.get_as::<Pod>(&pod).await?.context("the pod is gone")?;
+    let on_offer = Folder::at(INSIDE).record()?.map_or(0, |record| record.gpus);
+    let cards = match requested(&pod) {
+        // As under NVIDIA's own runtime, a pod that chooses this one and asks for no GPU can watch them all.
+        0 => None,
+        wanted => Some(hold(&cluster, &pod, wanted, on_offer).await?),
+    };
+    match (gpus::toolkit_runtime(), cards) {
+        (Some(_), Some(cards)) => name_to_toolkit(&mut spec, &cards),
+        (Some(_), None) => {}
+        (None, Some(cards)) => add_devices(&mut spec, &devices_for(&cards, on_offer)?),
+        (None, None) => add_devices(&mut spec, &gpus::device_files()),
+    }
+    Ok(fs::write(file, spec.to_string())?)
+}
+
+/// As the scheduler counts: init containers run one by one, before the others.
+fn requested(pod: &Pod) -> usize {
+    let of = |container: &Container| container.limit_of(GPU).and_then(|count| count.parse().ok()).unwrap_or(0);
+    let together = pod.containers().iter().map(of).fold(0, usize::saturating_add);
+    pod.init_containers().iter().map(of).fold(together, usize::max)
+}
+
+/// The pod's cards: those that it holds already, or else free ones.
+async fn hold(cluster: &Connection, pod: &Pod, wanted: usize, on_offer: usize) -> Result<Vec<usize>> {
+    let lock = File::create(format!("{HOLDERS}.lock"))?;
+    lock.lock()?;
+    let recorded: Vec<CardHolder> = match fs::read(HOLDERS) {
+        Ok(bytes) => serde_json::from_slice(&bytes)?,
+        Err(_) => Vec::new(),
+    };
+    let mut holders = Vec::new();
+    for holder in recorded {
+        if still_runs(cluster, &holder).await? {
+            holders.push(holder);
+        }
+    }
+    let uid = pod.metadata.uid();
+    let held = Vec::from_iter(holders.iter().filter(|holder| holder.uid == uid).map(|holder| holder.card));
+    if !held.is_empty() {
+        return Ok(held);
+    }
+    let is_free = |card: &usize| holders.iter().all(|holder| holder.card != *card);
+    let cards = Vec::from_iter((0..on_offer).filter(is_free).take(wanted));
+    ensure!(cards.len() == wanted, "the pod asks for {wanted} GPUs, and {} of {on_offer} are free", cards.len());
+    holders.extend(cards.iter().map(|&card| CardHolder {
+        card,
+        namespace: pod.metadata.namespace.clone().unwrap_or_default(),
+        pod: pod.name().into(),
+        uid: uid.into(),
+    }));
+    state::write_private(HOLDERS.as_ref(), serde_json::to_vec(&holders)?)?;
+    Ok(cards)
+}
+
+async fn still_runs(cluster: &Connection, holder: &CardHolder) -> Result<bool> {
+    let pod = cluster.get_as::<Pod>(&kinds::POD.at(&holder.namespace, &holder.pod)).await?;
+    Ok(pod.is_some_and(|pod| pod.metadata.uid() == holder.uid && !pod.has_ended()))
+}
+
+/// Replaces what the image or the pod may have said.
+fn name_to_toolkit(spec: &mut Value, cards: &[usize]) {
+    let list = Vec::from_iter(cards.iter().map(ToString::to_string)).join(",");
+    let mut variables = items(&spec["process"]["env"]).to_vec();
+    variables.retain(|variable| !text(variable).starts_with(VISIBLE_DEVICES));
+    variables.push(format!("{VISIBLE_DEVICES}{list}").into());
+    spec["process"]["env"] = variables.into();
+}
+
+/// The cards' own device files, and those that all share.
+fn devices_for(cards: &[usize], on_offer: usize) -> Result<Vec<PathBuf>> {
+    let mut card_files = gpus::card_files();
+    let mut devices = gpus::device_files();
+    devices.retain(|file| !card_files.contains(file));
+    // WSL2 has one device for all GPUs.
+    if card_files.is_empty() {
+        return Ok(devices);
+    }
+    // A container may show the files of cards that it is not allowed to open.
+    if card_files.len() > on_offer {
+        card_files.retain(|file| File::open(file).is_ok());
+    }
+    for card in cards {
+        let file = card_files.get(*card);
+        devices.push(file.with_context(|| format!("GPU {card} has no file in /dev; run nvidia-smi as root"))?.clone());
+    }
+    Ok(devices)
+}
+
+fn add_devices(spec: &mut Value, files: &[PathBuf]) {
+    let mut devices = items(&spec["linux"]["devices"]).to_vec();
+    let mut rules = items(&spec["linux"]["resources"]["devices"]).to_vec();
+    for file in files {
+        let Some(device) = file.metadata().ok().filter(|it| it.file_type().is_char_device()) else { continue };
+        let path = Path::new("/dev").join(file.file_name().unwrap_or_default());
+        let major = major(device.rdev());
+        let minor = minor(device.rdev());
+        devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666}));
+        rules.push(json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}));
+    }
+    spec["linux"]["devices"] = devices.into();
+    spec["linux"]["resources"]["devices"] = rules.into();
+}

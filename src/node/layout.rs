@@ -1,0 +1,28 @@
+//! The addresses, ports and paths of a local node, which the host's side reads too.
+
+pub const NODE_ADDRESS: &str = "10.42.0.1";
+pub const POD_RANGE: &str = "10.42.0.0/16";
+pub const SERVICE_RANGE: &str = "10.43.0.0/16";
+pub const API_SERVICE_ADDRESS: &str = "10.43.0.1";
+pub(crate) const API_PORT: u16 = 6443;
+pub(crate) const ETCD_PORT: u16 = 2379;
+
+/// Where the cluster's own processes see its state folder.
+pub(crate) const INSIDE: &str = "/run/k3d-gpu";
+/// CNI's.
+pub const PLUGINS: &str = "/run/cni/bin";
+pub const CONFIGURATION: &str = "/run/cni/net.d";
+pub(crate) const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub(crate) const CONTAINERD_CONFIGURATION: &str = "/run/containerd.toml";
+pub(crate) const KUBELET_PODS: &str = "/var/lib/kubelet/pods";
+
+// In the state folder.
+/// The file in which the first process names a service that keeps crashing.
+pub(crate) const CRASHING: &str = "crashing";
+pub(crate) const SERVICES_KUBECONFIG: &str = "pki/services.kubeconfig";
+
+pub(crate) const SERVICES_USER: &str = "system:k3d-gpu";
+
+/// Raised whenever a running cluster must be restarted to get a change to its services.
+pub(crate) const NODE_REVISION: u32 = 2;
+pub(crate) const FIRST_REVISION_WITH_DISK_GUARD: u32 = 2;

@@ -1,0 +1,78 @@
+//! The cluster's network: no route out, and a firewall under which a sandbox can only answer.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{
+    connection::connect_inside,
+    layout::{API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, NODE_ADDRESS, PLUGINS, POD_RANGE, SERVICE_RANGE},
+};
+use crate::{
+    api::{self, keys},
+    host::programs,
+    k8s::{
+        json::{items, text},
+        kinds,
+        meta::Meta,
+        source::Detail,
+    },
+    process::environment::variable,
+};
+
+/// The firewall knows a sandbox by the group of its link, which it cannot forge as it could an address.
+const SANDBOX_LINKS: &str = "7";
+
+pub fn set_up() -> Result<()> {
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+    let links = format!(
+        "link set lo up\naddress add {NODE_ADDRESS}/32 dev lo\nroute add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}\n"
+    );
+    fs::write("/run/links", links)?;
+    programs::output(programs::command("ip")?.args(["-batch", "/run/links"]))?;
+    // The API's Service has a rule here too, so that a first pod need not wait for kube-proxy.
+    let rules = format!(
+        "table inet k3d-gpu {{
+           chain sandbox {{ ct state established,related ct direction reply accept; meta l4proto tcp reject with tcp reset; reject; }}
+           chain input {{ type filter hook input priority -10; iifgroup {SANDBOX_LINKS} jump sandbox; }}
+           chain forward {{ type filter hook forward priority -10; iifgroup {SANDBOX_LINKS} jump sandbox; }}
+         }}
+         table ip k3d-gpu {{
+           chain api {{ type nat hook prerouting priority -110; ip daddr {API_SERVICE_ADDRESS} tcp dport 443 dnat to {NODE_ADDRESS}:{API_PORT}; }}
+         }}\n"
+    );
+    fs::write("/run/firewall", rules)?;
+    programs::output(programs::command("nft")?.args(["-f", "/run/firewall"]))?;
+
+    let installed = programs::cni_plugins().context("the CNI plugins are not installed")?;
+    [PLUGINS, CONFIGURATION].iter().try_for_each(fs::create_dir_all)?;
+    for plugin in ["ptp", "host-local", "loopback"] {
+        std::os::unix::fs::symlink(installed.join(plugin), Path::new(PLUGINS).join(plugin))?;
+    }
+    let ours = Path::new(PLUGINS).join("k3d-gpu");
+    fs::write(&ours, "#!/bin/sh\nexec /proc/1/exe local cni\n")?;
+    fs::set_permissions(ours, fs::Permissions::from_mode(0o755))?;
+    let addresses = json!({"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": "/run/cni/addresses"});
+    let list = json!({"cniVersion": "1.0.0", "name": "k3d-gpu", "plugins": [{"type": "ptp", "ipam": addresses}, {"type": "k3d-gpu"}]});
+    Ok(fs::write(Path::new(CONFIGURATION).join("10-k3d-gpu.conflist"), list.to_string())?)
+}
+
+/// A chained CNI plugin: puts a sandbox's link behind the firewall before any of its containers starts.
+/// If it fails, the pod does not start.
+pub async fn plug_in() -> Result<Option<Value>> {
+    if variable("CNI_COMMAND").as_deref() != Some("ADD") {
+        return Ok(None);
+    }
+    let mut request: Value = serde_json::from_reader(std::io::stdin())?;
+    let arguments = variable("CNI_ARGS").unwrap_or_default();
+    let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
+    let pod = kinds::POD.at(argument("K8S_POD_NAMESPACE=")?, argument("K8S_POD_NAME=")?);
+    let pod = connect_inside()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
+    if api::SANDBOX.controls(&pod.meta) || pod.meta.label(keys::NAME_HASH).is_some() {
+        let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
+        let link = text(&on_node.context("the pod has no link to the node")?["name"]);
+        programs::output(programs::command("ip")?.args(["link", "set", "dev", link, "group", SANDBOX_LINKS]))?;
+    }
+    Ok(Some(request["prevResult"].take()))
+}

@@ -1,0 +1,42 @@
+//! What a local cluster's state folder records of it. `docs/clusters.md` describes the format.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::cpuset::CpuSet;
+
+pub(super) const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    pub(super) format: u64,
+    pub name: String,
+    /// The API's port on the host's loopback.
+    pub port: u16,
+    pub cgroups: Vec<PathBuf>,
+    pub efficient_cpus: Option<String>,
+    pub gpus: usize,
+    /// The runtime image that was last loaded.
+    pub images: Option<String>,
+    /// It has been ready once, so it may hold someone's objects.
+    pub complete: bool,
+    /// Which `NODE_REVISION` its services were last started with.
+    #[serde(default)]
+    pub(crate) node_revision: u32,
+}
+
+impl Record {
+    pub(crate) fn new(name: &str) -> Self {
+        Self { format: FORMAT, name: name.into(), ..Self::default() }
+    }
+
+    pub(crate) fn efficient(&self) -> Option<CpuSet> {
+        self.efficient_cpus.as_ref()?.parse().ok()
+    }
+
+    pub(crate) fn node(&self) -> String {
+        format!("k3d-{}-local", self.name.to_lowercase())
+    }
+}

@@ -1,0 +1,114 @@
+//! The node's own record of the sandboxes' pods.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
+};
+use tokio::sync::Notify;
+
+use super::layout::KUBELET_PODS;
+use crate::{
+    api::{WORK_FOLDERS, keys},
+    id::Id,
+    k8s::{
+        connection::Connection,
+        meta::Meta,
+        pod::{ContainerFacts, PodFacts},
+        quantity::Quantity,
+        typed::Typed,
+    },
+};
+
+/// A pod that has a disk limit and has not ended.
+#[derive(Clone)]
+pub(super) struct Limited {
+    pub(super) id: Id,
+    pub(super) uid: String,
+    pub(super) bytes: u64,
+    /// As the pod states it.
+    pub(super) limit: String,
+}
+
+#[derive(Default)]
+pub(super) struct SandboxPods {
+    by_uid: RefCell<HashMap<String, Limited>>,
+    pub(super) changed: Notify,
+}
+
+/// What kubelet keeps for a pod.
+pub(super) fn folder_of(uid: &str) -> PathBuf {
+    Path::new(KUBELET_PODS).join(uid)
+}
+
+pub(super) fn empty_dirs_of(uid: &str) -> PathBuf {
+    folder_of(uid).join("volumes/kubernetes.io~empty-dir")
+}
+
+impl SandboxPods {
+    pub(super) fn limited(&self) -> Vec<Limited> {
+        self.by_uid.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn smallest_limit(&self) -> Option<u64> {
+        self.by_uid.borrow().values().map(|pod| pod.bytes).min()
+    }
+
+    pub(super) async fn watch(&self, cluster: &Connection) {
+        let config = watcher::Config::default().labels(keys::NAME_HASH);
+        let mut events = watcher(Api::<Pod>::all(cluster.client.clone()), config).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            let mut by_uid = self.by_uid.borrow_mut();
+            match event {
+                // A pod that was deleted while the watch was down.
+                Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
+                Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                    give_work_folders(&pod);
+                    by_uid.remove(pod.metadata.uid());
+                    by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
+                }
+                Ok(Event::Delete(pod)) => drop(by_uid.remove(pod.metadata.uid())),
+                Ok(Event::InitDone) | Err(_) => {}
+            }
+            self.changed.notify_one();
+        }
+    }
+}
+
+/// As kubelet counts it: the sum of the containers' limits.
+fn limited(pod: &Pod) -> Option<Limited> {
+    if pod.has_ended() {
+        return None;
+    }
+    let stated = pod.containers().iter().filter_map(|container| container.limit_of("ephemeral-storage"));
+    let limits: Vec<Quantity> = stated.map(|limit| limit.parse().ok()).collect::<Option<_>>()?;
+    if limits.is_empty() {
+        return None;
+    }
+    Some(Limited {
+        id: pod.id(),
+        uid: pod.metadata.uid().into(),
+        bytes: limits.iter().map(|limit| limit.value).sum::<f64>() as u64,
+        limit: Vec::from_iter(limits.into_iter().map(|limit| limit.text)).join(" + "),
+    })
+}
+
+/// kubelet makes them root's. Anyone may write in them, but `tar` and its like also set the mode of their target.
+fn give_work_folders(pod: &Pod) {
+    let Some(context) = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref()) else { return };
+    let [user, group] = [context.run_as_user, context.run_as_group].map(|id| u32::try_from(id?).ok());
+    for (_, volume) in WORK_FOLDERS {
+        // It is not there until the pod starts, and then the pod changes again.
+        let _ = std::os::unix::fs::lchown(empty_dirs_of(pod.metadata.uid()).join(volume), user, group);
+    }
+}

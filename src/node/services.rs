@@ -1,0 +1,144 @@
+//! The programs that make up a local cluster, and how each is started.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{
+    layout::{
+        API_PORT, CONTAINERD_CONFIGURATION, CONTAINERD_SOCKET, ETCD_PORT, INSIDE, NODE_ADDRESS, POD_RANGE,
+        SERVICE_RANGE, SERVICES_KUBECONFIG, SERVICES_USER,
+    },
+    record::Record,
+};
+use crate::{
+    api::abilities::{DRIVER, PROCESSES_IN_A_POD},
+    host::programs,
+};
+
+pub(crate) const NAMES: [&str; 8] = [
+    "etcd",
+    "containerd",
+    "kube-apiserver",
+    "kubelet",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "agent",
+];
+
+/// What must answer before a service starts.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Needs {
+    Nothing,
+    Etcd,
+    Api,
+}
+
+pub(crate) struct NodeService {
+    pub name: &'static str,
+    pub needs: Needs,
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+}
+
+/// Paths are relative to the state folder, which is every service's working directory.
+fn command_line(name: &str, node: &str) -> (Needs, String) {
+    let client = format!("--kubeconfig={INSIDE}/{SERVICES_KUBECONFIG}");
+    let unthrottled = "--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
+    let etcd = format!("https://127.0.0.1:{ETCD_PORT}");
+    match name {
+        // With one member, a short election only makes the start quicker.
+        "etcd" => (
+            Needs::Nothing,
+            format!(
+                "--data-dir=etcd --heartbeat-interval=20 --election-timeout=100 --logger=zap --log-level=warn
+                 --listen-client-urls={etcd} --advertise-client-urls={etcd} --client-cert-auth
+                 --cert-file=pki/etcd.crt --key-file=pki/etcd.key --trusted-ca-file=pki/etcd-ca.crt
+                 --listen-peer-urls=https://127.0.0.1:2380 --peer-client-cert-auth
+                 --peer-cert-file=pki/etcd.crt --peer-key-file=pki/etcd.key --peer-trusted-ca-file=pki/etcd-ca.crt"
+            ),
+        ),
+        "containerd" => (Needs::Nothing, format!("--config={CONTAINERD_CONFIGURATION}")),
+        // With WatchList, a watch that names no version times out on an etcd before 3.4.31, such as Debian 12's.
+        "kube-apiserver" => (
+            Needs::Etcd,
+            format!(
+                "--etcd-servers={etcd} --etcd-cafile=pki/etcd-ca.crt --etcd-certfile=pki/etcd.crt --etcd-keyfile=pki/etcd.key
+                 --secure-port={API_PORT} --advertise-address={NODE_ADDRESS} --service-cluster-ip-range={SERVICE_RANGE}
+                 --tls-cert-file=pki/server.crt --tls-private-key-file=pki/server.key --client-ca-file=pki/ca.crt
+                 --anonymous-auth=false --authorization-mode=RBAC --allow-privileged --feature-gates=WatchList=false
+                 --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=pki/tokens.pub
+                 --service-account-signing-key-file=pki/tokens.key --kubelet-preferred-address-types=InternalIP
+                 --kubelet-certificate-authority=pki/ca.crt --kubelet-client-certificate=pki/services.crt
+                 --kubelet-client-key=pki/services.key --disable-admission-plugins=TaintNodesByCondition
+                 --audit-policy-file=/run/audit.json --audit-log-path=log/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1"
+            ),
+        ),
+        "kubelet" => (
+            Needs::Api,
+            format!("{client} --config=/run/kubelet.json --hostname-override={node} --node-ip={NODE_ADDRESS} --node-labels={DRIVER}=local"),
+        ),
+        // With one node there is nowhere to move pods to, so nothing should taint it or evict them.
+        "kube-controller-manager" => (
+            Needs::Api,
+            format!(
+                "{client} {unthrottled} --controllers=*,-node-lifecycle-controller --root-ca-file=pki/ca.crt
+                 --service-account-private-key-file=pki/tokens.key --flex-volume-plugin-dir=/run/volume-plugins"
+            ),
+        ),
+        "kube-scheduler" => (Needs::Api, format!("{client} {unthrottled}")),
+        // The zeros keep it from changing machine-wide settings.
+        "kube-proxy" => (
+            Needs::Api,
+            format!(
+                "{client} --hostname-override={node} --proxy-mode=iptables --cluster-cidr={POD_RANGE} --oom-score-adj=0
+                 --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
+            ),
+        ),
+        _ => (Needs::Api, "local agent".into()),
+    }
+}
+
+pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
+    let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
+        {"level": "None", "users": [SERVICES_USER, "system:apiserver"]},
+        {"level": "Metadata"},
+    ]});
+    let kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
+        "tlsCertFile": format!("{INSIDE}/pki/server.crt"),
+        "tlsPrivateKeyFile": format!("{INSIDE}/pki/server.key"),
+        "authentication": {"anonymous": {"enabled": false}, "x509": {"clientCAFile": format!("{INSIDE}/pki/ca.crt")}},
+        "authorization": {"mode": "Webhook"},
+        "healthzPort": 0,
+        "cgroupDriver": "cgroupfs",
+        "failSwapOn": false,
+        "failCgroupV1": false,
+        // Under cgroup v2 a command that passes the memory limit would take its whole sandbox along.
+        "singleProcessOOMKill": true,
+        "podPidsLimit": PROCESSES_IN_A_POD,
+        "resolvConf": "",
+        "volumePluginDir": "/run/volume-plugins",
+        // An image that is collected cannot be pulled again.
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "100Mi"},
+    });
+    fs::write("/run/audit.json", audit.to_string())?;
+    fs::write("/run/kubelet.json", kubelet.to_string())?;
+    let service = |name| {
+        let program = if name == "agent" { Some("/proc/1/exe".into()) } else { programs::find(name) };
+        let (needs, line) = command_line(name, &record.node());
+        let arguments = line.split_whitespace().map(Into::into).collect();
+        Ok(NodeService {
+            name,
+            needs,
+            program: program.with_context(|| format!("{name} is not installed"))?,
+            arguments,
+        })
+    };
+    NAMES.into_iter().map(service).collect()
+}

@@ -1,0 +1,86 @@
+//! Progress on stderr: a spinner in a terminal, plain lines anywhere else.
+
+use std::{
+    io::{IsTerminal, Write},
+    sync::{LazyLock, Mutex},
+    time::{Duration, Instant},
+};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+/// A step that ends sooner than this is not worth a line.
+const WORTH_A_LINE: Duration = Duration::from_millis(300);
+
+const BETWEEN_LINES: Duration = Duration::from_secs(3);
+
+static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Text from a cluster or a sandbox must not be able to steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+pub fn say(line: impl AsRef<str>) {
+    // A closed stderr is no reason to abandon a change half-way.
+    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{}", printable(line.as_ref())));
+}
+
+/// A long step. Dropped without `done`, it leaves the last word to the error.
+pub struct Activity {
+    label: String,
+    began: Instant,
+    silent_for: Duration,
+    spinner: Option<ProgressBar>,
+    /// The last plain line's detail, and how far into the step it was printed.
+    last_line: Mutex<(String, Duration)>,
+}
+
+impl Activity {
+    pub fn start(label: impl Into<String>) -> Self {
+        let label = label.into();
+        let animated = std::io::stderr().is_terminal() && !SPINNERS.is_hidden();
+        let spinner = animated.then(|| {
+            let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg}");
+            let spinner = ProgressBar::new_spinner().with_prefix(label.clone());
+            let spinner = SPINNERS.add(spinner.with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner())));
+            spinner.enable_steady_tick(Duration::from_millis(100));
+            spinner
+        });
+        Self { label, began: Instant::now(), silent_for: WORTH_A_LINE, spinner, last_line: Mutex::default() }
+    }
+
+    /// For a step whose stderr is a user's command's too: it leaves lines there only if it takes unusually long.
+    pub fn discreet(mut self) -> Self {
+        self.silent_for = Duration::from_secs(15);
+        self
+    }
+
+    /// What the step is waiting for. Without a terminal it is printed when it changes.
+    pub fn detail(&self, detail: &str) {
+        if let Some(spinner) = &self.spinner {
+            // In the first moments every wait looks like a fault.
+            spinner.set_message(if self.began.elapsed() < WORTH_A_LINE { String::new() } else { printable(detail) });
+        } else if let Ok(mut last) = self.last_line.lock()
+            && last.0 != detail
+            && self.began.elapsed() >= self.silent_for.max(last.1 + BETWEEN_LINES)
+        {
+            say(format!("{}: {detail} ({:.0?})", self.label, self.began.elapsed()));
+            *last = (detail.into(), self.began.elapsed());
+        }
+    }
+
+    pub fn done(self) {
+        if self.began.elapsed() >= self.silent_for {
+            say(format!("{}: done in {:.1}s", self.label, self.began.elapsed().as_secs_f64()));
+        }
+    }
+}
+
+impl Drop for Activity {
+    fn drop(&mut self) {
+        if let Some(spinner) = &self.spinner {
+            spinner.finish_and_clear();
+            SPINNERS.remove(spinner);
+        }
+    }
+}

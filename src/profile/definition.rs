@@ -1,0 +1,88 @@
+//! The profile as its file has it.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{
+    remote,
+    template::{CONTAINER, POD_SPEC},
+};
+use crate::{
+    api::{self, PROFILE_NAMESPACE},
+    config::share,
+    id::Id,
+    k8s::{kinds, object::Object, quantity::Quantity},
+};
+
+#[derive(Clone)]
+pub struct Profile {
+    pub(super) objects: Vec<Object>,
+    is_built_in: bool,
+}
+
+impl Profile {
+    pub fn load() -> Result<Self> {
+        let mut objects = share::PROFILE.objects()?;
+        let namespace = kinds::NAMESPACE.named(PROFILE_NAMESPACE);
+        objects.retain(|object| object.id != namespace);
+        for object in &objects {
+            ensure!(
+                object.id.is_in(PROFILE_NAMESPACE),
+                "the profile's {} is not in namespace {PROFILE_NAMESPACE}; move it there",
+                object.id
+            );
+            let complete = object.id.kind != api::TEMPLATE || object.at(CONTAINER).is_object();
+            ensure!(
+                complete,
+                "the profile's {} has no container; add one under spec.podTemplate.spec.containers",
+                object.id
+            );
+            check_amounts(object).with_context(|| format!("the profile's {} cannot be used", object.id))?;
+        }
+        objects.insert(0, Object::new(namespace, json!({})));
+        Ok(Self { objects, is_built_in: share::PROFILE.replacement()?.is_none() })
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.is_built_in
+    }
+
+    /// All that it may consist of, under any options.
+    pub fn ids(&self) -> Vec<Id> {
+        let pools = [api::CPU_POOL, api::GPU_POOL]
+            .into_iter()
+            .flat_map(|name| [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name)));
+        let own = [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, "k3d-gpu-sandboxes")];
+        let ids = std::collections::BTreeSet::from_iter(
+            self.objects.iter().map(|object| object.id.clone()).chain(pools).chain(own),
+        );
+        ids.into_iter().collect()
+    }
+}
+
+/// What the server would accept, or we would pass over, though the user cannot have meant it.
+fn check_amounts(object: &Object) -> Result<()> {
+    let replicas = object.at("/spec/replicas");
+    if object.id.kind == api::POOL {
+        ensure!(
+            replicas.is_null() || replicas.is_u64(),
+            "replicas is {replicas}; write a whole number, with no quotes"
+        );
+    }
+    for container in object.items(&format!("{POD_SPEC}/containers")) {
+        for (bound, amounts) in container["resources"].as_object().into_iter().flatten() {
+            for (resource, amount) in amounts.as_object().into_iter().flatten() {
+                let amount = amount.as_str().map_or_else(|| amount.to_string(), String::from);
+                // The server judges what we cannot read.
+                let Ok(quantity) = amount.parse::<Quantity>() else { continue };
+                let checked = match resource.as_str() {
+                    "cpu" => quantity.of_cpu(),
+                    "memory" | "ephemeral-storage" if bound == "limits" || amount.ends_with('m') => quantity.of_bytes(),
+                    _ => continue,
+                };
+                checked.map_err(anyhow::Error::msg).with_context(|| format!("{bound}.{resource} is {amount}"))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Runs a user's command in a sandbox, and says how it ended.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::{
+    exec::{KILLED, Streams, capture, exec, new_mark},
+    handle::Handle,
+    witness::{Exit, NotStarted},
+};
+use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
+
+/// The exit code of a process that SIGXFSZ ended.
+const FILE_TOO_LARGE: u8 = 153;
+const AFTERMATH_WITHIN: Duration = Duration::from_secs(10);
+
+/// Variables reach the witness by a file, since a command's words end up in the API server's logs.
+const SAVE_VARIABLES: &str = r#"umask 077; cat >"/dev/shm/.k3d-gpu-$0""#;
+/// Every process of the command inherits its mark. The witness, which may be stuck on a full pipe, has it in its name.
+const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3; do
+  for f in $(grep -l "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -l "k3d-gpu-witness-$0" /proc/[0-9]*/cmdline); do
+    f=${f#/proc/}; kill -9 "${f%/*}"
+  done
+done; true"#;
+
+pub struct Command {
+    pub words: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    pub terminal: bool,
+    pub time_limit: Option<Duration>,
+}
+
+/// What becomes of the sandbox afterwards.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tenure {
+    /// A command that is cut short must be ended.
+    Kept,
+    /// All that still runs goes with the sandbox.
+    Released,
+}
+
+pub(crate) enum Breach {
+    Memory,
+    FileSize,
+}
+
+/// `C` is what the caller's cancellation gave.
+pub(crate) enum CommandEnd<C> {
+    Exited {
+        code: u8,
+        breach: Option<Breach>,
+    },
+    NotStarted(NotStarted),
+    TimedOut,
+    Cancelled(C),
+    /// Whoever read its output has gone.
+    OutputClosed,
+    /// Its end was not seen.
+    Failed(anyhow::Error),
+    SandboxDied(String),
+}
+
+pub(crate) struct Aftermath<C> {
+    pub(crate) ending: CommandEnd<C>,
+    /// Why a command that was cut short could not be ended.
+    pub(crate) still_running: Option<anyhow::Error>,
+}
+
+/// Runs the command until it ends, its time is up or it is cancelled. Then asks whether the sandbox died under it, where
+/// that could be, and ends what it left running.
+pub(crate) async fn run<C>(
+    cluster: &Connection,
+    sandbox: &Handle,
+    tenure: Tenure,
+    command: &Command,
+    streams: Streams<'_>,
+    cancellation: impl Future<Output = C>,
+) -> Aftermath<C> {
+    let mark = new_mark();
+    let mut ending = tokio::select! {
+        outcome = start(cluster, sandbox, command, &mark, streams) => CommandEnd::of(outcome),
+        () = tokio::time::sleep(command.time_limit.unwrap_or(Duration::MAX)) => CommandEnd::TimedOut,
+        cause = cancellation => CommandEnd::Cancelled(cause),
+    };
+    let cluster = &cluster.within(AFTERMATH_WITHIN);
+    if ending.may_be_a_death()
+        && let Some(why) = cause_of_death(cluster, sandbox).await
+    {
+        ending = CommandEnd::SandboxDied(why);
+    }
+    let mut still_running = None;
+    if tenure == Tenure::Kept && ending.is_cut_short() {
+        still_running = capture(cluster, sandbox, &["sh", "-c", END, &mark], &[]).await.err();
+    }
+    Aftermath { ending, still_running }
+}
+
+impl<C> CommandEnd<C> {
+    fn of(outcome: Result<Exit>) -> Self {
+        match outcome {
+            Ok(Exit { code, out_of_memory: true }) => Self::Exited { code, breach: Some(Breach::Memory) },
+            Ok(Exit { code: code @ FILE_TOO_LARGE, .. }) => Self::Exited { code, breach: Some(Breach::FileSize) },
+            Ok(Exit { code, .. }) => Self::Exited { code, breach: None },
+            Err(error) if is_broken_pipe(&error) => Self::OutputClosed,
+            Err(error) => error.downcast().map_or_else(Self::Failed, Self::NotStarted),
+        }
+    }
+
+    fn may_be_a_death(&self) -> bool {
+        matches!(self, Self::Exited { code: KILLED, breach: None } | Self::Failed(_))
+    }
+
+    fn is_cut_short(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::Cancelled(_) | Self::OutputClosed | Self::Failed(_))
+    }
+}
+
+async fn start(
+    cluster: &Connection,
+    sandbox: &Handle,
+    command: &Command,
+    mark: &str,
+    streams: Streams<'_>,
+) -> Result<Exit> {
+    if !command.variables.is_empty() {
+        save_variables(cluster, sandbox, &command.variables, mark).await?;
+    }
+    let words = Vec::from_iter(command.words.iter().map(String::as_str));
+    exec(cluster, sandbox, &words, mark, streams).await
+}
+
+async fn save_variables(
+    cluster: &Connection,
+    sandbox: &Handle,
+    variables: &[(String, String)],
+    mark: &str,
+) -> Result<()> {
+    let export = |(name, value): &(String, String)| format!("export {name}='{}'\n", value.replace('\'', r"'\''"));
+    let script: String = variables.iter().map(export).collect();
+    match capture(cluster, sandbox, &["sh", "-c", SAVE_VARIABLES, mark], script.as_bytes()).await {
+        Ok((0, _)) => Ok(()),
+        Err(error) if !error.is::<NotStarted>() => Err(error),
+        _ => bail!("cannot pass the variables; the image needs sh, cat and a writable /dev/shm"),
+    }
+}
+
+/// A pod's status follows a moment after its death.
+async fn cause_of_death(cluster: &Connection, sandbox: &Handle) -> Option<String> {
+    for _ in 0..8 {
+        if let Some(why) = sandbox.lost(cluster).await {
+            return Some(why);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    None
+}

@@ -1,0 +1,301 @@
+//! Runs a program in a sandbox, over Kubernetes' WebSocket protocol. kube's `AttachedProcess` copies all through small pipes,
+//! and ends with no error when the connection closes before the status has come.
+
+use std::{num::NonZeroU32, pin::pin, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{
+    SinkExt, StreamExt,
+    stream::{BoxStream, SplitSink, SplitStream},
+};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use kube::api::AttachParams;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+};
+use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
+
+use super::{
+    handle::Handle,
+    witness::{self, Exit, NotStarted, Sieve},
+};
+use crate::k8s::{
+    connection::Connection,
+    json::{items, text},
+    names::random_suffix,
+    request::requests_about,
+    typed::Typed,
+};
+
+/// The first byte of each message names its channel.
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
+const STDERR: u8 = 2;
+const STATUS: u8 = 3;
+const RESIZE: u8 = 4;
+const CLOSE: u8 = 255;
+const CHUNK: usize = 64 << 10;
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
+const QUIET: Duration = Duration::from_millis(250);
+const DISMISS_WITHIN: Duration = Duration::from_secs(5);
+pub(super) const KILLED: u8 = 137;
+const LOST: &str = "the connection to the sandbox was lost before the command ended, so its output may be cut short";
+
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+pub(crate) struct Streams<'a> {
+    pub stdin: &'a mut (dyn AsyncRead + Unpin),
+    pub stdout: &'a mut (dyn AsyncWrite + Unpin),
+    pub stderr: &'a mut (dyn AsyncWrite + Unpin),
+    /// With a terminal: its columns and rows, at first and on each change.
+    pub sizes: Option<BoxStream<'static, (u16, u16)>>,
+}
+
+enum Word {
+    Witnessed {
+        testimony: witness::Testimony,
+        stays_as: Option<NonZeroU32>,
+    },
+    /// What Kubernetes says, where no witness has spoken.
+    Reported(Value),
+}
+
+pub(super) fn new_mark() -> String {
+    random_suffix(12)
+}
+
+/// A failure to write the command's output comes back as the `io::Error` itself, and one to start it as `NotStarted`.
+pub(super) async fn exec(
+    cluster: &Connection,
+    sandbox: &Handle,
+    words: &[&str],
+    mark: &str,
+    mut streams: Streams<'_>,
+) -> Result<Exit> {
+    let socket = connect(cluster, sandbox, &witness::around(words, mark), streams.sizes.is_some()).await?;
+    let status = match converse(socket, &mut streams, mark, true).await? {
+        Word::Witnessed { testimony, stays_as } => {
+            if let Some(process) = stays_as {
+                // If this fails, the witness ends by itself after an hour.
+                let _ = tokio::time::timeout(DISMISS_WITHIN, dismiss(cluster, sandbox, process)).await;
+            }
+            return Ok(testimony?);
+        }
+        Word::Reported(status) => status,
+    };
+    match exit_code(&status) {
+        // The image has no shell, so Kubernetes' word is all that there is.
+        Err(error) if error.is::<NotStarted>() => {
+            let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
+            match converse(socket, &mut streams, mark, false).await? {
+                Word::Witnessed { testimony, .. } => Ok(testimony?),
+                Word::Reported(status) => Ok(Exit { code: exit_code(&status)?, out_of_memory: false }),
+            }
+        }
+        Err(error) => Err(error),
+        // What kills the witness outright, such as `kill -9 0`, kills the command with it.
+        Ok(KILLED) => Ok(Exit { code: KILLED, out_of_memory: false }),
+        Ok(0) => bail!(LOST),
+        Ok(code) => bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes"),
+    }
+}
+
+async fn dismiss(cluster: &Connection, sandbox: &Handle, witness: NonZeroU32) -> Result<()> {
+    let socket = connect(cluster, sandbox, &["sh", "-c", &format!("kill -9 {witness}")], false).await?;
+    let mut streams = Streams {
+        stdin: &mut tokio::io::empty(),
+        stdout: &mut tokio::io::sink(),
+        stderr: &mut tokio::io::sink(),
+        sizes: None,
+    };
+    converse(socket, &mut streams, &new_mark(), false).await.map(drop)
+}
+
+async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
+    let pod = sandbox.pod.id();
+    let params = AttachParams::default().container(&sandbox.container).stdin(true).stderr(!terminal).tty(terminal);
+    let request = requests_about(&pod).exec(&pod.name, words.iter().map(AsRef::as_ref), &params);
+    let request = request.ok().context("the command is over about 60 KB; pass long input on stdin")?;
+    let client = cluster.upgradable()?;
+    let connected = tokio::time::timeout(cluster.timeout(), client.connect(request)).await;
+    let connection =
+        connected.map_err(anyhow::Error::from).and_then(|it| Ok(it?)).map_err(|error| match error.downcast_ref() {
+            Some(kube::Error::Api(status)) => {
+                anyhow::anyhow!("cannot run a command in {}: {}", sandbox.pod.id(), status.message)
+            }
+            _ => anyhow::anyhow!("cannot run a command in {}: {}", sandbox.pod.id(), error.root_cause()),
+        })?;
+    ensure!(
+        connection.supports_stream_close(),
+        "this cluster cannot pass on the end of stdin; Kubernetes 1.30 or newer is needed"
+    );
+    Ok(connection.into_stream())
+}
+
+/// Stdin is not read until a witness has started: without one, the command gets a second try and needs all of it.
+async fn converse(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_witness: bool) -> Result<Word> {
+    let Streams { stdin, stdout, stderr, sizes } = streams;
+    let (outgoing, incoming) = socket.split();
+    let started = Notify::new();
+    if !has_witness {
+        started.notify_one();
+    }
+    let stderr = sizes.is_none().then(|| Outlet { to: stderr, sieve: Sieve::new(mark) });
+    let receiving = receive(incoming, Outlet { to: stdout, sieve: Sieve::new(mark) }, stderr, &started);
+    let sending = async {
+        send(outgoing, stdin, sizes, &started).await;
+        // The other direction tells how the command ended.
+        std::future::pending().await
+    };
+    futures::future::select(pin!(receiving), pin!(sending)).await.factor_first().0
+}
+
+/// Ends when the other side no longer listens.
+async fn send(
+    mut outgoing: SplitSink<Socket, Message>,
+    stdin: &mut (dyn AsyncRead + Unpin),
+    sizes: &mut Option<BoxStream<'static, (u16, u16)>>,
+    started: &Notify,
+) {
+    // A terminal has no end of file but its character for it.
+    let end_of_input = if sizes.is_some() { [STDIN, 4] } else { [CLOSE, STDIN] };
+    let mut sizes = futures::stream::iter(sizes).flatten();
+    let mut is_reading = false;
+    let mut buffer = vec![STDIN; 1 + CHUNK];
+    loop {
+        let message = tokio::select! {
+            biased;
+            Some((width, height)) = sizes.next() => {
+                Message::binary([&[RESIZE], json!({"Width": width, "Height": height}).to_string().as_bytes()].concat())
+            }
+            () = started.notified() => {
+                is_reading = true;
+                continue;
+            }
+            read = stdin.read(&mut buffer[1..]), if is_reading => match read.unwrap_or(0) {
+                0 => {
+                    is_reading = false;
+                    Message::binary(end_of_input.to_vec())
+                }
+                count => Message::binary(buffer[..=count].to_vec()),
+            },
+            () = tokio::time::sleep(KEEP_ALIVE) => Message::Ping(Default::default()),
+        };
+        if outgoing.send(message).await.is_err() {
+            return;
+        }
+    }
+}
+
+struct Outlet<'a> {
+    to: &'a mut (dyn AsyncWrite + Unpin),
+    sieve: Sieve,
+}
+
+impl Outlet<'_> {
+    async fn pass(&mut self, data: &[u8]) -> std::io::Result<()> {
+        self.to.write_all(&self.sieve.pass(data)).await?;
+        self.to.flush().await
+    }
+
+    async fn release(&mut self) -> std::io::Result<()> {
+        self.to.write_all(&self.sieve.release()).await?;
+        self.to.flush().await
+    }
+}
+
+/// A terminal has no stderr.
+async fn receive<'a>(
+    mut incoming: SplitStream<Socket>,
+    mut stdout: Outlet<'a>,
+    mut stderr: Option<Outlet<'a>>,
+    started: &Notify,
+) -> Result<Word> {
+    loop {
+        let holds_back = stdout.sieve.holds_back() || stderr.as_ref().is_some_and(|it| it.sieve.holds_back());
+        let next = tokio::select! {
+            biased;
+            next = incoming.next() => next,
+            () = tokio::time::sleep(QUIET), if holds_back => {
+                release(&mut stdout, &mut stderr).await?;
+                continue;
+            }
+        };
+        let Some(Ok(message)) = next else { bail!(LOST) };
+        let Message::Binary(bytes) = message else { continue };
+        let had_started = stdout.sieve.has_started;
+        match (bytes.split_first(), &mut stderr) {
+            (Some((&STDOUT, data)), _) => stdout.pass(data).await?,
+            (Some((&STDERR, data)), Some(stderr)) => stderr.pass(data).await?,
+            (Some((&STATUS, status)), _) if !status.is_empty() => {
+                release(&mut stdout, &mut stderr).await?;
+                return Ok(Word::Reported(serde_json::from_slice(status).unwrap_or_default()));
+            }
+            _ => {}
+        }
+        if stdout.sieve.has_started && !had_started {
+            started.notify_one();
+        }
+        let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.sieve.ending.is_some());
+        if has_all_of_stderr && let Some(testimony) = stdout.sieve.ending {
+            return Ok(Word::Witnessed { testimony, stays_as: stdout.sieve.stays_as });
+        }
+    }
+}
+
+async fn release<'a>(stdout: &mut Outlet<'a>, stderr: &mut Option<Outlet<'a>>) -> std::io::Result<()> {
+    for output in std::iter::once(stdout).chain(stderr) {
+        output.release().await?;
+    }
+    Ok(())
+}
+
+/// A runtime has no codes for a program that it could not start, so this is the one place that reads its words.
+fn exit_code(status: &Value) -> Result<u8> {
+    let code = items(&status["details"]["causes"]).iter().find(|cause| cause["reason"] == "ExitCode");
+    let message = text(&status["message"]);
+    let says = |signs: &[&str]| message.contains("exec: \"") && signs.iter().any(|sign| message.contains(sign));
+    match code.and_then(|cause| text(&cause["message"]).parse().ok()) {
+        Some(code) => Ok(code),
+        None if status["status"] == "Success" => Ok(0),
+        None if says(&["not found", "no such file"]) => bail!(NotStarted::Missing),
+        None if says(&["permission denied", "is a directory"]) => bail!(NotStarted::NotExecutable),
+        None => bail!("the sandbox could not run the command: {message}"),
+    }
+}
+
+/// Holds the start of what a sandbox prints, which may be endless.
+pub(super) struct Bounded(std::io::Cursor<Box<[u8]>>);
+
+impl Bounded {
+    pub(super) fn new() -> Self {
+        Self(std::io::Cursor::new(vec![0; CHUNK].into()))
+    }
+
+    pub(super) fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin) {
+        &mut self.0
+    }
+
+    pub(super) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0.get_ref()[..self.0.position() as usize]).into_owned()
+    }
+}
+
+/// Runs a short command, and returns its exit code and stdout.
+pub(crate) async fn capture(
+    cluster: &Connection,
+    sandbox: &Handle,
+    command: &[&str],
+    mut stdin: &[u8],
+) -> Result<(u8, String)> {
+    let mut stdout = Bounded::new();
+    let mut stderr = tokio::io::sink();
+    let streams = Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None };
+    let mark = new_mark();
+    let running = tokio::time::timeout(Duration::from_secs(15), exec(cluster, sandbox, command, &mark, streams));
+    let exit = running.await.context("the sandbox does not answer")??;
+    Ok((exit.code, stdout.text()))
+}

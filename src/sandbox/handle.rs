@@ -1,0 +1,66 @@
+//! One sandbox: its pod as it was found, and which of that pod's containers is the sandbox.
+
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
+
+use crate::{
+    api::containers::own_container,
+    k8s::{
+        connection::Connection,
+        meta::Meta,
+        pod::{ContainerFacts, PodFacts, StatusFacts},
+        typed::Typed,
+    },
+};
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub(crate) pod: Pod,
+    pub(crate) container: String,
+}
+
+impl Handle {
+    /// `named` is what its Sandbox calls the container, if that is known.
+    pub(crate) fn new(pod: Pod, named: Option<&str>) -> Self {
+        let by_name = pod.containers().iter().find(|container| Some(container.name.as_str()) == named);
+        let container = by_name.or(own_container(pod.containers())).map(|it| it.name.clone()).unwrap_or_default();
+        Self { pod, container }
+    }
+
+    pub(super) fn container(&self) -> Option<&Container> {
+        self.pod.containers().iter().find(|container| container.name == self.container)
+    }
+
+    pub(super) fn status(&self) -> Option<&ContainerStatus> {
+        self.pod.status_of(&self.container)
+    }
+
+    pub(crate) fn limit(&self, resource: &str) -> Option<&str> {
+        self.container()?.limit_of(resource)
+    }
+
+    pub(crate) fn out_of_memory(&self) -> String {
+        match self.limit("memory") {
+            Some(limit) => format!("the sandbox passed its memory limit of {limit}, which `sandbox up --memory` sets"),
+            None => "the sandbox's node ran out of memory".into(),
+        }
+    }
+
+    /// Why the pod no longer runs as it did when it was found.
+    pub(crate) async fn lost(&self, cluster: &Connection) -> Option<String> {
+        let now = cluster.get_as::<Pod>(&self.pod.id()).await.ok()?;
+        let Some(now) = now.filter(|now| now.metadata.uid == self.pod.metadata.uid && !now.metadata.terminating())
+        else {
+            return Some("its pod was deleted".into());
+        };
+        if let Some(why) = now.why_stopped() {
+            return Some(why);
+        }
+        let status = now.status_of(&self.container);
+        if status.and_then(|it| it.started_at()) == self.status().and_then(|it| it.started_at()) {
+            return None;
+        }
+        let end = status.and_then(|status| status.terminated().or(status.last_terminated()));
+        let is_out_of_memory = end.is_some_and(|end| end.reason.as_deref() == Some("OOMKilled"));
+        Some(if is_out_of_memory { self.out_of_memory() } else { "its container ended".into() })
+    }
+}

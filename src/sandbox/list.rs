@@ -1,0 +1,95 @@
+//! The sandboxes in use.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{
+    handle::Handle,
+    loss::{self, Loss},
+};
+use crate::{
+    api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, keys},
+    finding::Reason,
+    k8s::{
+        connection::Connection,
+        kinds,
+        meta::{controller_of, created_at},
+        object::Object,
+        source::Source,
+    },
+    ownership::{judge::judge, verdict::US},
+};
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub name: String,
+    pub pool: String,
+    pub sandbox: String,
+    pub state: String,
+    pub owner: Option<String>,
+    pub created: Option<String>,
+    pub expires: Option<String>,
+}
+
+impl Listed {
+    fn of(object: &Object) -> Self {
+        let verdict = judge(object);
+        let mut listed = Self {
+            name: object.id.name.clone(),
+            pool: String::new(),
+            sandbox: String::new(),
+            state: "Pending".into(),
+            owner: verdict.title().map(|_| US.into()).or(verdict.owner().map(|owner| owner.name.clone())),
+            created: created_at(&object.meta).map(|time| time.to_string()),
+            expires: None,
+        };
+        let Ok(claim) = object.read::<SandboxClaim>() else { return listed };
+        listed.sandbox = claim.sandbox_name().unwrap_or_default().into();
+        listed.expires = claim.shutdown_time().map(|time| time.as_text().into());
+        if let Some(ready) = claim.condition(READY) {
+            listed.state = if claim.is(READY) { READY.into() } else { ready.reason.clone() };
+        }
+        listed.pool = claim.spec.warm_pool_ref.name;
+        listed
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SandboxListing {
+    pub(crate) sandboxes: Vec<Listed>,
+    /// A sentence for each that has lost files.
+    pub(crate) losses: Vec<String>,
+}
+
+pub async fn list(cluster: &Connection) -> Result<Vec<Listed>> {
+    Ok(list_with_losses(cluster).await?.sandboxes)
+}
+
+pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxListing> {
+    let claims = cluster.list_if_defined(&Source::within(&api::CLAIM, PROFILE_NAMESPACE)).await?;
+    let source = Source { labels: keys::NAME_HASH.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) };
+    let pods = match cluster.list_as(&source).await {
+        Ok(pods) => Vec::from_iter(pods.into_iter().map(|pod| Handle::new(pod, None))),
+        Err(error) if Reason::of(&error) == Reason::Forbidden => {
+            let losses = vec![format!("lost files are not shown: {error}")];
+            return Ok(SandboxListing { sandboxes: claims.iter().map(Listed::of).collect(), losses });
+        }
+        Err(error) => return Err(error),
+    };
+    let mut listing = SandboxListing::default();
+    for claim in &claims {
+        let mut listed = Listed::of(claim);
+        let pod =
+            pods.iter().find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == listed.sandbox));
+        match loss::of(&claim.meta, pod) {
+            Some(Loss::All(message)) => {
+                listed.state = "FilesGone".into();
+                listing.losses.push(message);
+            }
+            Some(Loss::Part(message)) => listing.losses.push(message),
+            None => {}
+        }
+        listing.sandboxes.push(listed);
+    }
+    Ok(listing)
+}

@@ -1,0 +1,80 @@
+#!/bin/sh
+# Runs a command and signs how it ended; witness.rs reads the signs. $1 is the mark, and the rest is the command.
+# The names have a prefix, since a variable that the command inherits must keep its value.
+k3d_mark=$1
+k3d_stays=0
+shift
+k3d_write() {
+  # The command may have left a full pipe non-blocking.
+  k3d_tries=0
+  until printf '\377%s%s%03d%07d' "$k3d_mark" "$1" "$2" "$k3d_stays" || [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
+}
+k3d_end() {
+  k3d_write "$@" >&3
+  k3d_write "$@"
+  [ "$k3d_stays" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
+  exit "$2"
+}
+# When this shell ends, Kubernetes drops the output that a slow reader has not yet taken. So after more than a pipe's worth
+# it stays, and gives its process id to be ended by.
+k3d_decide_to_stay() {
+  k3d_stays=$$
+  while read -r k3d_name k3d_count; do
+    [ "$k3d_name" != wchar: ] || [ "$k3d_count" -gt 65536 ] || k3d_stays=0
+  done </proc/self/io
+}
+k3d_count_kills() {
+  for k3d_file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    while read -r k3d_name k3d_count; do
+      [ "$k3d_name" != oom_kill ] || k3d_kills=$k3d_count
+    done <"$k3d_file"
+  done
+}
+k3d_find() {
+  k3d_code=127
+  k3d_rest=$PATH:
+  case $1 in */*) k3d_rest=: ;; esac
+  while [ -n "$k3d_rest" ]; do
+    k3d_file=${k3d_rest%%:*}
+    k3d_file=${k3d_file:+$k3d_file/}$1
+    k3d_rest=${k3d_rest#*:}
+    [ ! -f "$k3d_file" ] || [ ! -x "$k3d_file" ] || return 0
+    [ -z "$1" ] || [ ! -e "$k3d_file" ] || k3d_code=126
+  done
+  k3d_end N "$k3d_code"
+}
+k3d_check_interpreter() {
+  read -r k3d_first k3d_second k3d_rest <"$k3d_file"
+  case $k3d_first in
+  '#!') [ -e "$k3d_second" ] || k3d_end I 127 ;;
+  '#!'*) [ -e "${k3d_first#??}" ] || k3d_end I 127 ;;
+  esac
+}
+# The shell's own remarks, such as "Killed", are not the command's.
+exec 3>&2 2>/dev/null
+# A command may signal its whole process group.
+trap : HUP INT QUIT TERM USR1 USR2 ALRM
+k3d_write S 0
+k3d_count_kills
+k3d_before=$k3d_kills
+(
+  [ -z "$SANDBOX_MAX_FILE_BYTES" ] || ulimit -f $((SANDBOX_MAX_FILE_BYTES / 512))
+  k3d_file=/dev/shm/.k3d-gpu-$k3d_mark
+  [ ! -e "$k3d_file" ] || eval "$(cat "$k3d_file" && rm -f "$k3d_file")"
+  k3d_find "$1"
+  k3d_check_interpreter
+  export K3D_GPU_EXEC="$k3d_mark"
+  # A busybox that finds cat with no PATH would also prefer its own applet to the program on PATH.
+  if PATH=/dev/null command -v cat >/dev/null; then
+    k3d_name=$1
+    shift
+    # shellcheck disable=SC3038
+    exec -a "$k3d_name" "$k3d_file" "$@" 2>&3 3>&-
+  fi
+  exec "$@" 2>&3 3>&-
+)
+k3d_code=$?
+k3d_decide_to_stay
+k3d_count_kills
+[ "$k3d_kills" = "$k3d_before" ] || k3d_end M "$k3d_code"
+k3d_end E "$k3d_code"
