@@ -9,6 +9,7 @@ pub use compat::paths::{client, lease, object, progress, signal, transport, yaml
 
 /// The public items of the first release, under their old paths. No layer uses them.
 mod compat {
+    pub(crate) mod clusters;
     pub(crate) mod commands;
     pub(crate) mod objects;
     pub(crate) mod paths;
@@ -26,6 +27,7 @@ pub mod cli {
     pub(crate) mod controller;
     pub(crate) mod entry;
     pub(crate) mod global;
+    pub(crate) mod image;
     pub(crate) mod internal;
     pub(crate) mod invocation;
     pub(crate) mod list;
@@ -38,8 +40,11 @@ pub mod cli {
         pub(crate) mod command;
         pub(crate) mod copy;
         pub(crate) mod down;
+        pub(crate) mod job;
         pub(crate) mod list;
+        pub(crate) mod pools;
         pub(crate) mod proxy;
+        pub(crate) mod result;
         pub(crate) mod run;
         pub(crate) mod setup;
         pub(crate) mod up;
@@ -75,19 +80,27 @@ pub mod install {
     pub(crate) mod commands;
     pub(crate) mod crd;
     pub(crate) mod deployment;
+    pub(crate) mod field_changes;
+    pub(crate) mod file_pools;
     pub(crate) mod inventory;
     pub(crate) mod key_holders;
+    pub(crate) mod loader;
     pub(crate) mod manifest;
     pub(crate) mod marks;
     pub(crate) mod no_registry;
     pub(crate) mod observe;
     pub(crate) mod options;
+    pub(crate) mod outlook;
     pub(crate) mod plan_down;
+    pub(crate) mod plan_pool_down;
     pub(crate) mod plan_up;
     pub(crate) mod refusal;
     pub(crate) mod removal;
     pub(crate) mod schema;
     pub(crate) mod setup;
+    pub(crate) mod supply;
+    pub(crate) mod trial;
+    pub(crate) mod up;
     pub(crate) mod vet;
 
     pub use crate::compat::paths::install::*;
@@ -96,12 +109,18 @@ pub mod install {
 /// The templates and pools that k3d-gpu offers, and their rendering into objects.
 pub mod profile {
     pub(crate) mod definition;
+    pub(crate) mod description;
     pub(crate) mod limits;
+    pub(crate) mod listing;
     pub(crate) mod options;
+    pub(crate) mod pool_fields;
+    pub(crate) mod pool_file;
     pub(crate) mod pools;
     pub mod remote;
     pub(crate) mod render;
+    pub(crate) mod serving;
     pub(crate) mod template;
+    pub(crate) mod wanted;
     pub(crate) mod work_folders;
 
     pub use crate::compat::paths::profile::*;
@@ -109,6 +128,7 @@ pub mod profile {
 
 /// A handle on one sandbox. Streams, deadlines and cancellation are passed in.
 mod sandbox {
+    pub(crate) mod choice;
     pub(crate) mod claim;
     pub(crate) mod command;
     pub(crate) mod copy;
@@ -121,6 +141,7 @@ mod sandbox {
     pub(crate) mod proxy;
     pub(crate) mod remove;
     pub(crate) mod unpack;
+    pub(crate) mod usage;
     pub(crate) mod witness;
 }
 
@@ -132,6 +153,8 @@ pub mod cluster {
     pub(crate) mod connect;
     pub(crate) mod driver;
     pub(crate) mod existing;
+    pub(crate) mod hardware;
+    pub(crate) mod images;
     pub(crate) mod kept;
     pub(crate) mod lifecycle;
     pub(crate) mod listing;
@@ -151,6 +174,7 @@ pub mod cluster {
         pub(crate) mod program;
         pub(crate) mod requirements;
         pub(crate) mod start;
+        pub(crate) mod time_slicing;
 
         pub use crate::compat::paths::k3d::*;
     }
@@ -205,12 +229,19 @@ mod node {
     }
 }
 
-/// Image archives, and the built-in images.
+/// Image archives, the built-in images, and layers of packages.
 mod image {
     pub(crate) mod archive;
     pub(crate) mod builtin;
+    pub(crate) mod cache;
+    pub(crate) mod installer;
     pub(crate) mod layer;
+    pub(crate) mod libraries;
     pub(crate) mod names;
+    pub(crate) mod packages;
+    pub(crate) mod python;
+    pub(crate) mod requirements;
+    pub(crate) mod system;
 }
 
 /// Carries out plans against a cluster, safely. Knows nothing of sandboxes.

@@ -19,6 +19,12 @@ pub const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// On the profile's pods: `efficient` or `any`.
 pub const CORES: &str = "k3d-gpu.io/cores";
+/// On the objects and the pods of a pool from a file: the pool's name.
+pub(crate) const POOL: &str = "k3d-gpu.io/pool";
+/// On the template of a pool from a file: its packages, as a JSON list.
+pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
+/// On a pod: its limit on processes, which a local node enforces.
+pub(crate) const PROCESSES: &str = "k3d-gpu.io/processes";
 /// On a kept claim: the UID of the pod that holds its files.
 pub(crate) const KEPT_POD: &str = "k3d-gpu.io/kept-pod";
 /// Beside it, the container's id, where the files would not outlast that.

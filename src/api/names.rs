@@ -25,6 +25,8 @@ pub const RUNTIME_PORT: u16 = 8888;
 pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
+/// Where the sandbox of an image that is not the built-in one finds what that lends it.
+pub(crate) const LENT_TOOLS: &str = "/k3d-gpu/tools";
 /// Each of these two names a template and its pool.
 pub const CPU_POOL: &str = "python-ecores";
 pub const GPU_POOL: &str = "python-gpu";
@@ -32,6 +34,11 @@ pub const REMOTE_SECRET: &str = "k3d-gpu-llm";
 
 pub fn controller_id() -> Id {
     kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
+}
+
+/// The NetworkPolicy of a pool from a file.
+pub(crate) fn policy_of_pool(name: &str) -> Id {
+    kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, &format!("k3d-gpu-pool-{name}"))
 }
 
 pub fn crd_id(kind: &Kind) -> Id {

@@ -4,14 +4,24 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    api::{self, keys},
+    api::{self, containers::own_container, keys},
     cluster::abilities::Abilities,
     finding::{Check, State},
     host::cpuset::CpuSet,
+    image::builtin,
     install::options::UP,
-    k8s::{connection::Connection, meta::Meta, pod::PodFacts, typed::Typed, view::View},
+    k8s::{
+        connection::Connection,
+        meta::Meta,
+        pod::{ContainerFacts, PodFacts},
+        typed::Typed,
+        view::View,
+    },
     profile::remote,
-    sandbox::{exec::capture, handle::Handle},
+    sandbox::{
+        exec::{capture, with_lent_tools},
+        handle::Handle,
+    },
 };
 
 const CONNECT: &str = "import socket, sys
@@ -49,9 +59,13 @@ pub(super) async fn with_cores(check: Check, cluster: &Connection, abilities: &A
     } else {
         "the NRI balloons policy is down or has no efficiency core left"
     };
+    let strays = format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}");
+    if sandbox.is_from_pool_file() {
+        let advice = "`cores: any` in its pool file lets it, and `k3d-gpu doctor` checks the node";
+        return Check { state: State::Fail, detail: format!("{strays}; {advice}"), ..check };
+    }
     let advice = "`k3d-gpu sandbox up` replaces warm sandboxes, and `k3d-gpu doctor` checks the node";
-    let detail = format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}; {advice}");
-    Check { state: State::Fail, detail, ..check }.fix(format!("{UP} --cores any"))
+    Check { state: State::Fail, detail: format!("{strays}; {advice}"), ..check }.fix(format!("{UP} --cores any"))
 }
 
 struct Cpus {
@@ -61,7 +75,12 @@ struct Cpus {
 
 /// `None` if its node has no efficiency cores.
 async fn cpus(cluster: &Connection, abilities: &Abilities, sandbox: &Handle) -> Result<Option<Cpus>> {
-    let read = async |file| capture(cluster, sandbox, &["cat", file], &[]).await.map(|(_, text)| text);
+    let script = with_lent_tools(r#"cat "$0""#);
+    let read = async |file| {
+        // The image of a pool from a file has a shell, and any other has been taken to have cat.
+        let command = if sandbox.is_from_pool_file() { vec!["sh", "-c", &script, file] } else { vec!["cat", file] };
+        capture(cluster, sandbox, &command, &[]).await.map(|(_, text)| text)
+    };
     let efficient = match abilities.efficient_cpus(Some(sandbox.pod.node_name())) {
         None if abilities.is_hybrid() => read("/sys/devices/cpu_atom/cpus").await?.parse().ok(),
         recorded => recorded,
@@ -73,11 +92,19 @@ async fn cpus(cluster: &Connection, abilities: &Abilities, sandbox: &Handle) -> 
 
 /// The target is ready, so its port is known to be open.
 pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
-    let mut ready = view
-        .every::<Pod>()
-        .filter(|pod| pod.metadata.label(keys::CORES).is_some() && pod.is_ready() && !pod.metadata.terminating());
-    let (Some(from), Some(to)) = (ready.next(), ready.next()) else {
-        return Check::ok("isolation", "not checked: it takes two sandboxes (--replicas 2)");
+    let is_ready =
+        |pod: &&Pod| pod.metadata.label(keys::CORES).is_some() && pod.is_ready() && !pod.metadata.terminating();
+    let ready = Vec::from_iter(view.every::<Pod>().filter(is_ready));
+    let serves = |pod: &Pod| own_container(pod.containers()).is_some_and(|it| it.readiness_probe.is_some());
+    // A pool from a file may run any image.
+    let is_built_in = |pod: &Pod| own_container(pod.containers()).is_some_and(|it| builtin::is_runtime(it.image()));
+    let has_python = |pod: &&&Pod| pod.metadata.label(keys::POOL).is_none() || is_built_in(pod);
+    let from = ready.iter().find(has_python).copied();
+    let to = ready.iter().copied().find(|pod| serves(pod) && from.is_some_and(|from| from.name() != pod.name()));
+    let (Some(from), Some(to)) = (from, to) else {
+        let lack =
+            if ready.len() < 2 { "two sandboxes (--replicas 2)" } else { "a sandbox with Python, and one that serves" };
+        return Check::ok("isolation", format!("not checked: it takes {lack}"));
     };
     let address = to.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
     let command = ["python3", "-I", "-S", "-c", CONNECT, address, &api::RUNTIME_PORT.to_string()];

@@ -38,6 +38,9 @@ pub async fn run(target: &Target) -> Report {
     let local = local::requirements::of_user().into_iter().chain(local).collect();
     report.add_checks(of_driver("k3d", k3d, false));
     report.add_checks(of_driver("local", local, needs_local));
+    if cfg!(target_os = "linux") {
+        report.add_checks([local::requirements::of_image()]);
+    }
 
     let cpus = cpus::of_host();
     report.add_checks([match &cpus {

@@ -15,7 +15,10 @@ use crate::{
     install::options::UP,
     k8s::{connection::Connection, meta::Meta, object::Object, pod::PodFacts, typed::Typed, view::View},
     ownership::verdict::{LABEL, US},
-    profile::pools::{self, members, pod_of, template_of},
+    profile::{
+        description::Description,
+        pools::{self, members, pod_of, template_of},
+    },
 };
 
 /// Just after a hand-over, a pool has no new sandbox yet, or no room for it.
@@ -109,6 +112,10 @@ fn of_pool(pool: &SandboxWarmPool, view: &View, abilities: &Abilities, now: Time
     if pool.metadata.label(LABEL) != Some(US) && !has_our_template {
         return failing_only_if(false, check);
     }
+    // `sandbox up` mends it only with its file, and the cluster does not know where that is.
+    if pool.metadata.label(keys::POOL).is_some() {
+        return check;
+    }
     let mut pods = members(pool, view).filter_map(|member| pod_of(member, view));
     match refill::flags_that_fit(pool, view, abilities) {
         Some(flags) => check.fix(format!("{UP} {flags}")),
@@ -139,15 +146,31 @@ async fn of_sandbox(
 ) -> Check {
     let check = failing_only_if(moment == Moment::Any, readiness(sandbox, view, cluster.now()));
     let wants_pinning = |pod: &&Pod| pod.is_ready() && pod.metadata.label(keys::CORES) == Some("efficient");
-    match pod_of(sandbox, view).filter(wants_pinning) {
+    let pod = pod_of(sandbox, view);
+    let mut check = match pod.filter(wants_pinning) {
         Some(pod) if check.state == State::Ok => confinement::with_cores(check, cluster, abilities, pod).await,
         _ => check,
+    };
+    if let Some(class) = pod.and_then(|pod| pod.spec.as_ref()?.runtime_class_name.as_ref()) {
+        check.detail += &format!("; runtime class {class}");
     }
+    check
 }
 
-async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> Option<Check> {
-    let container = our_template(view)?.spec.blueprint.own_container()?;
+/// One row for the pools of the flags, and one for each pool from a file.
+async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> Vec<Check> {
+    let ours = view.every::<SandboxTemplate>().filter(|template| is_of_profile(&template.spec.blueprint));
+    let (from_files, of_flags): (Vec<_>, Vec<_>) = ours.partition(|it| it.metadata.label(keys::POOL).is_some());
+    if from_files.is_empty() && of_flags.is_empty() {
+        return Vec::new();
+    }
     let runs_sandboxes = |node: &&Object| view.every::<Pod>().any(|pod| pod.node_name() == node.id.name);
     let node = abilities.nodes.iter().find(runs_sandboxes).or(abilities.nodes.first());
-    Some(limits::check(cluster, abilities, &container, node).await)
+    let of_kubelet = limits::of_kubelet(cluster, node).await;
+    let row = |name: String, template: &SandboxTemplate| {
+        Some(limits::check(name, abilities, &Description::of(view.get(&template.id())?), of_kubelet))
+    };
+    let first = of_flags.first().and_then(|template| row("limits".into(), template));
+    let others = from_files.iter().filter_map(|template| row(format!("limits of {}", template.name()), template));
+    first.into_iter().chain(others).collect()
 }

@@ -1,20 +1,20 @@
 //! The commands for the cluster and the machine.
 
-use std::path::PathBuf;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Subcommand;
 
-use super::{invocation::Invocation, list, output::Output};
+use super::{blocking::interruptible, image::ImageCommand, invocation::Invocation, list, output::Output};
 use crate::{
     apply::report::Report,
     checks::{doctor, gpu_test},
-    cluster::{driver::Driver, existing, lifecycle},
-    finding::{Finding, Reason},
+    cluster::{driver::Driver, existing, hardware::Hardware, lifecycle},
     host::cpuset::CpuSet,
     install::manifest::Manifest,
     process::{progress::printable, signal::Stop},
 };
+
+/// kubelet runs no more pods on a node.
+const MOST_SHARES: i64 = 110;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
@@ -27,6 +27,9 @@ pub(crate) enum ClusterCommand {
         /// The CPUs to treat as efficiency cores, instead of those detected; the cluster remembers them
         #[arg(long, value_name = "LIST")]
         efficient_cpus: Option<CpuSet>,
+        /// Offer each GPU to this many sandboxes, which then share its memory and its faults; the cluster remembers it
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_SHARES))]
+        gpu_share: Option<u16>,
     },
     /// Halt the cluster and keep it; `up` starts it again
     #[command(after_help = "Example:\n  k3d-gpu stop --cluster lab")]
@@ -62,7 +65,7 @@ pub(crate) enum ClusterCommand {
     /// Print the cluster's kubeconfig
     #[command(after_help = "Example:\n  k3d-gpu kubeconfig > gpu.yaml")]
     Kubeconfig,
-    /// Load images into the cluster
+    /// Load, list and remove the cluster's images, or build a pool's
     #[command(subcommand, after_help = "Example:\n  k3d-gpu image import python.tar")]
     Image(ImageCommand),
     /// Print the manifest that `sandbox up` applies, as a start for --manifest
@@ -76,19 +79,6 @@ pub(crate) enum ClusterCommand {
     Version,
 }
 
-#[derive(Subcommand)]
-pub(crate) enum ImageCommand {
-    /// Load the images in a tar file, as `docker save` writes it
-    #[command(after_help = "Example:\n  k3d-gpu image import python.tar")]
-    Import {
-        #[arg(required_unless_present = "builtin")]
-        file: Option<PathBuf>,
-        /// Load the built-in controller and runtime into a k3d cluster
-        #[arg(long, conflicts_with = "file")]
-        builtin: bool,
-    },
-}
-
 impl ClusterCommand {
     pub(crate) fn asks_for_json(&self) -> bool {
         matches!(self, Self::Doctor { json: true, .. })
@@ -97,8 +87,9 @@ impl ClusterCommand {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let target = &invocation.target;
         Ok(match self {
-            Self::Up { driver, efficient_cpus } => {
-                Output::Report(lifecycle::up(target, driver, efficient_cpus, &mut Stop::catch()?).await?)
+            Self::Up { driver, efficient_cpus, gpu_share } => {
+                let hardware = Hardware { efficient: efficient_cpus, gpu_share };
+                Output::Report(lifecycle::up(target, driver, hardware, &mut Stop::catch()?).await?)
             }
             Self::Stop => {
                 interruptible(lifecycle::stop(target), "`k3d-gpu list` shows whether the cluster runs").await?
@@ -115,27 +106,12 @@ impl ClusterCommand {
                 Output::Text("log", printable(&existing::logs_of(&target.cluster, service.as_deref(), tail)?))
             }
             Self::Kubeconfig => Output::Text("kubeconfig", existing::kubeconfig_of(&target.cluster)?),
-            Self::Image(ImageCommand::Import { file, .. }) => {
-                interruptible(existing::import(target, file.as_deref()), "run the import again").await?
-            }
+            Self::Image(command) => command.run(target).await?,
             Self::Manifest => Output::Text("manifest", Manifest::text()?),
             Self::Completions { shell } => Output::Completions(shell),
             Self::Version => {
                 Output::Both(Report::default().with("version", crate::VERSION), format!("k3d-gpu {}\n", crate::VERSION))
             }
         })
-    }
-}
-
-async fn interruptible(work: impl Future<Output = Result<Report>>, next_step: &str) -> Result<Output> {
-    let mut stop = Stop::catch()?;
-    let outcome = tokio::select! {
-        outcome = work => Some(outcome),
-        _ = stop.received() => None,
-    };
-    match outcome {
-        Some(Ok(report)) => Ok(Output::Report(report)),
-        Some(Err(error)) if Reason::of(&error) != Reason::Interrupted => Err(error),
-        _ => bail!(Finding::new(Reason::Interrupted, format!("interrupted; {next_step}"))),
     }
 }

@@ -8,9 +8,11 @@ use clap::{CommandFactory, Parser, error::ErrorKind};
 use super::{
     arguments::{AnyCommand, Cli},
     blocking::block_on,
+    global::OutputFlag,
     internal,
     invocation::Invocation,
     output::{Output, failed},
+    sandbox::result::OWN_FAILURE,
 };
 use crate::{
     apply::report::Report,
@@ -23,8 +25,6 @@ use crate::{
 };
 
 const USAGE_ERROR: u8 = 2;
-/// For `run` and `exec`, where every smaller code may be the command's own.
-const OWN_FAILURE: u8 = 125;
 
 /// Returns the exit code.
 pub fn main() -> u8 {
@@ -41,7 +41,7 @@ pub fn main() -> u8 {
 fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error> {
     let Cli { command, mut global } = Cli::try_parse_from(arguments)?;
     if matches!(&command, AnyCommand::Cluster(command) if command.asks_for_json()) {
-        global.output = Format::Json;
+        global.output = vec![OutputFlag::Format(Format::Json)];
     }
     let invalid = |error| Cli::command().error(ErrorKind::InvalidValue, format!("{error:#}"));
     Ok((command, Invocation::new(global).map_err(invalid)?))
@@ -66,7 +66,7 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
         Output::Exit(code) => return code,
         Output::Report(report) => (report, None),
         Output::Brief(report, next) => {
-            next_command = next.map(|command| invocation.aim.at_target(&invocation.target, command));
+            next_command = next.map(|command| invocation.aim.at_target(&invocation.target, &command));
             length = Length::Brief { next: next_command.as_deref() };
             (report, None)
         }

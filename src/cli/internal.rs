@@ -30,16 +30,19 @@ struct Runtime {
     /// The largest file that a command may write, in bytes
     #[arg(long, env = "SANDBOX_MAX_FILE_BYTES")]
     file_limit: Option<u64>,
+    /// Run each command's string with this shell
+    #[arg(long, env = "SANDBOX_SHELL")]
+    shell: Option<PathBuf>,
 }
 
 impl Runtime {
     fn serve(self) -> Result<()> {
-        let Self { listen, root, time_limit, upload_limit, file_limit } = self;
+        let Self { listen, root, time_limit, upload_limit, file_limit, shell } = self;
         if let Some(bytes) = file_limit {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
         }
         block_on(async {
-            server::serve(Settings { listen, root, time_limit, upload_limit }, &mut Stop::catch()?).await
+            server::serve(Settings { listen, root, time_limit, upload_limit }, shell, &mut Stop::catch()?).await
         })
     }
 }

@@ -35,6 +35,7 @@ fn flag_or<T>(flag: Option<T>, variable: Variable, parse: fn(&str) -> Result<T, 
 impl Invocation {
     pub(crate) fn new(global: Global) -> Result<Self> {
         let aim = Aim::of(&global);
+        let format = global.format();
         let cluster = flag_or(global.cluster, variables::CLUSTER, values::cluster_name)?;
         let target = Target {
             cluster: cluster.unwrap_or(variables::DEFAULT_CLUSTER.into()),
@@ -43,7 +44,7 @@ impl Invocation {
             timeout: flag_or(global.timeout, variables::TIMEOUT, values::timeout)?,
         };
         let name = target.context.clone().unwrap_or_else(|| target.own_context()).into();
-        Ok(Self { target, timeout_flag: global.timeout, is_verbose: global.verbose, aim, format: global.output, name })
+        Ok(Self { target, timeout_flag: global.timeout, is_verbose: global.verbose, aim, format, name })
     }
 
     pub(crate) fn connect(&self) -> Result<Connection> {

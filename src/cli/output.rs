@@ -7,7 +7,7 @@ use crate::{apply::report::Report, finding::Finding};
 pub(crate) enum Output {
     Report(Report),
     /// A success that a few lines tell, and the command to run next.
-    Brief(Report, Option<&'static str>),
+    Brief(Report, Option<String>),
     /// A result that is one text. JSON has it under this key.
     Text(&'static str, String),
     /// A result with a text form of its own.

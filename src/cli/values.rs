@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::k8s::names::is_dns_label;
+use crate::k8s::{
+    image_reference,
+    names::{is_dns_label, is_dns_name},
+};
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -27,12 +30,14 @@ pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
 }
 
 pub(crate) fn sandbox_name(text: &str) -> Result<String, String> {
-    let valid = text.len() <= 253 && text.split('.').all(is_dns_label);
-    valid.then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox ls` shows it".into())
+    is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox ls` shows it".into())
+}
+
+pub(crate) fn pool_name(text: &str) -> Result<String, String> {
+    is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox pools` shows it".into())
 }
 
 pub(crate) fn image(text: &str) -> Result<String, String> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
-    let valid = (1..=512).contains(&text.len()) && text.chars().all(allowed);
+    let valid = image_reference::is_well_formed(text);
     valid.then(|| text.into()).ok_or_else(|| "write an image reference such as example.com/team/python:3.13".into())
 }

@@ -5,7 +5,10 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
 use crate::{
-    api::abilities::{CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GPU, HYBRID, RUNTIME_IMAGE, gpus_of},
+    api::abilities::{
+        CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER, POOL_IMAGE,
+        PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
+    },
     finding::{Finding, Reason},
     host::cpuset::CpuSet,
     image::builtin::Builtin,
@@ -80,6 +83,24 @@ impl Abilities {
         self.recorded(DISK_GUARD).is_some()
     }
 
+    /// Whether a pod is held to a limit on processes of its own, and not only to kubelet's.
+    pub(crate) fn guards_processes(&self) -> bool {
+        self.recorded(PROCESS_GUARD).is_some()
+    }
+
+    /// Whether an earlier release loaded the built-in images, which then cannot serve a pool from a file.
+    pub(crate) fn has_earlier_images(&self) -> bool {
+        self.recorded(RUNTIME_IMAGE).is_some_and(|image| Some(image) != self.recorded(POOL_IMAGE))
+    }
+
+    pub(crate) fn image_loader(&self) -> Option<Vec<String>> {
+        serde_json::from_str(self.recorded(IMAGE_LOADER)?).ok()
+    }
+
+    pub(crate) fn gpu_share(&self) -> Option<u16> {
+        self.recorded(GPU_SHARE)?.parse().ok()
+    }
+
     pub fn has_class(&self, name: &str) -> bool {
         self.runtime_classes.iter().any(|class| class == name)
     }
@@ -94,7 +115,19 @@ pub(crate) fn disk_marks(is_guarded: bool) -> Value {
 }
 
 pub(crate) fn image_marks(images: &Builtin) -> Value {
-    json!({"annotations": {CONTROLLER_IMAGE: images.controller, RUNTIME_IMAGE: images.runtime}})
+    json!({"annotations": {CONTROLLER_IMAGE: images.controller, RUNTIME_IMAGE: images.runtime, POOL_IMAGE: images.runtime}})
+}
+
+pub(crate) fn process_marks(is_guarded: bool) -> Value {
+    json!({"annotations": {PROCESS_GUARD: is_guarded.then_some("true")}})
+}
+
+pub(crate) fn loader_marks(command: &[String]) -> Value {
+    json!({"annotations": {IMAGE_LOADER: json!(command).to_string()}})
+}
+
+pub(crate) fn share_marks(share: u16) -> Value {
+    json!({"annotations": {GPU_SHARE: (share > 1).then(|| share.to_string())}})
 }
 
 pub fn no_gpu(cluster: &str) -> Finding {

@@ -7,6 +7,7 @@ use super::{
     access::{self, Grant},
     driver::Driver,
     existing::{Existing, Found},
+    hardware::Hardware,
     k3d,
     kept::{self, Kept},
     local,
@@ -15,7 +16,7 @@ use super::{
 use crate::{
     apply::report::Report,
     finding::{Finding, Reason},
-    host::{cpuset::CpuSet, invocation},
+    host::invocation,
     process::{
         child::{self, Limit},
         progress::say,
@@ -23,7 +24,7 @@ use crate::{
     },
 };
 
-pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
+pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     let name = &target.cluster;
     let wait_for_k3d = if asked == Some(Driver::Local) { Limit::Glance } else { Limit::Question };
     let found = Found::look_up(name, wait_for_k3d).map_err(|error| offer_local(error, asked))?;
@@ -46,9 +47,9 @@ pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet
     };
     say(format!("cluster {name}: {} driver ({why})", driver.word()));
     let report = match (found, driver) {
-        (Found::Granted(grant), _) => up_without_sudo(&grant, efficient)?,
-        (_, Driver::Local) => local::start::up(target, efficient, stop).await?,
-        (_, Driver::K3d) => k3d::start::up(target, efficient, stop).await?,
+        (Found::Granted(grant), _) => up_without_sudo(&grant, &hardware)?,
+        (_, Driver::Local) => local::start::up(target, hardware, stop).await?,
+        (_, Driver::K3d) => k3d::start::up(target, hardware, stop).await?,
     };
     kept::forget(name)?;
     Ok(report.with("driver", driver.word()))
@@ -61,12 +62,10 @@ fn offer_local(error: anyhow::Error, asked: Option<Driver>) -> anyhow::Error {
     Finding::new(Reason::Timeout, format!("{error}. `k3d-gpu up --driver local` needs no k3d")).into()
 }
 
-fn up_without_sudo(grant: &Grant, efficient: Option<CpuSet>) -> Result<Report> {
-    if let Some(cpus) = efficient {
-        return Err(grant.needs_sudo(&format!("up --efficient-cpus {cpus}")));
-    }
-    if !grant.runs() {
-        return Err(grant.needs_sudo("up"));
+fn up_without_sudo(grant: &Grant, hardware: &Hardware) -> Result<Report> {
+    let flags = hardware.flags();
+    if !flags.is_empty() || !grant.runs() {
+        return Err(grant.needs_sudo(&format!("up{flags}")));
     }
     let kubeconfig = grant.kubeconfig();
     let summary = format!(

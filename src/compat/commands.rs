@@ -42,5 +42,5 @@ pub async fn run_controller(settings: controller::settings::Settings, config: ku
 }
 
 pub async fn serve(settings: runtime::settings::Settings) -> Result<()> {
-    runtime::server::serve(settings, &mut Stop::catch()?).await
+    runtime::server::serve(settings, None, &mut Stop::catch()?).await
 }

@@ -51,7 +51,7 @@ pub mod client {
     };
 
     pub mod command {
-        pub use crate::{cli::sandbox::attend::in_new as run, sandbox::command::Command};
+        pub use crate::{compat::sandboxes::run, sandbox::command::Command};
     }
 
     pub mod copy {
@@ -66,13 +66,8 @@ pub mod client {
 pub(crate) mod cluster {
     pub use crate::{
         api::abilities::GPU,
-        cluster::{
-            abilities::Abilities,
-            driver::Driver,
-            existing::Existing,
-            lifecycle::{down, up},
-            target::Target,
-        },
+        cluster::{abilities::Abilities, driver::Driver, existing::Existing, lifecycle::down, target::Target},
+        compat::clusters::up,
         config::state::state_folder,
         k8s::kubeconfig::Kubeconfig,
     };
@@ -129,15 +124,16 @@ pub(crate) mod k3d {
         images::{import, import_builtin},
         listed::{Listed, find},
         program::kubeconfig,
-        start::up,
     };
+    pub use crate::compat::clusters::up_k3d as up;
 
     pub mod addons {
         pub use crate::{
             cluster::k3d::{
-                add_ons::{balloons, install, is_device_plugin},
+                add_ons::{balloons, is_device_plugin},
                 balloons::is_resource_policy,
             },
+            compat::clusters::install,
             k8s::read::pod_log,
         };
     }
@@ -154,8 +150,8 @@ pub(crate) mod local {
             containerd::{import, load},
             halt::down,
             logs::logs,
-            start::up,
         },
+        compat::clusters::up_local as up,
         image::archive::Image,
         node::{cgroups::groups::check as check_cgroups, folder::Folder},
     };
@@ -165,7 +161,10 @@ pub(crate) mod local {
     }
 
     pub mod images {
-        pub use crate::image::builtin::{Builtin, CONTROLLER, PAUSE, python};
+        pub use crate::image::{
+            builtin::{Builtin, CONTROLLER, PAUSE},
+            python::python,
+        };
     }
 
     #[cfg(target_os = "linux")]

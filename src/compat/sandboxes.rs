@@ -7,15 +7,10 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
 use crate::{
-    cli::sandbox::attend,
+    cli::sandbox::{attend, job::Job, result::RunResult},
     k8s::{connection::Connection, meta::Meta, object::Object, typed::Typed},
     process::signal::Stop,
-    sandbox::{
-        claim::Claim,
-        command::{Command, Tenure},
-        copy, exec, find,
-        handle::Handle,
-    },
+    sandbox::{claim::Claim, command::Command, copy, exec, find, handle::Handle},
 };
 
 /// Set on our copy alone.
@@ -47,7 +42,7 @@ impl SandboxPod {
 
     /// Why the pod no longer runs as it did when it was found.
     pub async fn lost(&self, cluster: &Connection) -> Option<String> {
-        self.handle().ok()?.lost(cluster).await
+        self.handle().ok()?.lost(cluster).await.map(|death| death.why)
     }
 }
 
@@ -59,8 +54,19 @@ impl Claim<'_> {
 
 impl Command {
     pub async fn in_kept(&self, cluster: &Connection, pod: &SandboxPod, stop: &mut Stop) -> Result<u8> {
-        attend::attend(cluster, &pod.handle()?, Tenure::Kept, self, stop).await
+        Job::of(self).in_kept(cluster, &pod.handle()?, stop, &mut RunResult::default()).await
     }
+}
+
+/// Claims a sandbox and releases it afterwards, unless it is to be kept: then `kept` is told its name first.
+pub async fn run(
+    cluster: &Connection,
+    pool: &str,
+    command: &Command,
+    kept: Option<&dyn Fn(&str)>,
+    stop: &mut Stop,
+) -> Result<u8> {
+    Job::of(command).in_new(cluster, pool, kept, stop, &mut RunResult::default()).await
 }
 
 pub async fn capture(cluster: &Connection, pod: &SandboxPod, command: &[&str], stdin: &[u8]) -> Result<(u8, String)> {

@@ -1,4 +1,4 @@
-//! The state folder: where it is, and which of its files root may believe.
+//! The state and cache folders: where they are, and which of their files root may believe.
 
 use std::{
     fs::{self, File, Metadata},
@@ -17,6 +17,7 @@ use crate::{k8s::yaml, process::progress::Activity};
 /// Holds a folder for each local cluster.
 pub(crate) const CLUSTERS: &str = "clusters";
 const IN_HOME: &str = ".local/state/k3d-gpu";
+const CACHE_IN_HOME: &str = ".cache/k3d-gpu";
 
 pub fn state_folder() -> Result<PathBuf> {
     if let Some(folder) = STATE_DIR.get() {
@@ -32,6 +33,19 @@ pub fn state_folder() -> Result<PathBuf> {
         return Ok(root.dir.join(IN_HOME));
     }
     Ok(folder)
+}
+
+/// `None` where there is no home folder.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    if let Some(folder) = variables::CACHE_DIR.get() {
+        return std::path::absolute(folder).ok();
+    }
+    let of_xdg = variables::XDG_CACHE_HOME.path().map(|base| base.join("k3d-gpu"));
+    let folder = std::path::absolute(of_xdg.or(std::env::home_dir().map(|home| home.join(CACHE_IN_HOME)))?).ok()?;
+    if geteuid().is_root() && !lies_with_root(&folder) {
+        return Some(User::from_uid(Uid::from_raw(0)).ok()??.dir.join(CACHE_IN_HOME));
+    }
+    Some(folder)
 }
 
 /// Whether root owns the path, or else the nearest folder above it that exists.

@@ -39,6 +39,8 @@ pub(crate) const DEFAULT_CLUSTER: &str = "gpu";
 // The machine.
 pub(crate) const STATE_DIR: Variable = Variable("K3D_GPU_STATE_DIR");
 pub(crate) const XDG_STATE_HOME: Variable = Variable("XDG_STATE_HOME");
+pub(crate) const CACHE_DIR: Variable = Variable("K3D_GPU_CACHE_DIR");
+pub(crate) const XDG_CACHE_HOME: Variable = Variable("XDG_CACHE_HOME");
 pub(crate) const TOOLS: Variable = Variable("K3D_GPU_TOOLS");
 pub(crate) const SYSROOT: Variable = Variable("K3D_GPU_SYSROOT");
 pub(crate) const VENDORS: Variable = Variable("K3D_GPU_VENDORS");

@@ -1,4 +1,4 @@
-//! One layer of an image, in a temporary file.
+//! One layer of an image, in a file.
 
 use std::{
     collections::BTreeSet,
@@ -52,11 +52,12 @@ pub(super) struct LayerWriter {
 
 impl LayerWriter {
     pub(super) fn new() -> Result<Self> {
-        let file = BufWriter::with_capacity(
-            1 << 18,
-            tempfile::tempfile().context("cannot create a temporary file; check TMPDIR")?,
-        );
-        Ok(Self { archive: Builder::new(Hashing(file, Sha256::new())), present: BTreeSet::new() })
+        Ok(Self::to(tempfile::tempfile().context("cannot create a temporary file; check TMPDIR")?))
+    }
+
+    pub(super) fn to(file: File) -> Self {
+        let file = BufWriter::with_capacity(1 << 18, file);
+        Self { archive: Builder::new(Hashing(file, Sha256::new())), present: BTreeSet::new() }
     }
 
     /// The path inside the layer, with its folders added; `None` if something is there already.
@@ -85,20 +86,51 @@ impl LayerWriter {
         Ok(self.archive.append_data(
             &mut header,
             path,
-            io::BufReader::with_capacity(1 << 18, file.take(facts.len())),
+            io::BufReader::with_capacity(facts.len().min(1 << 18) as usize, file.take(facts.len())),
         )?)
+    }
+
+    /// Copies the files below `source`, if that exists, for which `is_wanted` holds, as it must for their folders. A link
+    /// to a file becomes a copy. Returns the files' paths on this machine.
+    pub(super) fn copy_tree(
+        &mut self,
+        source: &Path,
+        path: &Path,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<PathBuf>> {
+        let mut copied = Vec::new();
+        let mut open = Vec::from_iter(source.is_dir().then(|| source.to_owned()));
+        while let Some(folder) = open.pop() {
+            let entries = folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
+            let mut entries = Vec::from_iter(entries.flatten().filter(|entry| is_wanted(&entry.path())));
+            entries.sort_by_key(std::fs::DirEntry::file_name);
+            for entry in entries {
+                let file = entry.path();
+                if entry.file_type()?.is_dir() {
+                    open.push(file);
+                } else if file.is_file() {
+                    self.copy(&file, &path.join(file.strip_prefix(source)?))?;
+                    copied.push(file);
+                }
+            }
+        }
+        Ok(copied)
     }
 
     pub(super) fn text(&mut self, path: &str, text: &str) -> Result<()> {
-        let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
-        Ok(self.archive.append_data(
-            &mut header(EntryType::Regular, 0o644, text.len() as u64),
-            path,
-            text.as_bytes(),
-        )?)
+        self.text_with_mode(path, text, 0o644)
     }
 
-    pub(super) fn link(&mut self, path: &str, target: impl AsRef<Path>) -> Result<()> {
+    pub(super) fn script(&mut self, path: &str, text: &str) -> Result<()> {
+        self.text_with_mode(path, text, 0o755)
+    }
+
+    fn text_with_mode(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
+        let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
+        Ok(self.archive.append_data(&mut header(EntryType::Regular, mode, text.len() as u64), path, text.as_bytes())?)
+    }
+
+    pub(super) fn link(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
         let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
         Ok(self.archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
     }

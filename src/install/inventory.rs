@@ -1,22 +1,32 @@
 //! All that `down` could destroy along with what it deletes.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use futures::StreamExt;
 
-use super::{crd, observe::observe, setup::Install};
+use super::{
+    crd,
+    observe::{core_ids, observe},
+    setup::Install,
+};
 use crate::{
-    api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
-    finding::Finding,
-    id::Kind,
+    api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE, keys},
+    finding::{Finding, Reason},
+    id::{Id, Kind},
     k8s::{
         connection::Connection,
         discovery::deletable_kinds,
         kinds,
         meta::Meta,
+        object::Object,
         source::{Detail, Source},
     },
     ownership::{dependents::Resident, installation::Installation},
+    profile::definition::ids_of_pool,
 };
+
+const BELOW_CLAIMS: [Kind; 2] = [kinds::POD, kinds::VOLUME_CLAIM];
 
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
@@ -54,7 +64,57 @@ impl Inventory {
     }
 }
 
-pub(crate) async fn take(install: &Install) -> Result<(Installation, Inventory)> {
+pub(super) struct Survey {
+    pub(super) live: Installation,
+    pub(super) inventory: Inventory,
+    /// The profile's objects, and those of every pool from a file.
+    pub(super) profile: Vec<Id>,
+}
+
+pub(super) async fn take(install: &Install) -> Result<Survey> {
+    let ((mut live, inventory), mut names) =
+        tokio::try_join!(list_all(install), pools_with_a_policy(&install.cluster))?;
+    let marked = inventory.beside_profile.residents.iter().filter(|resident| resident.is_from_pool_file());
+    names.extend(marked.map(|resident| resident.id.name.clone()));
+    let mut profile = BTreeSet::from_iter(install.profile.ids());
+    profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));
+    let profile = Vec::from_iter(profile);
+    if !names.is_empty() {
+        live = observe(install, &[install.manifest.ids(), profile.clone()].concat(), Detail::Whole).await?;
+    }
+    Ok(Survey { live, inventory, profile })
+}
+
+/// Enough for one pool, whose objects are `ids`: nothing outside its namespace goes with it.
+pub(super) async fn take_for_pool(install: &Install, ids: Vec<Id>) -> Result<Survey> {
+    let cluster = &install.cluster;
+    let live = observe(install, &[core_ids(), ids.clone()].concat(), Detail::Whole).await?;
+    let within = |kinds: &[Kind]| kinds.iter().map(|kind| Source::within(kind, PROFILE_NAMESPACE)).collect();
+    let (beside_profile, profile_namespace) = tokio::join!(
+        contents(cluster, within(&sandbox_kinds(&live)), Detail::Whole),
+        contents(cluster, within(&BELOW_CLAIMS), Detail::Metadata)
+    );
+    Ok(Survey {
+        live,
+        inventory: Inventory { beside_profile, profile_namespace, ..Inventory::default() },
+        profile: ids,
+    })
+}
+
+/// A run that was killed may have left no more of a pool than this. Whoever may not list policies finds the rest.
+async fn pools_with_a_policy(cluster: &Connection) -> Result<BTreeSet<String>> {
+    let source = Source { labels: keys::POOL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
+    let pool_of = |policy: Object| {
+        let name = policy.meta.label(keys::POOL)?;
+        (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())
+    };
+    match cluster.list(&source, Detail::Metadata, pool_of).await {
+        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(BTreeSet::new()),
+        names => Ok(names?.into_iter().collect()),
+    }
+}
+
+async fn list_all(install: &Install) -> Result<(Installation, Inventory)> {
     let ids = install.ids();
     let mut live = observe(install, &ids, Detail::Whole).await?;
     loop {
@@ -112,7 +172,7 @@ async fn list_namespaces(cluster: &Connection, live: &Installation) -> Inventory
         let sources = at_least.iter().chain(more).map(|kind| Source::within(kind, name));
         contents(cluster, sources.collect(), Detail::Metadata).await
     };
-    let below_claims = [kinds::POD, kinds::VOLUME_CLAIM];
+    let below_claims = BELOW_CLAIMS;
     let workloads = kinds::WORKLOADS;
     let (profile_namespace, system_namespace) =
         tokio::join!(read(PROFILE_NAMESPACE, &below_claims), read(SYSTEM_NAMESPACE, &workloads));

@@ -18,7 +18,8 @@ use crate::{
     ownership::{dependents::Doomed, installation::Installation, verdict::Title},
 };
 
-const ASK_FOR_RIGHTS: &str = "if it is a matter of rights, ask the cluster's administrator for those that it names";
+pub(super) const ASK_FOR_RIGHTS: &str =
+    "if it is a matter of rights, ask the cluster's administrator for those that it names";
 
 /// Puts marks right, removes the profile while its controller still runs, and then, behind the fence, the manifest and the
 /// namespaces.
@@ -47,7 +48,7 @@ pub fn plan_down(cluster: &str, manifest: &[Id], profile: &[Id], live: &Installa
 }
 
 /// What may be ours only by the company of what is about to go, whether it goes too or stays.
-fn losing_their_company(scene: &Scene, removal: &Removal) -> Vec<Id> {
+pub(super) fn losing_their_company(scene: &Scene, removal: &Removal) -> Vec<Id> {
     let Removal { users, parts, crds, rest, namespaces, .. } = removal;
     if !crds.is_empty() || !rest.is_empty() {
         [scene.manifest, scene.profile].concat()
@@ -59,7 +60,7 @@ fn losing_their_company(scene: &Scene, removal: &Removal) -> Vec<Id> {
 }
 
 /// Each step waits while the controller still runs, since only it may be able to release a finalizer.
-fn remove_profile(plan: &mut Plan, scene: &Scene, removal: &Removal) {
+pub(super) fn remove_profile(plan: &mut Plan, scene: &Scene, removal: &Removal) {
     plan.write(standing(scene, &removal.users).map(Write::Delete));
     plan.wait(gone(&removal.users));
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
-    crd, deployment,
+    crd, deployment, file_pools,
     manifest::Manifest,
     marks::{labels, loan_endings},
     options::Options,
@@ -49,6 +49,9 @@ pub fn plan_up(
         plan.warnings.push(format!("the controller's image had been set to {image} by hand; --reclaim reverts that"));
     }
     if let Some(refusal) = refusal_at_once(cluster, options, &live, abilities) {
+        return Ok(refusal);
+    }
+    if let Some(refusal) = file_pools::refusal(cluster, profile.file_pools(), abilities) {
         return Ok(refusal);
     }
     let ids = [manifest.ids(), profile.ids()].concat();
@@ -227,6 +230,9 @@ impl<'a> Planner<'a> {
         }
         if let Some(denial) = &self.abilities.denied {
             self.plan.warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
+        }
+        for pool in profile.file_pools() {
+            self.plan.warnings.extend(file_pools::warnings(pool, self.abilities));
         }
 
         let objects = profile.fitted(&options, self.abilities)?;

@@ -75,6 +75,29 @@ impl Removal {
         removal
     }
 
+    /// For one pool, whose objects are the scene's profile. What holds a part of it back is named.
+    pub(super) fn of_pool(scene: &Scene, pool: &str) -> Self {
+        let mut removal = Self::default();
+        removal.take_profile(scene);
+        let titles = [removal.users.clone(), removal.parts.clone()].concat();
+        let going = Doomed::new(&scene.beside.residents, &scene.beside.listed, &titles);
+        if scene.live.title(&api::TEMPLATE.at(PROFILE_NAMESPACE, pool)).is_none() {
+            return removal;
+        }
+        for resident in
+            scene.beside.residents.iter().filter(|it| !going.contains(it) && !scene.profile.contains(&it.id))
+        {
+            let is_claim_on_it = resident.claim.as_ref().is_some_and(|claim| claim.pool == pool);
+            let is_loose = resident.parents().next().is_none() && resident.made_from() == Some(pool);
+            if is_claim_on_it && resident.claim.as_ref().is_some_and(|claim| claim.has_volume) {
+                removal.kept.push(why_it_needs_its_crd(resident));
+            } else if is_claim_on_it || is_loose || resident.template.as_deref() == Some(pool) {
+                removal.kept.push(about(resident, Reason::SandboxObject, "uses this pool or its template"));
+            }
+        }
+        removal
+    }
+
     fn keep(&mut self, titles: impl IntoIterator<Item = Title>, reason: Reason, why: &str) {
         for title in titles {
             self.kept.push(Finding::about(title.id(), reason, why).owned_by(US));
@@ -114,10 +137,7 @@ impl Removal {
         let templates = Vec::from_iter(parts.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
         let needed = templates_needed(scene, &self.users, &templates);
         for part in &parts {
-            // The policy and the key serve every template.
-            let is_needed =
-                if part.id().kind == api::TEMPLATE { needed.contains(part.id()) } else { !needed.is_empty() };
-            if is_needed {
+            if needed.iter().any(|template| serves(scene, part.id(), template)) {
                 self.keep([part.clone()], Reason::InUse, "a claim, pool or Sandbox that stays needs it");
             } else {
                 self.parts.push(part.clone());
@@ -185,6 +205,19 @@ impl Removal {
     fn keep_manifest(&mut self, live: &Installation, titles: Vec<Title>, reason: Reason, why: &str) {
         let namespace = self.title_or_keep(live, &kinds::NAMESPACE.named(SYSTEM_NAMESPACE));
         self.keep(titles.into_iter().chain(namespace), reason, why);
+    }
+}
+
+/// A pool from a file has a policy of its own. Any other part that is no template serves all other templates.
+fn serves(scene: &Scene, part: &Id, template: &Id) -> bool {
+    let own_policy = api::policy_of_pool(&template.name);
+    let is_of_a_pool = scene.profile.iter().any(|id| id.kind == api::POOL && api::policy_of_pool(&id.name) == *part);
+    if part.kind == api::TEMPLATE {
+        part == template
+    } else if is_of_a_pool {
+        *part == own_policy
+    } else {
+        !scene.profile.contains(&own_policy)
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{schema, setup::Install};
 use crate::{
-    api::{self, PROFILE_NAMESPACE, PoolSpec, SandboxTemplate, SandboxWarmPool},
+    api::{self, PROFILE_NAMESPACE, PoolSpec, SandboxTemplate, SandboxWarmPool, keys},
     apply::{plan::Plan, send::rehearse, write::Write},
     cluster::abilities::Abilities,
     finding::{Finding, Reason},
@@ -16,6 +16,7 @@ use crate::{
         error::{ApiError, Fault},
         json::items,
         kinds,
+        meta::Meta,
         node::NodeFacts,
         object::Object,
         pod::ContainerFacts,
@@ -67,9 +68,10 @@ async fn faults_of(install: &Install, live: &Installation, object: &Object) -> R
         faults.extend(rejection_of(install, object.clone()).await);
     }
     if faults.is_empty() && object.id.kind == api::TEMPLATE {
-        faults.extend(
-            rejection_of(install, pod_of(object)).await.map(|why| format!("its pods would be rejected: {why}")),
-        );
+        let mut pod = pod_of(object, &format!("{}-dry-run", object.id.name));
+        // The stand-in namespace lacks it.
+        pod.merge(&json!({"spec": {"serviceAccountName": null}}));
+        faults.extend(rejection_of(install, pod).await.map(|why| format!("its pods would be rejected: {why}")));
     }
     if faults.is_empty() && object.id.kind == api::POOL {
         let template = api::TEMPLATE.at(PROFILE_NAMESPACE, &object.read_spec::<PoolSpec>()?.sandbox_template_ref.name);
@@ -93,9 +95,9 @@ async fn rejection_of(install: &Install, mut object: Object) -> Option<String> {
     }
 }
 
-/// As JSON, so that the server sees each fault. Without the names of objects that the stand-in namespace lacks.
-fn pod_of(template: &Object) -> Object {
-    let id = kinds::POD.at(PROFILE_NAMESPACE, &format!("{}-dry-run", template.id.name));
+/// As JSON, so that the server sees each fault. Empty folders stand in for the volumes that a controller would claim.
+pub(super) fn pod_of(template: &Object, name: &str) -> Object {
+    let id = kinds::POD.at(PROFILE_NAMESPACE, name);
     let mut pod = Object::new(id, json!({"spec": template.at("/spec/podTemplate/spec")}));
     let marks = |part: &str| serde_json::from_value(template.at("/spec/podTemplate/metadata")[part].clone()).ok();
     pod.meta.labels = marks("labels");
@@ -104,7 +106,7 @@ fn pod_of(template: &Object) -> Object {
     let others = items(&pod.body["spec"]["volumes"]).iter().filter(|volume| !claimed.contains(&&volume["name"]));
     let volumes =
         Value::from_iter(others.cloned().chain(claimed.iter().map(|name| json!({"name": name, "emptyDir": {}}))));
-    pod.merge(&json!({"spec": {"volumes": volumes, "serviceAccountName": null}}));
+    pod.merge(&json!({"spec": {"volumes": volumes}}));
     pod
 }
 
@@ -125,7 +127,12 @@ pub(super) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
             let Some(request) = amount(container.request_of(resource)) else { continue };
             let has_room = |node: &Node| amount(node.allocatable(resource)).is_none_or(|it| it.value >= request.value);
             if !nodes.iter().any(has_room) {
-                let why = format!("no node has {} of {resource}; give a lower --{resource}", request.text);
+                let setting = match (template.metadata.label(keys::POOL), resource) {
+                    (None, _) => format!("--{resource}"),
+                    (Some(_), "cpu") => "cpuRequest".into(),
+                    (Some(_), _) => resource.into(),
+                };
+                let why = format!("no node has {} of {resource}; give a lower {setting}", request.text);
                 problems.push(Finding::about(&template.id(), Reason::Unhealthy, why));
             }
         }

@@ -31,6 +31,7 @@ pub(crate) trait PodFacts {
     fn all_statuses(&self) -> impl Iterator<Item = &ContainerStatus>;
     /// Why its node has ended it for good, as by an eviction.
     fn why_stopped(&self) -> Option<String>;
+    fn passed_disk_limit(&self) -> bool;
 
     fn has_ended(&self) -> bool {
         matches!(self.phase(), Phase::Succeeded | Phase::Failed)
@@ -91,6 +92,13 @@ impl PodFacts for Pod {
     fn all_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         let of_init = self.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
         of_init.chain(self.container_statuses())
+    }
+
+    /// kubelet has no code for why it evicts a pod, and names the resource only in its message.
+    fn passed_disk_limit(&self) -> bool {
+        let evicted = self.status.as_ref().filter(|status| status.reason.as_deref() == Some("Evicted"));
+        let message = evicted.and_then(|status| status.message.as_deref()).unwrap_or_default();
+        self.metadata.annotation(STOPPED_FOR).is_some() || message.contains("ephemeral")
     }
 
     fn why_stopped(&self) -> Option<String> {

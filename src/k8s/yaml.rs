@@ -3,6 +3,7 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
 
@@ -51,6 +52,22 @@ pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
     })?;
     found.retain(|document| !document.is_null());
     Ok(found)
+}
+
+/// For a text that `documents` has read. A scalar that is read into a `String` stays as it was written, `3.10` and `no`
+/// too, and a key that stands twice is an error.
+pub(crate) fn documents_as<T: DeserializeOwned>(text: &str, source: &str) -> Result<Vec<T>> {
+    let mut options = as_kubectl();
+    options.duplicate_keys = DuplicateKeyPolicy::Error;
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+        match error {
+            Error::DuplicateMappingKey { key, .. } => {
+                anyhow!("{source}{line}: {} stands twice; keep one", key.as_deref().unwrap_or("a key"))
+            }
+            error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
+        }
+    })
 }
 
 /// kubectl reads YAML 1.1, where `no` is false and `0644` is octal.

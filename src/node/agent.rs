@@ -64,9 +64,9 @@ async fn tend(cluster: &Connection, record: &Record) -> Result<()> {
     }
     // kubelet zeroes a resource that no device plugin speaks for whenever it starts.
     let id = kinds::NODE.named(&record.node());
-    if record.gpus > 0 && cluster.get_as::<Node>(&id).await?.is_some_and(|node| gpus_of(&node) as usize != record.gpus)
-    {
-        offer_resource(cluster, &id, GPU, record.gpus).await?;
+    let on_offer = record.gpus_on_offer();
+    if on_offer > 0 && cluster.get_as::<Node>(&id).await?.is_some_and(|node| gpus_of(&node) as usize != on_offer) {
+        offer_resource(cluster, &id, GPU, on_offer).await?;
     }
     volumes::tend(cluster).await
 }

@@ -1,20 +1,21 @@
-//! Gives each pod GPUs of its own. The scheduler only counts them; this decides which, just before runc creates a
+//! Gives each pod its GPUs. The scheduler only counts them; this decides which, just before runc creates a
 //! container.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File},
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use nix::sys::stat::{major, minor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{connection::connect_inside, folder::Folder, layout::INSIDE};
+use super::{connection::connect_inside, folder::Folder, layout::INSIDE, record::Record};
 use crate::{
     api::abilities::GPU,
     config::state,
@@ -63,16 +64,16 @@ async fn edit_spec(file: &Path) -> Result<()> {
     let cluster = connect_inside()?;
     let pod = kinds::POD.at(annotation("sandbox-namespace"), annotation("sandbox-name"));
     let pod = cluster.get_as::<Pod>(&pod).await?.context("the pod is gone")?;
-    let on_offer = Folder::at(INSIDE).record()?.map_or(0, |record| record.gpus);
+    let record = Folder::at(INSIDE).record()?.unwrap_or_default();
     let cards = match requested(&pod) {
         // As under NVIDIA's own runtime, a pod that chooses this one and asks for no GPU can watch them all.
         0 => None,
-        wanted => Some(hold(&cluster, &pod, wanted, on_offer).await?),
+        wanted => Some(hold(&cluster, &pod, wanted, &record).await?),
     };
     match (gpus::toolkit_runtime(), cards) {
         (Some(_), Some(cards)) => name_to_toolkit(&mut spec, &cards),
         (Some(_), None) => {}
-        (None, Some(cards)) => add_devices(&mut spec, &devices_for(&cards, on_offer)?),
+        (None, Some(cards)) => add_devices(&mut spec, &devices_for(&cards, record.gpus)?),
         (None, None) => add_devices(&mut spec, &gpus::device_files()),
     }
     Ok(fs::write(file, spec.to_string())?)
@@ -85,8 +86,8 @@ fn requested(pod: &Pod) -> usize {
     pod.init_containers().iter().map(of).fold(together, usize::max)
 }
 
-/// The pod's cards: those that it holds already, or else free ones.
-async fn hold(cluster: &Connection, pod: &Pod, wanted: usize, on_offer: usize) -> Result<Vec<usize>> {
+/// The pod's cards: those that it holds already, or else those that have the fewest pods.
+async fn hold(cluster: &Connection, pod: &Pod, wanted: usize, record: &Record) -> Result<Vec<usize>> {
     let lock = File::create(format!("{HOLDERS}.lock"))?;
     lock.lock()?;
     let recorded: Vec<CardHolder> = match fs::read(HOLDERS) {
@@ -100,21 +101,33 @@ async fn hold(cluster: &Connection, pod: &Pod, wanted: usize, on_offer: usize) -
         }
     }
     let uid = pod.metadata.uid();
-    let held = Vec::from_iter(holders.iter().filter(|holder| holder.uid == uid).map(|holder| holder.card));
-    if !held.is_empty() {
-        return Ok(held);
+    let is_new = holders.iter().all(|holder| holder.uid != uid);
+    if is_new {
+        let taken = Vec::from_iter(holders.iter().map(|holder| holder.card));
+        holders.extend(choose(wanted, taken, record)?.into_iter().map(|card| CardHolder {
+            card,
+            namespace: pod.metadata.namespace.clone().unwrap_or_default(),
+            pod: pod.name().into(),
+            uid: uid.into(),
+        }));
+        state::write_private(HOLDERS.as_ref(), serde_json::to_vec(&holders)?)?;
     }
-    let is_free = |card: &usize| holders.iter().all(|holder| holder.card != *card);
-    let cards = Vec::from_iter((0..on_offer).filter(is_free).take(wanted));
-    ensure!(cards.len() == wanted, "the pod asks for {wanted} GPUs, and {} of {on_offer} are free", cards.len());
-    holders.extend(cards.iter().map(|&card| CardHolder {
-        card,
-        namespace: pod.metadata.namespace.clone().unwrap_or_default(),
-        pod: pod.name().into(),
-        uid: uid.into(),
-    }));
-    state::write_private(HOLDERS.as_ref(), serde_json::to_vec(&holders)?)?;
-    Ok(cards)
+    let held = BTreeSet::from_iter(holders.iter().filter(|holder| holder.uid == uid).map(|holder| holder.card));
+    Ok(held.into_iter().collect())
+}
+
+/// A card for each share that is `wanted`. `taken` has a card once for each share of it that is held.
+fn choose(wanted: usize, mut taken: Vec<usize>, record: &Record) -> Result<Vec<usize>> {
+    let before = taken.len();
+    for found in 0..wanted {
+        let load = |card: &usize| taken.iter().filter(|other| *other == card).count();
+        let card = (0..record.gpus).filter(|card| load(card) < record.pods_on_a_gpu()).min_by_key(load);
+        let on_offer = record.gpus_on_offer();
+        let card =
+            card.with_context(|| format!("the pod asks for {wanted} GPUs, and {found} of {on_offer} are free"))?;
+        taken.push(card);
+    }
+    Ok(taken.split_off(before))
 }
 
 async fn still_runs(cluster: &Connection, holder: &CardHolder) -> Result<bool> {
@@ -164,4 +177,13 @@ fn add_devices(spec: &mut Value, files: &[PathBuf]) {
     }
     spec["linux"]["devices"] = devices.into();
     spec["linux"]["resources"]["devices"] = rules.into();
+}
+
+#[test]
+fn shares_are_spread_over_the_cards_and_never_pass_their_count() {
+    let two_cards = |gpu_share| Record { gpus: 2, gpu_share, ..Record::default() };
+    assert_eq!(choose(1, vec![0], &two_cards(None)).unwrap(), [1]);
+    assert!(choose(2, vec![0], &two_cards(None)).is_err());
+    assert_eq!(choose(3, vec![0], &two_cards(Some(2))).unwrap(), [1, 0, 1]);
+    assert!(choose(1, vec![0, 1, 1, 0], &two_cards(Some(2))).is_err());
 }

@@ -11,8 +11,8 @@ use anyhow::Result;
 use nix::unistd::Pid;
 
 use super::{
-    cgroups::{groups, hierarchy::mounts_in},
-    sandbox_pods::{Limited, empty_dirs_of, folder_of},
+    cgroups::hierarchy::mounts_in,
+    sandbox_pods::{Limited, cgroup_of, empty_dirs_of, folder_of},
 };
 use crate::{
     host::programs,
@@ -27,10 +27,7 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
 
 /// Each is named after its container.
 fn container_cgroups(pod: &Limited) -> Vec<PathBuf> {
-    let hierarchy = groups::version().top();
-    let classes = ["kubepods", "kubepods/burstable", "kubepods/besteffort"];
-    let children = classes.iter().flat_map(|class| entries(&hierarchy.join(class).join(format!("pod{}", pod.uid))));
-    children.filter(|child| child.is_dir()).collect()
+    cgroup_of(&pod.uid).iter().flat_map(|group| entries(group)).filter(|child| child.is_dir()).collect()
 }
 
 pub(super) fn processes(pod: &Limited) -> Vec<Pid> {

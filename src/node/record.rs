@@ -18,6 +18,8 @@ pub(crate) struct Record {
     pub cgroups: Vec<PathBuf>,
     pub efficient_cpus: Option<String>,
     pub gpus: usize,
+    /// To how many pods each GPU is offered, if to more than one.
+    pub(crate) gpu_share: Option<u16>,
     /// The runtime image that was last loaded.
     pub images: Option<String>,
     /// It has been ready once, so it may hold someone's objects.
@@ -34,6 +36,14 @@ impl Record {
 
     pub(crate) fn efficient(&self) -> Option<CpuSet> {
         self.efficient_cpus.as_ref()?.parse().ok()
+    }
+
+    pub(crate) fn pods_on_a_gpu(&self) -> usize {
+        self.gpu_share.unwrap_or(1).into()
+    }
+
+    pub(crate) fn gpus_on_offer(&self) -> usize {
+        self.gpus.saturating_mul(self.pods_on_a_gpu())
     }
 
     pub(crate) fn node(&self) -> String {

@@ -17,7 +17,7 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use super::layout::KUBELET_PODS;
+use super::{cgroups::groups, layout::KUBELET_PODS};
 use crate::{
     api::{WORK_FOLDERS, keys},
     id::Id,
@@ -28,6 +28,7 @@ use crate::{
         quantity::Quantity,
         typed::Typed,
     },
+    process::progress::say,
 };
 
 /// A pod that has a disk limit and has not ended.
@@ -55,6 +56,13 @@ pub(super) fn empty_dirs_of(uid: &str) -> PathBuf {
     folder_of(uid).join("volumes/kubernetes.io~empty-dir")
 }
 
+/// `None` until kubelet has started the pod.
+pub(super) fn cgroup_of(uid: &str) -> Option<PathBuf> {
+    let hierarchy = groups::version().top();
+    let classes = ["kubepods", "kubepods/burstable", "kubepods/besteffort"];
+    classes.iter().map(|class| hierarchy.join(class).join(format!("pod{uid}"))).find(|group| group.is_dir())
+}
+
 impl SandboxPods {
     pub(super) fn limited(&self) -> Vec<Limited> {
         self.by_uid.borrow().values().cloned().collect()
@@ -74,6 +82,7 @@ impl SandboxPods {
                 Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
                 Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
                     give_work_folders(&pod);
+                    limit_processes(&pod);
                     by_uid.remove(pod.metadata.uid());
                     by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
                 }
@@ -101,6 +110,16 @@ fn limited(pod: &Pod) -> Option<Limited> {
         bytes: limits.iter().map(|limit| limit.value).sum::<f64>() as u64,
         limit: Vec::from_iter(limits.into_iter().map(|limit| limit.text)).join(" + "),
     })
+}
+
+/// kubelet has one limit for all pods. A pod changes when it starts to run, and that is before it is ready.
+fn limit_processes(pod: &Pod) {
+    if let Some(count) = pod.metadata.annotation(keys::PROCESSES).and_then(|count| count.parse::<u32>().ok())
+        && let Some(group) = cgroup_of(pod.metadata.uid())
+        && let Err(error) = std::fs::write(group.join("pids.max"), count.to_string())
+    {
+        say(format!("cannot limit the processes of {}: {error}", pod.id()));
+    }
 }
 
 /// kubelet makes them root's. Anyone may write in them, but `tar` and its like also set the mode of their target.

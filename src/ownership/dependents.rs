@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
     judge::judge,
-    verdict::{Owner, Title},
+    verdict::{Owner, Title, labelled},
 };
 use crate::{
     api::{self, Blueprint, ClaimSpec, PoolSpec, SandboxSpec, TemplateSpec, keys},
@@ -29,6 +29,8 @@ pub struct Resident {
     pub template: Option<String>,
     version: String,
     declares_volume: bool,
+    /// A renamed copy keeps the label, and so is told from the real one.
+    is_marked_as_pool: bool,
     /// The template of a Sandbox.
     made_from: Option<String>,
     parents: Vec<Parent>,
@@ -132,6 +134,7 @@ impl Resident {
             claim: (id.kind == api::CLAIM).then_some(claim),
             template: declared.template,
             declares_volume: declared.volume,
+            is_marked_as_pool: meta.label(keys::POOL) == Some(&id.name),
             made_from,
             version: meta.resource_version.unwrap_or_default(),
             parents: meta.owner_references.into_iter().flatten().map(Parent::new).collect(),
@@ -151,6 +154,11 @@ impl Resident {
         }
     }
 
+    /// Whether it is the template or the pool of a pool from a file.
+    pub(crate) fn is_from_pool_file(&self) -> bool {
+        self.is_marked_as_pool && [api::TEMPLATE, api::POOL].contains(&self.id.kind)
+    }
+
     pub(crate) fn made_from(&self) -> Option<&str> {
         self.made_from.as_deref()
     }
@@ -167,6 +175,13 @@ impl Resident {
         (pool && ours.id().namespace == self.id.namespace)
             .then(|| self.title(format!("a claim on pool {}", claim.pool)))
     }
+}
+
+/// The title to an object that we made below one of ours, so that it goes with that one at the latest.
+pub(crate) fn title_below(owner: &Title, object: &Object) -> Option<Title> {
+    let owners = object.meta.owner_references.as_deref().unwrap_or_default();
+    let is_below = matches!(owners, [only] if only.uid == owner.uid());
+    (is_below && labelled(object)).then(|| Title::new(object, format!("k3d-gpu made it below {}", owner.id())))
 }
 
 /// The residents of one namespace that the garbage collector removes once some titled objects are gone.

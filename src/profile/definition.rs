@@ -1,11 +1,14 @@
-//! The profile as its file has it.
+//! The profile: what `sandbox up` puts into its namespace, from the profile's file or from a pool file.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{
-    remote,
+    pool_file, remote,
     template::{CONTAINER, POD_SPEC},
+    wanted::WantedPool,
 };
 use crate::{
     api::{self, PROFILE_NAMESPACE},
@@ -18,6 +21,24 @@ use crate::{
 pub struct Profile {
     pub(super) objects: Vec<Object>,
     is_built_in: bool,
+    /// With one, `objects` are only the pattern for its pools.
+    pub(crate) file: Option<PoolFile>,
+}
+
+#[derive(Clone)]
+pub(crate) struct PoolFile {
+    pub(crate) path: PathBuf,
+    pub(crate) pools: Vec<WantedPool>,
+}
+
+/// The three objects of a pool from a file.
+pub(crate) fn ids_of_pool(name: &str) -> [Id; 3] {
+    [api::policy_of_pool(name), api::TEMPLATE.at(PROFILE_NAMESPACE, name), api::POOL.at(PROFILE_NAMESPACE, name)]
+}
+
+/// What the pools of the flags share.
+pub(crate) fn shared_ids() -> [Id; 2] {
+    [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, "k3d-gpu-sandboxes")]
 }
 
 impl Profile {
@@ -40,7 +61,17 @@ impl Profile {
             check_amounts(object).with_context(|| format!("the profile's {} cannot be used", object.id))?;
         }
         objects.insert(0, Object::new(namespace, json!({})));
-        Ok(Self { objects, is_built_in: share::PROFILE.replacement()?.is_none() })
+        Ok(Self { objects, is_built_in: share::PROFILE.replacement()?.is_none(), file: None })
+    }
+
+    /// A pool file means the same to everyone, so its pattern is the built-in profile, whatever replaces that.
+    pub(crate) fn of_file(path: &Path) -> Result<Self> {
+        let file = PoolFile { path: path.into(), pools: pool_file::read(path)? };
+        Ok(Self { objects: share::parse(share::PROFILE.text, "the profile")?, is_built_in: false, file: Some(file) })
+    }
+
+    pub(crate) fn file_pools(&self) -> &[WantedPool] {
+        self.file.as_ref().map_or(&[], |file| &file.pools)
     }
 
     pub(crate) fn is_built_in(&self) -> bool {
@@ -49,12 +80,15 @@ impl Profile {
 
     /// All that it may consist of, under any options.
     pub fn ids(&self) -> Vec<Id> {
+        if let Some(file) = &self.file {
+            let of_pools = file.pools.iter().flat_map(|pool| ids_of_pool(&pool.name));
+            return of_pools.chain([kinds::NAMESPACE.named(PROFILE_NAMESPACE)]).collect();
+        }
         let pools = [api::CPU_POOL, api::GPU_POOL]
             .into_iter()
             .flat_map(|name| [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name)));
-        let own = [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, "k3d-gpu-sandboxes")];
         let ids = std::collections::BTreeSet::from_iter(
-            self.objects.iter().map(|object| object.id.clone()).chain(pools).chain(own),
+            self.objects.iter().map(|object| object.id.clone()).chain(pools).chain(shared_ids()),
         );
         ids.into_iter().collect()
     }

@@ -1,11 +1,13 @@
 #!/bin/sh
 # Leaves busybox, its libraries and a script that copies folders of an image into their volumes, once for each pod.
+# With an argument, also the runtime and the programs that `sandbox cp` needs.
 set -e
 cd /k3d-gpu/tools
 cp -f /bin/busybox sh
 cp -f sh cp
-awk '$6 ~ /\.so/ { print $6 }' /proc/self/maps | sort -u | while read -r library; do cp -f "$library" .; done
-loader=$(find "$PWD" -name 'ld-*' | head -n 1)
+# shellcheck disable=SC2016
+/bin/busybox awk '$6 ~ /\.so/ { print $6 }' /proc/self/maps | sort -u | while read -r library; do cp -f "$library" .; done
+loader=$(find "$PWD" -maxdepth 1 -name 'ld-*' | head -n 1)
 cat >fill <<END
 #!$loader $PWD/sh
 [ ! -e $PWD/filled ] || exit 0
@@ -13,3 +15,16 @@ for folder; do [ ! -d "\$folder" ] || $loader $PWD/cp -RPp "\$folder/." "/k3d-gp
 : >$PWD/filled
 END
 chmod +x fill
+[ $# -gt 0 ] || exit 0
+
+mkdir -p bin runtime
+ln -f sh busybox
+for name in cat cp du grep mkdir mktemp mv rm sleep tar; do
+  printf '#!/bin/sh\nexec %s "$@"\n' "${loader:+$loader --library-path $PWD }$PWD/busybox $name" >"bin/$name"
+done
+# The image may have another C library, so the runtime comes with its own.
+cp -f /usr/local/bin/k3d-gpu runtime
+while read -r library; do cp -f "$library" runtime; done </etc/k3d-gpu/libraries
+loader=$(find "$PWD/runtime" -name 'ld-*' | head -n 1)
+printf '#!/bin/sh\nexec %s runtime\n' "${loader:+$loader --library-path $PWD/runtime }$PWD/runtime/k3d-gpu" >bin/serve
+chmod +x bin/*

@@ -2,15 +2,27 @@
 
 use serde_json::json;
 
-use super::template::{CONTAINER, POD_SPEC, merge_at, set_variable};
-use crate::k8s::{json::text, object::Object, quantity::Quantity};
+use super::{
+    template::{CONTAINER, POD_MARKS, POD_SPEC, merge_at, set_variable},
+    wanted::WantedPool,
+};
+use crate::{
+    api::keys,
+    k8s::{json::text, object::Object, quantity::Quantity},
+};
 
 pub(crate) const DISK: &str = "ephemeral-storage";
 const DEFAULT_DISK: &str = "10Gi";
 /// The runtime and `sandbox run` make it the limit on one file, which `fallocate` could pass before anyone looks.
-const LARGEST_FILE: &str = "SANDBOX_MAX_FILE_BYTES";
+pub(super) const LARGEST_FILE: &str = "SANDBOX_MAX_FILE_BYTES";
 
-pub(super) fn fit(template: &mut Object) {
+pub(super) fn fit(template: &mut Object, wanted: &WantedPool) {
+    if let Some(disk) = &wanted.disk {
+        merge_at(template, CONTAINER, &json!({"resources": {"limits": {DISK: disk.text}, "requests": {DISK: "0"}}}));
+    }
+    if let Some(count) = wanted.processes {
+        merge_at(template, POD_MARKS, &json!({"annotations": {keys::PROCESSES: count.to_string()}}));
+    }
     let resources = template.at(CONTAINER)["resources"].clone();
     if resources["limits"][DISK].is_null() && resources["requests"][DISK].is_null() {
         // With no request of its own, each sandbox would reserve its whole limit.

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const MAKING_ROOM: &str = "A lower --cpu, --memory or --replicas makes room, as does removing a kept sandbox";
+const MAKING_ROOM_BY_FILE: &str =
+    "Check its pool file: lower cpuRequest or replicas make room, as does removing a kept sandbox";
 
 /// What a view must hold for the functions here.
 pub fn sources() -> Vec<Source> {
@@ -40,7 +42,7 @@ pub(crate) fn members<'a>(pool: &SandboxWarmPool, view: &'a View) -> impl Iterat
     view.every().filter(is_member).filter(|member| !member.metadata.terminating())
 }
 
-fn template_id(pool: &SandboxWarmPool) -> Id {
+pub(crate) fn template_id(pool: &SandboxWarmPool) -> Id {
     api::TEMPLATE.at(PROFILE_NAMESPACE, &pool.spec.sandbox_template_ref.name)
 }
 
@@ -67,7 +69,8 @@ pub(crate) fn sandbox_state(sandbox: &Sandbox, view: &View) -> Readiness {
     };
     match health::of_pod(pod) {
         Readiness::Stuck(mut finding) if pod.is_unschedulable() => {
-            finding.evidence += &format!(" {MAKING_ROOM}");
+            let advice = if pod.metadata.label(keys::POOL).is_some() { MAKING_ROOM_BY_FILE } else { MAKING_ROOM };
+            finding.evidence += &format!(" {advice}");
             Readiness::Stuck(finding)
         }
         Readiness::Met if !sandbox.is(READY) => Readiness::Waiting(sandbox.id(), message.into()),

@@ -1,4 +1,4 @@
-//! Fits the profile to the flags and to a cluster. Pure.
+//! Makes objects of the wanted pools, fitted to a cluster. Pure.
 
 use anyhow::Result;
 use serde_json::json;
@@ -8,7 +8,9 @@ use super::{
     limits,
     options::{Cores, Options},
     remote::Endpoint,
-    template::{CONTAINER, POD_SPEC, merge_at, set_variable},
+    serving,
+    template::{CONTAINER, POD_MARKS, POD_SPEC, append, literal, merge_at, set_variable},
+    wanted::{PoolOrigin, WantedPool},
     work_folders,
 };
 use crate::{
@@ -19,27 +21,42 @@ use crate::{
     },
     cluster::abilities::Abilities,
     config::share,
-    k8s::{json::text, object::Object, quantity::Quantity},
+    k8s::{json::text, kinds, meta::Meta, object::Object, quantity::Quantity},
 };
 
+/// The label by which the profile's NetworkPolicy selects its pods.
+const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
+
+struct Renderer<'a> {
+    abilities: &'a Abilities,
+    remote: Option<&'a Endpoint>,
+    /// The profile's image, for which the built-in one stands in.
+    default_image: String,
+}
+
 impl Profile {
+    /// A pool file takes nothing from `options`.
     pub fn fitted(&self, options: &Options, abilities: &Abilities) -> Result<Vec<Object>> {
+        let remote = options.remote.as_ref().filter(|_| self.file.is_none());
+        let renderer = Renderer { abilities, remote, default_image: share::image("runtime")? };
+        if let Some(file) = &self.file {
+            let mut objects = vec![Object::new(kinds::NAMESPACE.named(PROFILE_NAMESPACE), json!({}))];
+            for pool in &file.pools {
+                let copies = self.objects.iter().filter_map(|pattern| copy_for(pool, pattern));
+                objects.extend(copies.map(|object| renderer.render(object, pool)));
+            }
+            return Ok(objects);
+        }
         let mut objects = self.objects.clone();
         if options.gpu {
             objects.extend(self.twins_for_gpu());
         }
-        objects.extend(options.remote.as_ref().and_then(Endpoint::secret));
-        let default_image = share::image("runtime")?;
-        for object in &mut objects {
-            if object.id.kind == api::POOL {
-                fit_pool(object, options, abilities);
-            } else if object.id.kind == api::TEMPLATE {
-                fit_template(object, options, abilities, &default_image);
-            } else if let Some(endpoint) = &options.remote {
-                endpoint.confine(object);
-            }
-        }
-        Ok(objects)
+        objects.extend(remote.and_then(Endpoint::secret));
+        let render = |object: Object| {
+            let wanted = WantedPool::of_flags(&object.id.name, options);
+            renderer.render(object, &wanted)
+        };
+        Ok(objects.into_iter().map(render).collect())
     }
 
     /// Copies of the CPU pool and its template, where the profile has none of its own for the GPU.
@@ -55,71 +72,126 @@ impl Profile {
     }
 }
 
-fn fit_pool(pool: &mut Object, options: &Options, abilities: &Abilities) {
-    let mut replicas = options.replicas.map_or(pool.at("/spec/replicas").as_i64().unwrap_or(1), i64::from);
-    if pool.id.name == api::GPU_POOL {
-        replicas = replicas.min(abilities.gpus().into());
-        pool.merge(&json!({"spec": {"sandboxTemplateRef": {"name": api::GPU_POOL}}}));
+/// A pool's own copy of one of the profile's objects, with no way out. Policies add up, so its pods must not be selected
+/// by the profile's.
+fn copy_for(pool: &WantedPool, pattern: &Object) -> Option<Object> {
+    let name = &pool.name;
+    let mut copy = Object::new(pattern.id.kind.at(PROFILE_NAMESPACE, name), pattern.body.clone());
+    let labels = json!({SHARES_POLICY: null, keys::POOL: name});
+    if pattern.id.kind == kinds::NETWORK_POLICY {
+        copy = Object::new(api::policy_of_pool(name), copy.body);
+        copy.merge(&json!({"spec": {"podSelector": {"matchLabels": labels}, "egress": null}}));
+    } else if pattern.id.kind == api::TEMPLATE {
+        copy.merge(&json!({"spec": {"networkPolicy": {"egress": []}}}));
+        merge_at(&mut copy, POD_MARKS, &json!({"labels": labels}));
+        if !pool.packages.is_empty() {
+            copy.meta.set_annotation(keys::PACKAGES, &json!(pool.packages.shown()).to_string());
+        }
+    } else if pattern.id.kind == api::POOL {
+        copy.merge(&json!({"spec": {"sandboxTemplateRef": {"name": name}}}));
+    } else {
+        return None;
     }
-    // Always stated, since upstream v0.5.0 requires it.
-    pool.merge(&json!({"spec": {"replicas": replicas}}));
+    copy.meta.set_label(keys::POOL, name);
+    Some(copy)
 }
 
-fn fit_template(template: &mut Object, options: &Options, abilities: &Abilities, default_image: &str) {
-    let gpu = template.id.name == api::GPU_POOL;
-    fit_container(template, options, abilities, default_image);
-    place(template, gpu, options, abilities);
-    limits::fit(template);
-    work_folders::mount(template, abilities);
-    if let Some(endpoint) = &options.remote {
-        endpoint.confine(template);
+impl Renderer<'_> {
+    fn render(&self, mut object: Object, wanted: &WantedPool) -> Object {
+        if object.id.kind == api::POOL {
+            self.fit_pool(&mut object, wanted);
+        } else if object.id.kind == api::TEMPLATE {
+            self.fit_template(&mut object, wanted);
+        } else if let Some(endpoint) = self.remote {
+            endpoint.confine(&mut object);
+        }
+        object
     }
-    let is_pinned = !gpu && options.cores == Cores::Efficient;
-    let cpus = abilities.efficient_cpus(None).filter(|_| is_pinned).unwrap_or_default();
-    let secret = options.remote.as_ref().map(|endpoint| endpoint.revision);
-    let revision = keys::hash(&format!("{} {cpus} {secret:?}", template.at("/spec/podTemplate")));
-    set_variable(template, keys::PROFILE_VARIABLE, Some(&revision));
-}
 
-fn fit_container(template: &mut Object, options: &Options, abilities: &Abilities, default_image: &str) {
-    let builtin = abilities.builtin().filter(|_| template.at(CONTAINER)["image"] == default_image);
-    if let Some(image) = options.image.clone().or(builtin.map(|images| images.runtime)) {
-        merge_at(template, CONTAINER, &json!({"image": image}));
+    fn fit_pool(&self, pool: &mut Object, wanted: &WantedPool) {
+        let mut replicas = wanted.replicas.map_or(pool.at("/spec/replicas").as_i64().unwrap_or(1), i64::from);
+        if wanted.gpu {
+            replicas = replicas.min(self.abilities.gpus().into());
+            pool.merge(&json!({"spec": {"sandboxTemplateRef": {"name": wanted.name}}}));
+        }
+        // Always stated, since upstream v0.5.0 requires it.
+        pool.merge(&json!({"spec": {"replicas": replicas}}));
     }
-    if abilities.is_local() {
-        // A missing image is then named at once, and not after pulls that cannot work.
-        merge_at(template, CONTAINER, &json!({"imagePullPolicy": "Never"}));
+
+    fn fit_template(&self, template: &mut Object, wanted: &WantedPool) {
+        self.fit_container(template, wanted);
+        let is_pinned = self.place(template, wanted);
+        limits::fit(template, wanted);
+        work_folders::mount(template, wanted, self.abilities);
+        if wanted.origin == PoolOrigin::File {
+            serving::fit(template, wanted, self.abilities);
+        }
+        if let Some(endpoint) = self.remote {
+            endpoint.confine(template);
+        }
+        let cpus = self.abilities.efficient_cpus(None).filter(|_| is_pinned).unwrap_or_default();
+        let secret = self.remote.map(|endpoint| endpoint.revision);
+        let revision = keys::hash(&format!("{} {cpus} {secret:?}", template.at("/spec/podTemplate")));
+        set_variable(template, keys::PROFILE_VARIABLE, Some(&revision));
     }
-    if let Some(cpu) = &options.cpu {
-        set_amounts(template, "cpu", cpu, cpu);
+
+    fn fit_container(&self, template: &mut Object, wanted: &WantedPool) {
+        let builtin = self.abilities.builtin().filter(|_| template.at(CONTAINER)["image"] == self.default_image);
+        if let Some(image) = wanted.image.clone().or(builtin.map(|images| images.runtime)) {
+            merge_at(template, CONTAINER, &json!({"image": image}));
+        }
+        if self.abilities.is_local() {
+            // A missing image is then named at once, and not after pulls that cannot work.
+            merge_at(template, CONTAINER, &json!({"imagePullPolicy": "Never"}));
+        }
+        if let Some(limit) = &wanted.cpu {
+            set_amounts(template, "cpu", wanted.cpu_request.as_ref().unwrap_or(limit), limit);
+        }
+        if let Some(limit) = &wanted.memory {
+            let request = text(&template.at(CONTAINER)["resources"]["requests"]["memory"]).parse::<Quantity>().ok();
+            let request = request.filter(|request| request.value < limit.value);
+            set_amounts(template, "memory", request.as_ref().unwrap_or(limit), limit);
+        }
+        for (name, value) in &wanted.env {
+            set_variable(template, name, Some(&literal(value)));
+        }
     }
-    if let Some(limit) = &options.memory {
-        let request = text(&template.at(CONTAINER)["resources"]["requests"]["memory"]).parse::<Quantity>().ok();
-        let request = request.filter(|request| request.value < limit.value);
-        set_amounts(template, "memory", request.as_ref().unwrap_or(limit), limit);
+
+    /// Chooses the node, and the cores or the GPU. Returns whether it is to stay on the efficiency cores.
+    fn place(&self, template: &mut Object, wanted: &WantedPool) -> bool {
+        let abilities = self.abilities;
+        // A local node pins through a class, and a pod has only one.
+        let has_other_class = wanted.runtime_class.as_ref().is_some_and(|class| class != EFFICIENT_CLASS);
+        let is_pinned = !wanted.gpu && wanted.cores == Cores::Efficient && !(has_other_class && abilities.is_local());
+        if !is_pinned {
+            template.merge(&json!({"spec": {"podTemplate": {"metadata": {"labels": {keys::CORES: "any"}}}}}));
+        } else if abilities.is_local()
+            && abilities.has_class(EFFICIENT_CLASS)
+            && abilities.efficient_cpus(None).is_some()
+        {
+            merge_at(template, POD_SPEC, &json!({"runtimeClassName": EFFICIENT_CLASS}));
+        }
+        if wanted.gpu {
+            set_variable(template, "NVIDIA_VISIBLE_DEVICES", None);
+            merge_at(template, CONTAINER, &json!({"resources": {"requests": {GPU: "1"}, "limits": {GPU: "1"}}}));
+            let tolerations = json!([{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]);
+            let class = abilities.has_class(NVIDIA_CLASS).then_some(NVIDIA_CLASS);
+            merge_at(template, POD_SPEC, &json!({"runtimeClassName": class, "tolerations": tolerations}));
+        }
+        if let Some(class) = &wanted.runtime_class {
+            merge_at(template, POD_SPEC, &json!({"runtimeClassName": class}));
+        }
+        if !wanted.node_selector.is_empty() {
+            merge_at(template, POD_SPEC, &json!({"nodeSelector": wanted.node_selector}));
+        }
+        if !wanted.tolerations.is_empty() {
+            append(template, POD_SPEC, "tolerations", wanted.tolerations.iter().map(|toleration| json!(toleration)));
+        }
+        is_pinned
     }
 }
 
 fn set_amounts(template: &mut Object, resource: &str, request: &Quantity, limit: &Quantity) {
     let resources = json!({"requests": {resource: request.text}, "limits": {resource: limit.text}});
     merge_at(template, CONTAINER, &json!({"resources": resources}));
-}
-
-/// Chooses the cores or the GPU.
-fn place(template: &mut Object, gpu: bool, options: &Options, abilities: &Abilities) {
-    if gpu || options.cores == Cores::Any {
-        template.merge(&json!({"spec": {"podTemplate": {"metadata": {"labels": {keys::CORES: "any"}}}}}));
-    } else if abilities.is_local() && abilities.has_class(EFFICIENT_CLASS) && abilities.efficient_cpus(None).is_some() {
-        merge_at(template, POD_SPEC, &json!({"runtimeClassName": EFFICIENT_CLASS}));
-    }
-    if gpu {
-        set_variable(template, "NVIDIA_VISIBLE_DEVICES", None);
-        merge_at(template, CONTAINER, &json!({"resources": {"requests": {GPU: "1"}, "limits": {GPU: "1"}}}));
-        let tolerations = json!([{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]);
-        merge_at(
-            template,
-            POD_SPEC,
-            &json!({"runtimeClassName": abilities.has_class(NVIDIA_CLASS).then_some(NVIDIA_CLASS), "tolerations": tolerations}),
-        );
-    }
 }

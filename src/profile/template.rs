@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::k8s::object::Object;
 
+pub(super) const POD_MARKS: &str = "/spec/podTemplate/metadata";
 pub(super) const POD_SPEC: &str = "/spec/podTemplate/spec";
 pub(super) const CONTAINER: &str = "/spec/podTemplate/spec/containers/0";
 
@@ -17,4 +18,14 @@ pub(super) fn set_variable(template: &mut Object, name: &str, value: Option<&str
         template.items(&format!("{CONTAINER}/env")).iter().filter(|variable| variable["name"] != name).cloned();
     let variables = Value::from_iter(others.chain(value.map(|value| json!({"name": name, "value": value}))));
     merge_at(template, CONTAINER, &json!({"env": variables}));
+}
+
+pub(super) fn append(template: &mut Object, pointer: &str, list: &str, more: impl IntoIterator<Item = Value>) {
+    let all = Value::from_iter(template.items(&format!("{pointer}/{list}")).iter().cloned().chain(more));
+    merge_at(template, pointer, &json!({list: all}));
+}
+
+/// For a variable's value or a command's word, where kubelet would expand `$(NAME)` and read `$$` as one dollar sign.
+pub(super) fn literal(text: &str) -> String {
+    text.replace('$', "$$")
 }

@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::template::{CONTAINER, POD_SPEC, merge_at};
+use super::{
+    serving::Server,
+    template::{CONTAINER, POD_SPEC, append, literal, merge_at},
+    wanted::{PoolOrigin, WantedPool},
+};
 use crate::{
-    api::WORK_FOLDERS,
+    api::{LENT_TOOLS, WORK_FOLDERS},
     cluster::abilities::Abilities,
-    image::builtin,
     k8s::{
         json::{items, text},
         object::Object,
@@ -17,10 +20,12 @@ use crate::{
 const ASIDE: &str = "/k3d-gpu";
 const TOOLS: &str = "k3d-gpu-tools";
 const LEND_TOOLS: &str = include_str!("lend_tools.sh");
+/// For an image that is known to have a shell. What it cannot read is left out, as the sandbox could not read it either.
+const FILL_UNAIDED: &str = r#"for folder; do [ ! -d "$folder" ] || cp -RPp "$folder/." "/k3d-gpu$folder"; done; true"#;
 
 /// A volume hides what the image has in that folder, which may be its server. So an image that is not the built-in one
-/// gets volumes only where that one is at hand, to lend it a program that fills them.
-pub(super) fn mount(template: &mut Object, abilities: &Abilities) {
+/// gets volumes only where something can fill them: a program that the built-in one lends, or else its own shell.
+pub(super) fn mount(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
     let container = template.at(CONTAINER).clone();
     let is_free =
         |(folder, _): &(&str, &str)| !items(&container["volumeMounts"]).iter().any(|it| it["mountPath"] == *folder);
@@ -28,49 +33,76 @@ pub(super) fn mount(template: &mut Object, abilities: &Abilities) {
     if folders.is_empty() {
         return;
     }
-    let Some(builtin) = abilities.builtin() else { return };
+    let is_from_file = wanted.origin == PoolOrigin::File;
     let mut volumes = Vec::from_iter(folders.iter().map(|(_, volume)| *volume));
-    if !builtin::is_runtime(text(&container["image"])) {
-        volumes.push(TOOLS);
-        let fillers = fillers(&container, &builtin.runtime, &folders);
-        // Before the profile's own, which may write there too.
-        let others = template.items(&format!("{POD_SPEC}/initContainers"));
-        let all = [&fillers, others].concat();
-        merge_at(template, POD_SPEC, &json!({"initContainers": all}));
+    let mut mounts =
+        Vec::from_iter(folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": folder})));
+    let server = Server::of(Some(text(&container["image"])), abilities);
+    let mut fillers = Vec::new();
+    match abilities.builtin() {
+        None if !is_from_file => return,
+        _ if server == Server::BuiltIn => {}
+        Some(builtin) => {
+            volumes.push(TOOLS);
+            fillers.push(lender(&container, &builtin.runtime, is_from_file));
+            fillers.push(aided_filler(&container, &folders));
+            if is_from_file {
+                mounts.push(json!({"name": TOOLS, "mountPath": LENT_TOOLS, "readOnly": true}));
+            }
+        }
+        None if server == Server::Absent => {
+            fillers.push(filler(&container, &["sh", "-c", &literal(FILL_UNAIDED), "sh"], &folders));
+        }
+        None => return,
     }
-    let mounts = folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": folder}));
+    if !fillers.is_empty() {
+        // Before the profile's own, which may write there too.
+        fillers.extend_from_slice(template.items(&format!("{POD_SPEC}/initContainers")));
+        merge_at(template, POD_SPEC, &json!({"initContainers": fillers}));
+    }
     append(template, CONTAINER, "volumeMounts", mounts);
     append(template, POD_SPEC, "volumes", volumes.iter().map(|name| json!({"name": name, "emptyDir": {}})));
 }
 
-fn append(template: &mut Object, pointer: &str, list: &str, more: impl Iterator<Item = Value>) {
-    let all = Value::from_iter(template.items(&format!("{pointer}/{list}")).iter().cloned().chain(more));
-    merge_at(template, pointer, &json!({list: all}));
+/// Puts busybox on a volume.
+fn lender(container: &Value, builtin_image: &str, lends_runtime: bool) -> Value {
+    let mut command = vec!["sh".into(), "-c".into(), literal(LEND_TOOLS)];
+    if lends_runtime {
+        command.extend(["sh".into(), "runtime".into()]);
+    }
+    let mounts = [json!({"name": TOOLS, "mountPath": LENT_TOOLS})];
+    like(
+        container,
+        json!({"name": "k3d-gpu-lend-tools", "image": builtin_image, "command": command, "volumeMounts": mounts}),
+    )
 }
 
-/// The first puts busybox on a volume, and the second runs that in the sandbox's image, which need have no shell.
-fn fillers(container: &Value, builtin_image: &str, folders: &[(&str, &str)]) -> [Value; 2] {
-    let tools = json!({"name": TOOLS, "mountPath": format!("{ASIDE}/tools")});
+/// Runs that busybox in the sandbox's image, which need have no shell.
+fn aided_filler(container: &Value, folders: &[(&str, &str)]) -> Value {
+    let mut filler = filler(container, &[&format!("{LENT_TOOLS}/fill")], folders);
+    let mounts = [items(&filler["volumeMounts"]), &[json!({"name": TOOLS, "mountPath": LENT_TOOLS})]].concat();
+    filler["volumeMounts"] = mounts.into();
+    filler["env"] = json!([{"name": "LD_LIBRARY_PATH", "value": LENT_TOOLS}]);
+    filler
+}
+
+/// `program` gets the folders as its last arguments.
+fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Value {
     let aside = folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": format!("{ASIDE}{folder}")}));
-    let mut command = vec![format!("{ASIDE}/tools/fill")];
-    command.extend(folders.iter().map(|(folder, _)| (*folder).into()));
-    let mut lender = json!({
-        "name": "k3d-gpu-lend-tools",
-        "image": builtin_image,
-        // kubelet would read `$$` as one dollar sign.
-        "command": ["sh", "-c", LEND_TOOLS.replace('$', "$$")],
-        "volumeMounts": [tools],
-    });
-    let mut filler = json!({
+    let command = Vec::from_iter(program.iter().chain(folders.iter().map(|(folder, _)| folder)));
+    let own = json!({
         "name": "k3d-gpu-fill-volumes",
         "image": container["image"],
         "command": command,
-        "env": [{"name": "LD_LIBRARY_PATH", "value": format!("{ASIDE}/tools")}],
-        "volumeMounts": Value::from_iter(aside.chain([tools])),
+        "volumeMounts": Value::from_iter(aside),
     });
+    like(container, own)
+}
+
+/// With the limits and the rights of the sandbox's own container.
+fn like(container: &Value, mut init: Value) -> Value {
     for field in ["imagePullPolicy", "resources", "securityContext"] {
-        json_patch::merge(&mut lender, &json!({field: container[field]}));
-        json_patch::merge(&mut filler, &json!({field: container[field]}));
+        json_patch::merge(&mut init, &json!({field: container[field]}));
     }
-    [lender, filler]
+    init
 }

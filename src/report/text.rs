@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use owo_colors::OwoColorize;
+use serde::Deserialize;
 
 use super::page::Page;
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     id::Id,
     ownership::verdict::US,
     process::progress::printable,
+    profile::description::{FIELD_CHANGES, FieldChange},
 };
 
 const MOST_OF_A_KIND: usize = 8;
@@ -38,7 +40,7 @@ pub(crate) enum Length<'a> {
 /// What goes to stdout.
 pub(crate) fn result(report: &Report, length: Length, page: Page) -> String {
     let is_planned = report.outcome == Outcome::Planned;
-    let mut out = changes(report, length, page);
+    let mut out = changes(report, length, page) + &field_changes(report, page);
     if !report.kept.is_empty() {
         out += &format!("{} {}:\n", if is_planned { "would keep" } else { "kept" }.bold(), report.kept.len());
         out += &findings(&report.kept, "", length, page);
@@ -113,6 +115,24 @@ fn changes(report: &Report, length: Length, page: Page) -> String {
         return lists;
     }
     format!("{}; --verbose names each object\n{lists}", counts.join(", "))
+}
+
+fn field_changes(report: &Report, page: Page) -> String {
+    let changes = report.details.get(FIELD_CHANGES).and_then(|list| Vec::<FieldChange>::deserialize(list).ok());
+    let verb = if report.outcome == Outcome::Planned { "would change" } else { "changed" };
+    let shown = |value: &Option<String>| match value.as_deref() {
+        None => "(none)".into(),
+        Some(text) if text.is_empty() || text.contains('\n') => format!("{text:?}"),
+        Some(text) => text.to_owned(),
+    };
+    let row =
+        |change: &FieldChange| [change.field.clone(), format!("{} -> {}", shown(&change.old), shown(&change.new))];
+    let mut out = String::new();
+    for of_pool in changes.unwrap_or_default().chunk_by(|one, other| one.pool == other.pool) {
+        out += &format!("{} pool {}:\n", verb.bold(), printable(&of_pool[0].pool));
+        out += &page.rows("  ", &Vec::from_iter(of_pool.iter().map(row))).concat();
+    }
+    out
 }
 
 /// An owner that the `headline` names is not repeated.

@@ -1,10 +1,10 @@
-//! `POST /execute`: one command, with no shell.
+//! `POST /execute`: one command, through a shell or only split into words.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio, sync::Arc, time::Duration};
+use std::{os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
-    Json,
+    Extension, Json,
     extract::{State, rejection::JsonRejection},
 };
 use nix::{
@@ -25,6 +25,9 @@ const OUTPUT_LIMIT: usize = 8 << 20;
 /// How long output is awaited after the command has ended: a process that it left running may hold the pipes for good.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 
+#[derive(Clone)]
+pub(super) struct Shell(pub(super) Option<PathBuf>);
+
 #[derive(Deserialize)]
 pub(super) struct Request {
     command: String,
@@ -33,17 +36,21 @@ pub(super) struct Request {
 
 pub(super) async fn execute(
     State(settings): State<Arc<Settings>>,
+    Extension(shell): Extension<Shell>,
     request: Result<Json<Request>, JsonRejection>,
 ) -> Result<Json<Value>, Failure> {
     let Json(request) = request.map_err(|refusal| Failure(refusal.status(), refusal.body_text()))?;
     let asked = request.timeout_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let limit = asked.filter(|asked| !asked.is_zero()).unwrap_or(Duration::MAX).min(settings.time_limit);
     let failed = |error| json!({"stdout": "", "stderr": format!("Cannot run the command: {error:#}"), "exit_code": 1});
-    Ok(Json(run(&settings, &request.command, limit).await.unwrap_or_else(failed)))
+    Ok(Json(run(&settings, &shell, &request.command, limit).await.unwrap_or_else(failed)))
 }
 
-async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Value> {
-    let words = split(command).context("a quote is not closed")?;
+async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Duration) -> Result<Value> {
+    let words = match shell {
+        Some(shell) => vec![shell.to_string_lossy().into(), "-c".into(), command.into()],
+        None => split(command).context("a quote is not closed")?,
+    };
     let (program, arguments) = words.split_first().context("it is empty")?;
     let mut child = Command::new(program)
         .args(arguments)
@@ -79,6 +86,13 @@ async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Valu
     let truncated = stdout.len().max(stderr.len()) > OUTPUT_LIMIT;
     let [stdout, mut stderr] =
         [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_LIMIT)]).into_owned());
+    if shell.is_none()
+        && let Some(operator) = bare_operator(command, &words)
+    {
+        stderr.push_str(&format!(
+            "\n[{operator} met no shell and was passed as an argument; use sh -c '...', or a pool from a file]\n"
+        ));
+    }
     if truncated {
         stderr.push_str("\n[output cut at 8 MiB; write it to a file and download that]\n");
     }
@@ -101,6 +115,16 @@ fn split(command: &str) -> Option<Vec<String>> {
     Some(words.into_iter().map(|word| word.replace('\0', "#")).collect())
 }
 
+/// The first word with no quotes about it that a shell would have read as an operator, or as starting or ending with one.
+fn bare_operator<'a>(command: &'a str, words: &[String]) -> Option<&'a str> {
+    let is_operator = |word: &&str| {
+        word.trim_start_matches(['0', '1', '2']).starts_with(['<', '>'])
+            || word.starts_with(['|', '&'])
+            || word.ends_with([';', '&', '|'])
+    };
+    command.split_whitespace().filter(is_operator).find(|bare| words.iter().any(|word| word == bare))
+}
+
 /// Killed on drop, so also when the client goes away.
 struct Group(Option<Pid>);
 
@@ -119,4 +143,21 @@ async fn capture(pipe: &mut (impl AsyncRead + Unpin), kept: &mut Vec<u8>) {
 
 async fn discard(mut pipe: impl AsyncRead + Unpin) {
     let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
+}
+
+#[test]
+fn only_an_operator_outside_quotes_is_bare() {
+    for (command, expected) in [
+        ("mkdir e && echo hi > f", Some("&&")),
+        ("echo hi >f", Some(">f")),
+        ("make 2>&1", Some("2>&1")),
+        ("cd e; ls", Some("e;")),
+        ("ls | wc", Some("|")),
+        ("sh -c 'mkdir e && echo hi > f'", None),
+        (r"find . -exec wc {} \;", None),
+        ("echo '|' \"&&\"", None),
+        ("pip install a>=1 example.com/?a=1&b=2", None),
+    ] {
+        assert_eq!(bare_operator(command, &split(command).unwrap()), expected, "{command}");
+    }
 }

@@ -1,7 +1,7 @@
 //! A container's first process inherits every orphan. It stays apart from the server, so that it can reap them all
 //! without taking the exit code of a command from under it.
 
-use std::process::Command;
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Command};
 
 use anyhow::Result;
 use nix::{
@@ -19,7 +19,10 @@ use crate::process::signal::Stop;
 pub async fn supervise() -> Result<u8> {
     let mut stop = Stop::catch()?;
     let mut child_ended = signal(SignalKind::child())?;
-    let server = Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn()?;
+    // In another image it is started through a loader of its own, whose words only the kernel's copy still has.
+    let line = std::fs::read("/proc/self/cmdline")?;
+    let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).map(OsStr::from_bytes);
+    let server = Command::new(std::env::current_exe()?).args(words.skip(1)).spawn()?;
     let server = Pid::from_raw(server.id() as i32);
     loop {
         tokio::select! {

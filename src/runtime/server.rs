@@ -1,10 +1,10 @@
 //! The HTTP server inside a sandbox, compatible with upstream's python-runtime.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::DefaultBodyLimit,
     http::StatusCode,
     routing::{get, post},
@@ -15,7 +15,8 @@ use serde_json::json;
 use super::{execute, failure::Failure, files, settings::Settings};
 use crate::process::{progress, signal::Stop};
 
-pub(crate) async fn serve(mut settings: Settings, stop: &mut Stop) -> Result<()> {
+/// With no `shell`, the string of an `/execute` is only split into words.
+pub(crate) async fn serve(mut settings: Settings, shell: Option<PathBuf>, stop: &mut Stop) -> Result<()> {
     settings.root =
         std::fs::create_dir_all(&settings.root).and_then(|()| settings.root.canonicalize()).with_context(|| {
             format!("cannot use {}; set SANDBOX_BASE_DIR to a writable folder", settings.root.display())
@@ -26,7 +27,7 @@ pub(crate) async fn serve(mut settings: Settings, stop: &mut Stop) -> Result<()>
     progress::say(format!("listening on {}", listener.local_addr()?));
     let routes = Router::new()
         .route("/", get(async || Json(json!({"status": "ok", "message": "The sandbox runtime is up."}))))
-        .route("/execute", post(execute::execute))
+        .route("/execute", post(execute::execute).layer(Extension(execute::Shell(shell))))
         .route("/upload", post(files::upload).layer(DefaultBodyLimit::max(settings.upload_limit)))
         .route("/download/{*path}", get(files::download))
         .route("/list/", get(files::list))

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{find, handle::Handle, loss};
+use super::{choice::NoSuchPool, find, handle::Handle, loss};
 use crate::{
     api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool},
     apply::{
@@ -64,18 +64,13 @@ impl<'a> Claim<'a> {
         json!({"shutdownTime": format!("{expiry:.0}"), "shutdownPolicy": "Delete"})
     }
 
-    fn no_pool(&self) -> anyhow::Error {
-        let flag = if self.pool == api::GPU_POOL { " --gpu" } else { "" };
-        anyhow::anyhow!("{} has no pool {}; `k3d-gpu sandbox up{flag}` makes it", self.cluster.name, self.pool)
-    }
-
     pub(crate) async fn acquire(&self) -> Result<Handle> {
         // Also sets our clock by the server's, on which the claim will expire.
         let pool = self
             .cluster
             .get(&api::POOL.at(PROFILE_NAMESPACE, self.pool), Detail::Metadata)
             .await?
-            .ok_or_else(|| self.no_pool())?;
+            .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
         loop {
             let id = api::CLAIM.at(PROFILE_NAMESPACE, &format!("sb-{}", random_suffix(8)));
             self.id.replace(Some(id.clone()));

@@ -1,12 +1,13 @@
 //! Runs a user's command in a sandbox, and says how it ended.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
 use super::{
-    exec::{KILLED, Streams, capture, exec, new_mark},
-    handle::Handle,
+    copy::anchored,
+    exec::{KILLED, Streams, capture, exec, new_mark, with_lent_tools},
+    handle::{Breach, Death, Handle},
     witness::{Exit, NotStarted},
 };
 use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
@@ -38,11 +39,8 @@ pub(crate) enum Tenure {
     Kept,
     /// All that still runs goes with the sandbox.
     Released,
-}
-
-pub(crate) enum Breach {
-    Memory,
-    FileSize,
+    /// Files are copied out before it is released, so a command that is cut short must be ended.
+    ReadFirst,
 }
 
 /// `C` is what the caller's cancellation gave.
@@ -58,11 +56,12 @@ pub(crate) enum CommandEnd<C> {
     OutputClosed,
     /// Its end was not seen.
     Failed(anyhow::Error),
-    SandboxDied(String),
+    SandboxDied(Death),
 }
 
 pub(crate) struct Aftermath<C> {
     pub(crate) ending: CommandEnd<C>,
+    pub(crate) duration: Duration,
     /// Why a command that was cut short could not be ended.
     pub(crate) still_running: Option<anyhow::Error>,
 }
@@ -74,33 +73,36 @@ pub(crate) async fn run<C>(
     sandbox: &Handle,
     tenure: Tenure,
     command: &Command,
+    folder: Option<&str>,
     streams: Streams<'_>,
     cancellation: impl Future<Output = C>,
 ) -> Aftermath<C> {
     let mark = new_mark();
+    let began = Instant::now();
     let mut ending = tokio::select! {
-        outcome = start(cluster, sandbox, command, &mark, streams) => CommandEnd::of(outcome),
+        outcome = start(cluster, sandbox, command, folder, &mark, streams) => CommandEnd::of(outcome),
         () = tokio::time::sleep(command.time_limit.unwrap_or(Duration::MAX)) => CommandEnd::TimedOut,
         cause = cancellation => CommandEnd::Cancelled(cause),
     };
+    let duration = began.elapsed();
     let cluster = &cluster.within(AFTERMATH_WITHIN);
     if ending.may_be_a_death()
-        && let Some(why) = cause_of_death(cluster, sandbox).await
+        && let Some(death) = cause_of_death(cluster, sandbox).await
     {
-        ending = CommandEnd::SandboxDied(why);
+        ending = CommandEnd::SandboxDied(death);
     }
     let mut still_running = None;
-    if tenure == Tenure::Kept && ending.is_cut_short() {
-        still_running = capture(cluster, sandbox, &["sh", "-c", END, &mark], &[]).await.err();
+    if tenure != Tenure::Released && ending.is_cut_short() {
+        still_running = capture(cluster, sandbox, &["sh", "-c", &with_lent_tools(END), &mark], &[]).await.err();
     }
-    Aftermath { ending, still_running }
+    Aftermath { ending, duration, still_running }
 }
 
 impl<C> CommandEnd<C> {
     fn of(outcome: Result<Exit>) -> Self {
         match outcome {
             Ok(Exit { code, out_of_memory: true }) => Self::Exited { code, breach: Some(Breach::Memory) },
-            Ok(Exit { code: code @ FILE_TOO_LARGE, .. }) => Self::Exited { code, breach: Some(Breach::FileSize) },
+            Ok(Exit { code: code @ FILE_TOO_LARGE, .. }) => Self::Exited { code, breach: Some(Breach::Disk) },
             Ok(Exit { code, .. }) => Self::Exited { code, breach: None },
             Err(error) if is_broken_pipe(&error) => Self::OutputClosed,
             Err(error) => error.downcast().map_or_else(Self::Failed, Self::NotStarted),
@@ -120,6 +122,7 @@ async fn start(
     cluster: &Connection,
     sandbox: &Handle,
     command: &Command,
+    folder: Option<&str>,
     mark: &str,
     streams: Streams<'_>,
 ) -> Result<Exit> {
@@ -127,7 +130,7 @@ async fn start(
         save_variables(cluster, sandbox, &command.variables, mark).await?;
     }
     let words = Vec::from_iter(command.words.iter().map(String::as_str));
-    exec(cluster, sandbox, &words, mark, streams).await
+    exec(cluster, sandbox, &words, folder.map(anchored).as_deref(), mark, streams).await
 }
 
 async fn save_variables(
@@ -138,7 +141,7 @@ async fn save_variables(
 ) -> Result<()> {
     let export = |(name, value): &(String, String)| format!("export {name}='{}'\n", value.replace('\'', r"'\''"));
     let script: String = variables.iter().map(export).collect();
-    match capture(cluster, sandbox, &["sh", "-c", SAVE_VARIABLES, mark], script.as_bytes()).await {
+    match capture(cluster, sandbox, &["sh", "-c", &with_lent_tools(SAVE_VARIABLES), mark], script.as_bytes()).await {
         Ok((0, _)) => Ok(()),
         Err(error) if !error.is::<NotStarted>() => Err(error),
         _ => bail!("cannot pass the variables; the image needs sh, cat and a writable /dev/shm"),
@@ -146,10 +149,10 @@ async fn save_variables(
 }
 
 /// A pod's status follows a moment after its death.
-async fn cause_of_death(cluster: &Connection, sandbox: &Handle) -> Option<String> {
+pub(super) async fn cause_of_death(cluster: &Connection, sandbox: &Handle) -> Option<Death> {
     for _ in 0..8 {
-        if let Some(why) = sandbox.lost(cluster).await {
-            return Some(why);
+        if let Some(death) = sandbox.lost(cluster).await {
+            return Some(death);
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncRead, AsyncWrite, duplex};
+use tokio::io::{AsyncRead, AsyncWrite, duplex, empty, sink};
 use tokio_util::io::SyncIoBridge;
 
 use super::{
-    exec::{Bounded, Streams, exec, new_mark},
+    exec::{feed, with_lent_tools},
     handle::Handle,
     pack::pack,
     unpack::{Staging, unpack},
@@ -34,7 +34,7 @@ if [ -d "$1" ]; then cd "$1"; exec tar -cf - .; fi
 cd "${1%/*}/"; exec tar -chf - "./${1##*/}""#;
 
 /// Never starts with a dash, and always has a slash.
-fn anchored(remote: &str) -> String {
+pub(super) fn anchored(remote: &str) -> String {
     if remote.starts_with('/') { remote.into() } else { format!("./{remote}") }
 }
 
@@ -43,38 +43,45 @@ fn last_part(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".."].contains(name)).unwrap_or(".")
 }
 
+/// `script` gets `arguments` from `$1` on.
 async fn transfer(
     cluster: &Connection,
     sandbox: &Handle,
-    script: &[&str],
-    mut stdin: impl AsyncRead + Unpin,
-    mut stdout: impl AsyncWrite + Unpin,
+    script: &str,
+    arguments: &[&str],
+    stdin: impl AsyncRead + Unpin,
+    stdout: impl AsyncWrite + Unpin,
 ) -> Result<()> {
-    let command = [&["sh", "-c"], script].concat();
-    let mut complaint = Bounded::new();
-    let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
-    let exit = match exec(cluster, sandbox, &command, &new_mark(), streams).await {
+    let script = with_lent_tools(script);
+    match feed(cluster, sandbox, &[&["sh", "-c", &script, "sh"], arguments].concat(), stdin, stdout).await {
         Err(error) if error.is::<NotStarted>() => bail!("the image needs sh and tar"),
-        outcome => outcome?,
-    };
-    ensure!(exit.code == 0, "{}", complaint.text().trim());
-    Ok(())
+        outcome => outcome,
+    }
 }
 
-pub(crate) async fn upload(cluster: &Connection, sandbox: &Handle, local: &Path, remote: &str) -> Result<()> {
+pub(crate) async fn make_folder(cluster: &Connection, sandbox: &Handle, remote: &str) -> Result<()> {
+    let made = transfer(cluster, sandbox, r#"mkdir -p "$1""#, &[&anchored(remote)], empty(), sink()).await;
+    made.with_context(|| format!("cannot make {remote} in the sandbox; choose a folder below /app or /tmp"))
+}
+
+/// The file or folder that `local` names, if it can be copied.
+pub(crate) fn source_of(local: &Path) -> Result<PathBuf> {
     let source = local.canonicalize().with_context(|| format!("cannot read {}", local.display()))?;
     ensure!(
         source.is_dir() || source.is_file(),
         "{} is not a file or a folder; pipe it to `sandbox exec` instead",
         local.display()
     );
+    Ok(source)
+}
+
+pub(crate) async fn upload(cluster: &Connection, sandbox: &Handle, local: &Path, remote: &str) -> Result<()> {
+    let source = source_of(local)?;
     let (reader, writer) = duplex(PIPE);
     let writer = SyncIoBridge::new(writer);
     let packing = tokio::task::spawn_blocking(move || pack(&source, std::io::BufWriter::with_capacity(PIPE, writer)));
     let name = local.to_string_lossy();
-    let sent =
-        transfer(cluster, sandbox, &[RECEIVE, "sh", &anchored(remote), last_part(&name)], reader, tokio::io::sink())
-            .await;
+    let sent = transfer(cluster, sandbox, RECEIVE, &[&anchored(remote), last_part(&name)], reader, sink()).await;
     match packing.await? {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(error).with_context(|| format!("cannot read {name}"))
@@ -98,7 +105,7 @@ pub(crate) async fn download(
     let reader = SyncIoBridge::new(reader);
     let folder = staging.path().to_owned();
     let unpacking = tokio::task::spawn_blocking(move || unpack(reader, &folder));
-    let received = transfer(cluster, sandbox, &[SEND, "sh", &anchored(remote)], tokio::io::empty(), writer).await;
+    let received = transfer(cluster, sandbox, SEND, &[&anchored(remote)], empty(), writer).await;
     let unpacked = unpacking.await?;
     let failed = || format!("cannot copy {remote} from the sandbox; nothing was written");
     // A broken pipe only shows that unpacking gave up first.

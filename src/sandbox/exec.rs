@@ -22,12 +22,15 @@ use super::{
     handle::Handle,
     witness::{self, Exit, NotStarted, Sieve},
 };
-use crate::k8s::{
-    connection::Connection,
-    json::{items, text},
-    names::random_suffix,
-    request::requests_about,
-    typed::Typed,
+use crate::{
+    api::LENT_TOOLS,
+    k8s::{
+        connection::Connection,
+        json::{items, text},
+        names::random_suffix,
+        request::requests_about,
+        typed::Typed,
+    },
 };
 
 /// The first byte of each message names its channel.
@@ -63,6 +66,11 @@ enum Word {
     Reported(Value),
 }
 
+/// A script of ours that also finds the programs which the built-in image lends to an image that lacks them.
+pub(crate) fn with_lent_tools(script: &str) -> String {
+    format!("PATH=$PATH:{LENT_TOOLS}/bin\n{script}")
+}
+
 pub(super) fn new_mark() -> String {
     random_suffix(12)
 }
@@ -72,10 +80,11 @@ pub(super) async fn exec(
     cluster: &Connection,
     sandbox: &Handle,
     words: &[&str],
+    folder: Option<&str>,
     mark: &str,
     mut streams: Streams<'_>,
 ) -> Result<Exit> {
-    let socket = connect(cluster, sandbox, &witness::around(words, mark), streams.sizes.is_some()).await?;
+    let socket = connect(cluster, sandbox, &witness::around(words, folder, mark), streams.sizes.is_some()).await?;
     let status = match converse(socket, &mut streams, mark, true).await? {
         Word::Witnessed { testimony, stays_as } => {
             if let Some(process) = stays_as {
@@ -89,6 +98,7 @@ pub(super) async fn exec(
     match exit_code(&status) {
         // The image has no shell, so Kubernetes' word is all that there is.
         Err(error) if error.is::<NotStarted>() => {
+            ensure!(folder.is_none(), "-w needs sh in the image; leave it out");
             let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
             match converse(socket, &mut streams, mark, false).await? {
                 Word::Witnessed { testimony, .. } => Ok(testimony?),
@@ -268,18 +278,18 @@ fn exit_code(status: &Value) -> Result<u8> {
 }
 
 /// Holds the start of what a sandbox prints, which may be endless.
-pub(super) struct Bounded(std::io::Cursor<Box<[u8]>>);
+struct Bounded(std::io::Cursor<Box<[u8]>>);
 
 impl Bounded {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self(std::io::Cursor::new(vec![0; CHUNK].into()))
     }
 
-    pub(super) fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin) {
+    fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin) {
         &mut self.0
     }
 
-    pub(super) fn text(&self) -> String {
+    fn text(&self) -> String {
         String::from_utf8_lossy(&self.0.get_ref()[..self.0.position() as usize]).into_owned()
     }
 }
@@ -295,7 +305,22 @@ pub(crate) async fn capture(
     let mut stderr = tokio::io::sink();
     let streams = Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None };
     let mark = new_mark();
-    let running = tokio::time::timeout(Duration::from_secs(15), exec(cluster, sandbox, command, &mark, streams));
+    let running = tokio::time::timeout(Duration::from_secs(15), exec(cluster, sandbox, command, None, &mark, streams));
     let exit = running.await.context("the sandbox does not answer")??;
     Ok((exit.code, stdout.text()))
+}
+
+/// Runs a command between two streams. If it fails, its stderr is the error.
+pub(crate) async fn feed(
+    cluster: &Connection,
+    sandbox: &Handle,
+    command: &[&str],
+    mut stdin: impl AsyncRead + Unpin,
+    mut stdout: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let mut complaint = Bounded::new();
+    let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
+    let exit = exec(cluster, sandbox, command, None, &new_mark(), streams).await?;
+    ensure!(exit.code == 0, "{}", complaint.text().trim());
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 
 use crate::{
-    api::containers::own_container,
+    api::{containers::own_container, keys},
     k8s::{
         connection::Connection,
         meta::Meta,
@@ -11,6 +11,18 @@ use crate::{
         typed::Typed,
     },
 };
+
+/// A limit that was passed.
+#[derive(Clone, Copy)]
+pub(crate) enum Breach {
+    Memory,
+    Disk,
+}
+
+pub(crate) struct Death {
+    pub(crate) why: String,
+    pub(crate) limit: Option<Breach>,
+}
 
 #[derive(Clone)]
 pub(crate) struct Handle {
@@ -38,29 +50,36 @@ impl Handle {
         self.container()?.limit_of(resource)
     }
 
+    pub(crate) fn is_from_pool_file(&self) -> bool {
+        self.pod.metadata.label(keys::POOL).is_some()
+    }
+
     pub(crate) fn out_of_memory(&self) -> String {
+        let setting = if self.is_from_pool_file() { "`memory` in its pool file" } else { "`sandbox up --memory`" };
         match self.limit("memory") {
-            Some(limit) => format!("the sandbox passed its memory limit of {limit}, which `sandbox up --memory` sets"),
+            Some(limit) => format!("the sandbox passed its memory limit of {limit}, which {setting} sets"),
             None => "the sandbox's node ran out of memory".into(),
         }
     }
 
     /// Why the pod no longer runs as it did when it was found.
-    pub(crate) async fn lost(&self, cluster: &Connection) -> Option<String> {
+    pub(crate) async fn lost(&self, cluster: &Connection) -> Option<Death> {
         let now = cluster.get_as::<Pod>(&self.pod.id()).await.ok()?;
         let Some(now) = now.filter(|now| now.metadata.uid == self.pod.metadata.uid && !now.metadata.terminating())
         else {
-            return Some("its pod was deleted".into());
+            return Some(Death { why: "its pod was deleted".into(), limit: None });
         };
         if let Some(why) = now.why_stopped() {
-            return Some(why);
+            return Some(Death { why, limit: now.passed_disk_limit().then_some(Breach::Disk) });
         }
         let status = now.status_of(&self.container);
         if status.and_then(|it| it.started_at()) == self.status().and_then(|it| it.started_at()) {
             return None;
         }
         let end = status.and_then(|status| status.terminated().or(status.last_terminated()));
-        let is_out_of_memory = end.is_some_and(|end| end.reason.as_deref() == Some("OOMKilled"));
-        Some(if is_out_of_memory { self.out_of_memory() } else { "its container ended".into() })
+        if end.is_some_and(|end| end.reason.as_deref() == Some("OOMKilled")) {
+            return Some(Death { why: self.out_of_memory(), limit: Some(Breach::Memory) });
+        }
+        Some(Death { why: "its container ended".into(), limit: None })
     }
 }

@@ -25,6 +25,7 @@ pub(crate) enum NotStarted {
     Missing,
     NotExecutable,
     NoInterpreter,
+    NoFolder,
 }
 
 impl std::fmt::Display for NotStarted {
@@ -33,6 +34,7 @@ impl std::fmt::Display for NotStarted {
             Self::Missing => "the sandbox has no such command",
             Self::NotExecutable => "the command is not executable",
             Self::NoInterpreter => "the sandbox lacks the interpreter in its first line, or that line ends in CRLF",
+            Self::NoFolder => "the sandbox has no such folder, or it cannot be entered",
         })
     }
 }
@@ -42,9 +44,10 @@ impl std::error::Error for NotStarted {}
 pub(super) type Testimony = Result<Exit, NotStarted>;
 
 /// The command line that runs `words` under the witness.
-pub(super) fn around(words: &[&str], mark: &str) -> Vec<String> {
+pub(super) fn around(words: &[&str], folder: Option<&str>, mark: &str) -> Vec<String> {
     let lines = Vec::from_iter(SCRIPT.lines().map(str::trim).filter(|line| !line.starts_with('#')));
-    let witness = ["sh", "-c", &lines.join("\n"), &format!("k3d-gpu-witness-{mark}"), mark].map(String::from);
+    let name = format!("k3d-gpu-witness-{mark}");
+    let witness = ["sh", "-c", &lines.join("\n"), &name, mark, folder.unwrap_or_default()].map(String::from);
     witness.into_iter().chain(words.iter().map(|word| (*word).into())).collect()
 }
 
@@ -121,6 +124,7 @@ impl Sieve {
             (b'S', _) => self.has_started = true,
             (b'N', 126) => self.ending = Some(Err(NotStarted::NotExecutable)),
             (b'N', _) => self.ending = Some(Err(NotStarted::Missing)),
+            (b'D', _) => self.ending = Some(Err(NotStarted::NoFolder)),
             (b'I', _) => self.ending = Some(Err(NotStarted::NoInterpreter)),
             _ => self.ending = Some(Ok(Exit { code, out_of_memory: *letter == b'M' })),
         }
@@ -163,7 +167,7 @@ mod tests {
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {
                 let mut command = std::process::Command::new(shell[0]);
-                let output = command.args(&shell[1..]).args(&around(words, "mark")[1..]).output().unwrap();
+                let output = command.args(&shell[1..]).args(&around(words, None, "mark")[1..]).output().unwrap();
                 for stream in [output.stdout, output.stderr] {
                     let mut sieve = Sieve::new("mark");
                     assert_eq!(sieve.pass(&stream), b"", "{shell:?} {words:?}");

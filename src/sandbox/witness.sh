@@ -1,9 +1,13 @@
 #!/bin/sh
-# Runs a command and signs how it ended; witness.rs reads the signs. $1 is the mark, and the rest is the command.
+# Runs a command and signs how it ended; witness.rs reads the signs. $1 is the mark, $2 the folder to run it in
+# or empty, and the rest is the command.
 # The names have a prefix, since a variable that the command inherits must keep its value.
+# shellcheck disable=SC2030,SC2031 # The command itself gets PATH as it was.
 k3d_mark=$1
+k3d_folder=$2
 k3d_stays=0
-shift
+k3d_tools=/k3d-gpu/tools/bin
+shift 2
 k3d_write() {
   # The command may have left a full pipe non-blocking.
   k3d_tries=0
@@ -60,7 +64,8 @@ k3d_before=$k3d_kills
 (
   [ -z "$SANDBOX_MAX_FILE_BYTES" ] || ulimit -f $((SANDBOX_MAX_FILE_BYTES / 512))
   k3d_file=/dev/shm/.k3d-gpu-$k3d_mark
-  [ ! -e "$k3d_file" ] || eval "$(cat "$k3d_file" && rm -f "$k3d_file")"
+  [ ! -e "$k3d_file" ] || eval "$(PATH=$PATH:$k3d_tools && cat "$k3d_file" && rm -f "$k3d_file")"
+  [ -z "$k3d_folder" ] || cd "$k3d_folder" || k3d_end D 125
   k3d_find "$1"
   k3d_check_interpreter
   export K3D_GPU_EXEC="$k3d_mark"
@@ -74,6 +79,7 @@ k3d_before=$k3d_kills
   exec "$@" 2>&3 3>&-
 )
 k3d_code=$?
+PATH=$PATH:$k3d_tools
 k3d_decide_to_stay
 k3d_count_kills
 [ "$k3d_kills" = "$k3d_before" ] || k3d_end M "$k3d_code"

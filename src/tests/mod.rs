@@ -9,5 +9,6 @@ mod layout;
 mod manual;
 mod marks;
 mod plans;
+mod pool_file;
 mod reports;
 mod world;

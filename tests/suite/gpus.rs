@@ -28,7 +28,11 @@ impl Machine {
     }
 
     fn up(&self) -> Ran {
-        let mut up = self.0.command("up --driver local");
+        self.up_with("")
+    }
+
+    fn up_with(&self, flags: &str) -> Ran {
+        let mut up = self.0.command(&format!("up --driver local {flags}"));
         run(up.env("K3D_GPU_TOOLS", self.0.path("tools")).env("K3D_GPU_VENDORS", "auto")).ok()
     }
 
@@ -71,6 +75,30 @@ fn each_gpu_sandbox_has_its_own_card_alone() {
     assert_eq!(cluster.k3d("sandbox run -- sh -c 'echo /dev/nvidia*'").ok().stdout, "/dev/nvidia*\n");
     let load = "import ctypes; [ctypes.CDLL(name) for name in (\"libpthread.so.0\", \"libdl.so.2\", \"librt.so.1\")]";
     cluster.k3d(&format!("sandbox exec {second} -- python3 -c '{load}'")).ok();
+}
+
+#[test]
+fn four_sandboxes_share_one_gpu() {
+    let machine = Machine::with_cards();
+    let cluster = &machine.0;
+    cluster.k3d("up --driver local --gpu-share 4 -o json").exits(1).lists("problems", &["no-gpu"]);
+    script(&cluster.path("tools/bin/nvidia-smi"), "echo 'Made-up GPU, 8000 MiB, 580.1'");
+    fs::remove_file(cluster.path("sysroot/dev/nvidia3")).unwrap();
+    machine.up();
+    let pools = json!({"shared": {"gpu": true, "replicas": 4}});
+    cluster.up_pools("p.yaml", pools, "").ok().says(&["1 of 1 ready", "--gpu-share"]);
+    machine.up_with("--gpu-share 4");
+    machine.up();
+    cluster.k3d("sandbox up -f p.yaml").ok().says(&["4 of 4 ready"]);
+    // The trial of a change needs no share of its own.
+    cluster.up_pools("p.yaml", json!({"shared": {"gpu": true, "replicas": 4, "memory": "300Mi"}}), "").ok();
+    let kept = [(); 4].map(|()| cluster.keep());
+    for sandbox in &kept {
+        assert_eq!(machine.shell(sandbox, "head -c 0 /dev/nvidia0 && echo /dev/nvidia[0-9]"), "/dev/nvidia0\n");
+    }
+    cluster.k3d("sandbox run --wait 5s -- true").exits(125).says(&["Insufficient nvidia.com/gpu"]);
+    machine.up_with("--gpu-share 1");
+    assert_eq!(cluster.node()["status"]["allocatable"]["nvidia.com/gpu"], "1");
 }
 
 #[test]

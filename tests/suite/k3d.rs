@@ -135,13 +135,31 @@ fn one_device_plugin_and_one_balloons_policy_run_and_anothers_is_never_replaced(
     assert_eq!(cluster.node()["metadata"]["annotations"]["k3d-gpu.io/efficient-cpus"], "1");
     k3d.run("doctor").exits(1).says(&["nvidia-device-plugin-daemonset", "0 of 1 ready"]);
 
-    cluster.kubectl(&format!(
-        r#"patch node {} --subresource status --type merge -p '{{"status":{{"capacity":{{"nvidia.com/gpu":"1"}}}}}}'"#,
-        name(&cluster.node())
-    ));
-    eventually("the GPU", || cluster.node()["status"]["allocatable"]["nvidia.com/gpu"] == "1");
+    let offer = |count: &str| {
+        let status = json!({"status": {"capacity": {"nvidia.com/gpu": count}}});
+        cluster.patch(&format!("node {} --subresource status", name(&cluster.node())), status);
+        eventually("the GPU", || cluster.node()["status"]["allocatable"]["nvidia.com/gpu"] == count);
+    };
+    offer("1");
     install_balloons(&cluster);
     k3d.with("nvidia", "up -o json").ok().lists("changes", &["configured DaemonSet"]);
+
+    // This plugin prints the settings that it was given, and the node then offers what the real one would.
+    broken["spec"]["template"]["spec"]["containers"][0]["command"][2] = "cat $CONFIG_FILE; echo; sleep 600".into();
+    cluster.write("plugin.yml", broken.to_string());
+    let with_plugin = |line: &str| {
+        let mut command = k3d.command(line);
+        Background::start(command.env("K3D_GPU_VENDORS", "nvidia").env("K3D_GPU_PLUGIN", "plugin.yml"))
+    };
+    let sharing = with_plugin("up --gpu-share 4");
+    let logged =
+        || run(&mut cluster.tool("kubectl", "logs daemonset/nvidia-device-plugin-daemonset -n kube-system")).stdout;
+    eventually("the plugin's settings", || logged().contains("sharing"));
+    let time_slicing = json!({"timeSlicing": {"resources": [{"name": "nvidia.com/gpu", "replicas": 4}]}});
+    assert_eq!(yaml(&logged()), [json!({"version": "v1", "sharing": time_slicing})]);
+    offer("4");
+    sharing.finish().ok();
+    assert_eq!(with_plugin("up -o json").finish().ok().entries("changes"), [""; 0]);
     cluster.kubectl("delete daemonset nri-resource-policy-balloons -n kube-system");
     let set = |name| merged(deployment("default", name, 1), json!({"kind": "DaemonSet", "spec": {"replicas": null}}));
     cluster.apply(&[set("their-nvidia-device-plugin"), set("nri-resource-policy-balloons")]);
@@ -150,6 +168,7 @@ fn one_device_plugin_and_one_balloons_policy_run_and_anothers_is_never_replaced(
         .ok()
         .lists("changes", &["deleted DaemonSet", "deleted HelmChart"])
         .lists("kept", &["unmarked DaemonSet their-"]);
+    k3d.with("nvidia", "up --gpu-share 2").exits(1).says(&["their-nvidia-device-plugin", "time slicing"]);
     assert_eq!(identities(&cluster, "daemonset -A"), theirs);
     cluster.k3d("sandbox up --gpu --cpu 200m --cores any").ok().says(&["python-gpu"]);
 }

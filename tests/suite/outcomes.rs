@@ -30,6 +30,7 @@ fn import_image_with_server_in_app(cluster: &Cluster, tag: &str, with_shell: boo
     let build = format!(
         r#"set -e; rm -rf root; mkdir -p root/app root/var/tmp; chmod 1777 root/var/tmp
         kubectl exec {pod} -n {PROFILE} -- sh -c 'cd /; tar -cf - bin lib* etc/passwd usr/local/bin' | tar -xf - -C root
+        find root/bin -type l -exec ln -sf busybox {{}} \;
         mv root/usr/local/bin/k3d-gpu root/app/server; echo shipped >root/app/note; chown 1000 root/app; {shell}
         tar -cf layer.tar -C root .
         echo '{{"architecture":"'$(dpkg --print-architecture)'","os":"linux","config":{config},"rootfs":{{"type":"layers","diff_ids":["sha256:'$(sha256sum <layer.tar | cut -c-64)'"]}}}}' >config.json
@@ -104,7 +105,7 @@ fn a_command_that_cannot_start_gets_a_plain_message() {
         .ok();
     assert_eq!(exec("./fine").ok().stdout, "ran\n");
     for (command, code, message) in [
-        ("git", 127, "the sandbox has no such command"),
+        ("gcc", 127, "the sandbox has no such command"),
         ("cd", 127, "the sandbox has no such command"),
         ("/etc/passwd", 126, "the command is not executable"),
         ("/app", 126, "the command is not executable"),
@@ -155,7 +156,7 @@ fn an_image_with_no_shell_still_runs_a_command() {
     import_image_with_server_in_app(&cluster, "example.com/bare:1", false);
     cluster.k3d("sandbox up --cpu 200m --image example.com/bare:1").ok();
     assert_eq!(run_with(&mut cluster.command("sandbox run -- cat note -"), b"typed").ok().stdout, "shipped\ntyped");
-    cluster.k3d("sandbox run -- git").exits(127).says(&["git: the sandbox has no such command"]);
+    cluster.k3d("sandbox run -- gcc").exits(127).says(&["gcc: the sandbox has no such command"]);
 }
 
 #[test]

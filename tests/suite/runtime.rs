@@ -47,9 +47,10 @@ impl Runtime {
 fn commands_run_with_no_shell_and_within_limits() {
     let mut runtime = Runtime::start();
     assert_eq!(runtime.get("/").1["status"], "ok");
+    let note = "\n[| met no shell and was passed as an argument; use sh -c '...', or a pool from a file]\n";
     assert_eq!(
         runtime.execute(json!({"command": "echo 'a  b' $HOME | #x"})),
-        json!({"stdout": "a  b $HOME | #x\n", "stderr": "", "exit_code": 0})
+        json!({"stdout": "a  b $HOME | #x\n", "stderr": note, "exit_code": 0})
     );
     for command in ["echo 'open", "no-such-program", ""] {
         let answer = runtime.execute(json!({"command": command}));

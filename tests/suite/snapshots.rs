@@ -64,7 +64,7 @@ fn the_life_of_a_cluster_and_its_sandboxes() {
     }
     transcript.add("sandbox status, at 100 columns", &run(cluster.command("sandbox status").env("COLUMNS", "100")));
     transcript.run("sandbox run -- sh -c 'echo out; echo err >&2; exit 3'");
-    transcript.run("sandbox run -- git");
+    transcript.run("sandbox run -- gcc");
     transcript.run("sandbox run --gpu -- true");
     let kept = transcript.run("sandbox run --keep").stdout.trim().to_owned();
     transcript.run("sandbox ls");

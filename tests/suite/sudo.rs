@@ -2,48 +2,11 @@
 
 use std::{
     fs,
-    os::unix::{
-        fs::{chown, symlink},
-        process::CommandExt,
-    },
-    path::{Path, PathBuf},
+    os::unix::fs::{chown, symlink},
     process::Command,
 };
 
-use crate::support::{k3d::*, *};
-
-/// A user with no account, and a copy of the program that this user can reach.
-struct User {
-    id: u32,
-    home: tempfile::TempDir,
-}
-
-impl User {
-    fn new() -> Self {
-        let user = Self { id: fastrand::u32(40_000..60_000), home: tempfile::tempdir().unwrap() };
-        run(Command::new("install").arg(BINARY).arg(user.home.path())).ok();
-        chown(user.home.path(), Some(user.id), Some(user.id)).unwrap();
-        user
-    }
-
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>, line: &str) -> Command {
-        let mut command = isolated(program, self.home.path(), line);
-        command.env_remove("K3D_GPU_STATE_DIR").uid(self.id).gid(self.id);
-        command
-    }
-
-    fn k3d(&self, cluster: &str, line: &str) -> Ran {
-        run(self.command(self.home.path().join("k3d-gpu"), line).env("K3D_GPU_CLUSTER", cluster))
-    }
-
-    fn sudo(&self, command: &mut Command) -> Ran {
-        run(command.env("SUDO_UID", self.id.to_string()).env("SUDO_GID", self.id.to_string()))
-    }
-
-    fn grants(&self) -> PathBuf {
-        Path::new("/var/lib/k3d-gpu/users").join(self.id.to_string())
-    }
-}
+use crate::support::{k3d::*, user::User, *};
 
 #[test]
 fn the_caller_of_sudo_uses_the_cluster_and_no_other_user_does() {

@@ -1,18 +1,20 @@
 //! Runs a command in a sandbox on this process's own stdin, stdout and stderr, and turns its end into an exit code.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 
+use super::result::EndReason;
 use crate::{
     cli::terminal,
     k8s::connection::Connection,
     process::{progress::say, signal::Stop},
     profile::limits::DISK,
     sandbox::{
-        claim::Claim,
-        command::{self, Breach, Command, CommandEnd, Tenure},
+        command::{self, Command, CommandEnd, Tenure},
         exec::Streams,
         find,
-        handle::Handle,
+        handle::{Breach, Death, Handle},
         witness::NotStarted,
     },
 };
@@ -30,55 +32,21 @@ pub(crate) async fn find_kept(cluster: &Connection, name: &str) -> Result<Handle
     Ok(kept.handle)
 }
 
-/// Claims a sandbox and releases it afterwards, unless it is to be kept: then `kept` is told its name first.
-pub async fn in_new(
-    cluster: &Connection,
-    pool: &str,
-    command: &Command,
-    kept: Option<&dyn Fn(&str)>,
-    stop: &mut Stop,
-) -> Result<u8> {
-    let claim = Claim::new(cluster, pool);
-    let acquired = tokio::select! {
-        acquired = claim.acquire() => acquired,
-        code = stop.received() => {
-            say("interrupted before the command began; no sandbox is held");
-            return release(&claim, Ok(code)).await;
-        }
-    };
-    let sandbox = match acquired {
-        Ok(sandbox) => sandbox,
-        Err(error) => return release(&claim, Err(error)).await,
-    };
-    let Some(tell_name) = kept else {
-        let outcome = claim.renewing(attend(cluster, &sandbox, Tenure::Released, command, stop)).await;
-        return release(&claim, outcome).await;
-    };
-    claim.keep().await?;
-    tell_name(&claim.name());
-    if command.words.is_empty() {
-        return Ok(0);
-    }
-    attend(cluster, &sandbox, Tenure::Kept, command, stop).await
+pub(super) struct Attended {
+    pub(super) reason: EndReason,
+    pub(super) duration: Duration,
+    /// An error if the command's end was not seen.
+    pub(super) code: Result<u8>,
 }
 
-/// A claim that cannot be deleted expires, so that does not change the `outcome`.
-async fn release(claim: &Claim<'_>, outcome: Result<u8>) -> Result<u8> {
-    if let Err(error) = claim.release().await
-        && outcome.is_ok()
-    {
-        say(format!("warning: the sandbox is left to expire: {error:#}"));
-    }
-    outcome
-}
-
-pub(crate) async fn attend(
+pub(super) async fn attend(
     cluster: &Connection,
     sandbox: &Handle,
     tenure: Tenure,
     command: &Command,
+    folder: Option<&str>,
     stop: &mut Stop,
-) -> Result<u8> {
+) -> Result<Attended> {
     let raw_terminal = command.terminal.then(terminal::Raw::enter);
     let streams = Streams {
         stdin: &mut tokio::io::stdin(),
@@ -86,17 +54,24 @@ pub(crate) async fn attend(
         stderr: &mut unbuffered(std::io::stderr())?,
         sizes: command.terminal.then(terminal::sizes).transpose()?,
     };
-    let aftermath = command::run(cluster, sandbox, tenure, command, streams, stop.received()).await;
+    let aftermath = command::run(cluster, sandbox, tenure, command, folder, streams, stop.received()).await;
     drop(raw_terminal);
-    let code = explain(aftermath.ending, sandbox, tenure, command);
+    let reason = EndReason::of(&aftermath.ending);
+    let code = explain(aftermath.ending, sandbox, tenure, command, folder);
     if let Some(error) = aftermath.still_running {
         say(format!("warning: the command may still run: {error:#}"));
     }
-    code
+    Ok(Attended { reason, duration: aftermath.duration, code })
 }
 
 /// Says what the command's own output does not show, and returns the exit code.
-fn explain(ending: CommandEnd<u8>, sandbox: &Handle, tenure: Tenure, command: &Command) -> Result<u8> {
+fn explain(
+    ending: CommandEnd<u8>,
+    sandbox: &Handle,
+    tenure: Tenure,
+    command: &Command,
+    folder: Option<&str>,
+) -> Result<u8> {
     let cut_short = |why: &str, code| {
         let fate = if tenure == Tenure::Kept { "kept" } else { "released" };
         say(format!("{why}; it is ended, and the sandbox is {fate}"));
@@ -106,13 +81,14 @@ fn explain(ending: CommandEnd<u8>, sandbox: &Handle, tenure: Tenure, command: &C
         CommandEnd::Exited { code, breach } => {
             match (breach, sandbox.limit(DISK)) {
                 (Some(Breach::Memory), _) => say(format!("a process was killed, as {}", sandbox.out_of_memory())),
-                (Some(Breach::FileSize), Some(limit)) => {
+                (Some(Breach::Disk), Some(limit)) => {
                     say(format!("a file grew too large; the sandbox's disk limit is {limit}"))
                 }
                 _ => {}
             }
             Ok(code)
         }
+        CommandEnd::NotStarted(why @ NotStarted::NoFolder) => bail!("-w {}: {why}", folder.unwrap_or_default()),
         CommandEnd::NotStarted(why) => {
             say(format!("error: {}: {why}", command.words.first().map_or("", String::as_str)));
             Ok(if why == NotStarted::NotExecutable { NOT_EXECUTABLE } else { NOT_FOUND })
@@ -121,7 +97,7 @@ fn explain(ending: CommandEnd<u8>, sandbox: &Handle, tenure: Tenure, command: &C
         CommandEnd::Cancelled(code_of_signal) => cut_short("interrupted", code_of_signal),
         CommandEnd::OutputClosed => Ok(CLOSED_PIPE),
         CommandEnd::Failed(error) => Err(error),
-        CommandEnd::SandboxDied(why) => {
+        CommandEnd::SandboxDied(Death { why, .. }) => {
             bail!("the sandbox died during the command: {why}; `k3d-gpu sandbox status` shows the pool")
         }
     }

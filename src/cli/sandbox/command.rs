@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{copy, down, list, proxy, run, setup::ManifestFlag, up};
+use super::{copy, down, list, pools, proxy, run, setup::ManifestFlag, up};
 use crate::{
     checks::status::status,
     cli::{invocation::Invocation, output::Output, values},
@@ -25,19 +25,22 @@ objects, or if other pods run beside the controller, and it says what it kept an
 pub(crate) enum SandboxCommand {
     /// Install agent-sandbox and a warm pool; refuses if another installer owns it, unless --adopt
     #[command(
-        after_help = "Examples:\n  k3d-gpu sandbox up --replicas 2 --cpu 500m\n  k3d-gpu sandbox up --adopt --context prod"
+        after_help = "Examples:\n  k3d-gpu sandbox up --replicas 2 --cpu 500m\n  k3d-gpu sandbox up -f sandboxes.yaml\n  k3d-gpu sandbox up --adopt --context prod"
     )]
     Up(Box<up::Flags>),
     /// Remove what k3d-gpu owns; keeps what others own or use, and says why
     ///
-    /// The profile goes first, with the claims on its pools. The controller and the CRDs go only if they are
+    /// Every pool of k3d-gpu's goes first, with the claims on it. The controller and the CRDs go only if they are
     /// k3d-gpu's, no other sandbox object exists, and nothing else runs in agent-sandbox-system. A namespace goes only
     /// if nothing else is in it. Keeping something is no failure, unless --strict.
-    #[command(after_help = "Example:\n  k3d-gpu sandbox down --dry-run")]
+    #[command(after_help = "Examples:\n  k3d-gpu sandbox down --dry-run\n  k3d-gpu sandbox down --pool data")]
     Down(down::Flags),
     /// Show who owns each part and whether it works; exits 1 if something is wrong
     #[command(after_help = "Example:\n  k3d-gpu sandbox status -o json")]
     Status(ManifestFlag),
+    /// List the pools, with their sandboxes, images, limits and network
+    #[command(after_help = "Example:\n  k3d-gpu sandbox pools")]
+    Pools,
     /// Print none, k3d-gpu or other, for other installers' scripts
     #[command(after_help = "Example:\n  k3d-gpu sandbox owner --context prod")]
     Owner(ManifestFlag),
@@ -88,6 +91,7 @@ impl SandboxCommand {
             Self::Run(flags) => flags.run(invocation).await,
             Self::Exec(flags) => flags.run(invocation).await,
             Self::Cp(flags) => flags.run(invocation).await,
+            Self::Pools => pools::run(invocation).await,
             Self::Ls => list::run(invocation).await,
             Self::Rm { names } => remove(&invocation.connect_and_say()?, &names).await.map(Output::Report),
             Self::Proxy { port } => proxy::run(port, invocation).await,

@@ -5,12 +5,15 @@ use anyhow::Result;
 use super::setup::{ManifestFlag, mode};
 use crate::{
     apply::report::Outcome,
-    cli::{invocation::Invocation, output::Output},
+    cli::{invocation::Invocation, output::Output, values},
     process::signal::Stop,
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
+    /// Remove this pool alone, with the claims on it
+    #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
+    pool: Option<String>,
     /// Print the plan and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -24,7 +27,11 @@ pub(crate) struct Flags {
 impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let install = self.manifest.install(|| invocation.connect_and_say())?;
-        let mut report = install.down(mode(self.dry_run), &mut Stop::catch()?).await;
+        let stop = &mut Stop::catch()?;
+        let mut report = match &self.pool {
+            Some(pool) => install.pool_down(pool, mode(self.dry_run), stop).await,
+            None => install.down(mode(self.dry_run), stop).await,
+        };
         if self.strict && report.succeeded() && !report.kept.is_empty() {
             report.summary = Some(format!("--strict, and {} kept", report.kept.len()));
             report.outcome = Outcome::Failed;

@@ -1,10 +1,15 @@
 //! `sandbox run` and `sandbox exec`.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 
-use super::attend;
+use super::{
+    attend,
+    job::{Download, Job},
+    result::{EndReason, ResultFile, RunResult},
+};
 use crate::{
     api,
     cli::{
@@ -13,9 +18,14 @@ use crate::{
         values,
     },
     install::{advice, manifest::Manifest, setup::Install},
+    k8s::{connection::Connection, names::is_variable_name},
     process::{progress::say, signal::Stop},
     profile::definition::Profile,
-    sandbox::command::{Command, Tenure},
+    sandbox::{
+        choice::{NoSuchPool, only_pool},
+        command::Command,
+        copy,
+    },
 };
 
 const ADVICE_WITHIN: Duration = Duration::from_secs(2);
@@ -24,6 +34,7 @@ pub(crate) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
   k3d-gpu sandbox run --timeout 30s -e TOKEN -- python3 - < script.py
+  k3d-gpu sandbox run --pool data --upload plot.py --download plot.png --result result.json -- python3 plot.py
 
 The exit code is the command's; 124 after --timeout, 125 if k3d-gpu failed or the sandbox died, 130 after Ctrl-C.
 Without --timeout the command has no time limit.";
@@ -36,6 +47,12 @@ struct Manner {
     /// Set a variable; K alone passes on this shell's, and so keeps a secret off the command line
     #[arg(short, long, value_name = "K[=V]")]
     env: Vec<String>,
+    /// Run the command in this folder; `run` makes it if need be
+    #[arg(short, long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
+    workdir: Option<String>,
+    /// Write how the command ended to this file, as one JSON object
+    #[arg(long, value_name = "FILE")]
+    result: Option<PathBuf>,
     /// Stdin is always passed on; accepted for those who type `-it`
     #[arg(short, long, hide = true)]
     interactive: bool,
@@ -43,9 +60,21 @@ struct Manner {
 
 #[derive(clap::Args)]
 pub(crate) struct RunFlags {
-    /// Take the sandbox from the GPU pool
-    #[arg(long)]
+    /// Take the sandbox from this pool [default: python-ecores, or else k3d-gpu's only pool]
+    #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
+    pool: Option<String>,
+    /// Take the sandbox from pool python-gpu
+    #[arg(long, conflicts_with = "pool")]
     gpu: bool,
+    /// Wait this long for a sandbox; --timeout then bounds only the command
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout)]
+    wait: Option<Duration>,
+    /// Copy a file or folder into the working folder first
+    #[arg(long, value_name = "PATH")]
+    upload: Vec<PathBuf>,
+    /// Copy a file or folder out afterwards, whatever the exit code [default DEST: .]
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = download, requires = "words")]
+    download: Vec<Download>,
     /// Keep the sandbox and print its name: on stderr, or on stdout if there is no command
     #[arg(long)]
     keep: bool,
@@ -68,25 +97,70 @@ pub(crate) struct ExecFlags {
     words: Vec<String>,
 }
 
+fn download(text: &str) -> Result<Download, String> {
+    let (remote, local) = text.split_once(':').unwrap_or((text, "."));
+    if remote.is_empty() || local.is_empty() {
+        return Err("write a path in the sandbox, and after a colon where it is to go, such as out.png:results/".into());
+    }
+    Ok(Download { remote: remote.into(), local: local.into() })
+}
+
 impl Manner {
     /// Checked here and not by clap, whose errors would repeat the value.
-    fn command(self, words: Vec<String>, invocation: &Invocation) -> Result<Command> {
+    fn command(&self, words: &[String], invocation: &Invocation) -> Result<Command> {
         let mut variables = Vec::new();
         for entry in &self.env {
             let (name, value) =
                 entry.split_once('=').map_or((entry.as_str(), None), |(name, value)| (name, Some(value.to_owned())));
-            let valid = name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            ensure!(valid, "-e takes K=V, where K is letters, digits and underscores and starts with no digit");
+            ensure!(
+                is_variable_name(name),
+                "-e takes K=V, where K is letters, digits and underscores and starts with no digit"
+            );
             variables.extend(value.or_else(|| std::env::var(name).ok()).map(|value| (name.into(), value)));
         }
-        Ok(Command { words, variables, terminal: self.tty, time_limit: invocation.timeout_flag })
+        Ok(Command { words: words.into(), variables, terminal: self.tty, time_limit: invocation.timeout_flag })
+    }
+
+    fn job<'a>(&'a self, command: &'a Command) -> Job<'a> {
+        Job { folder: self.workdir.as_deref(), reads_usage: self.result.is_some(), ..Job::of(command) }
+    }
+
+    fn result_file(&self) -> Result<Option<ResultFile>> {
+        self.result.as_deref().map(ResultFile::create).transpose()
     }
 }
 
 impl RunFlags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let command = self.manner.command(self.words, invocation)?;
+        let file = self.manner.result_file()?;
+        let mut result = RunResult::default();
+        let mut cluster = None;
+        let outcome = self.attempt(invocation, &mut cluster, &mut result).await;
+        file.map(|file| file.write(result, &outcome)).transpose()?;
+        let mut report = match outcome {
+            Ok(code) => return Ok(Output::Exit(code)),
+            Err(error) => failed(error),
+        };
+        if let (Some(cluster), Ok(manifest), Ok(profile)) = (cluster, Manifest::load(None), Profile::load()) {
+            let cluster = cluster.within(ADVICE_WITHIN);
+            advice::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
+        }
+        Ok(Output::Report(report))
+    }
+
+    /// Leaves the `connection` for the advice on a failure.
+    async fn attempt(
+        &self,
+        invocation: &Invocation,
+        connection: &mut Option<Connection>,
+        result: &mut RunResult,
+    ) -> Result<u8> {
+        let command = self.manner.command(&self.words, invocation)?;
+        for local in &self.upload {
+            copy::source_of(local)?;
+        }
+        let job =
+            Job { uploads: &self.upload, downloads: &self.download, wait: self.wait, ..self.manner.job(&command) };
         let tell = |name: &str| {
             if command.words.is_empty() {
                 invocation.announce("name", name)
@@ -94,26 +168,42 @@ impl RunFlags {
                 say(format!("kept sandbox {name}"))
             }
         };
-        let pool = if self.gpu { api::GPU_POOL } else { api::CPU_POOL };
         let kept = self.keep.then_some(&tell as &dyn Fn(&str));
-        let cluster = invocation.connect()?;
-        let mut report = match attend::in_new(&cluster, pool, &command, kept, &mut Stop::catch()?).await {
-            Ok(code) => return Ok(Output::Exit(code)),
-            Err(error) => failed(error),
-        };
-        if let (Ok(manifest), Ok(profile)) = (Manifest::load(None), Profile::load()) {
-            let cluster = cluster.within(ADVICE_WITHIN);
-            advice::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
+        let cluster = connection.insert(invocation.connect()?);
+        let stop = &mut Stop::catch()?;
+        let named = if self.gpu { Some(api::GPU_POOL) } else { self.pool.as_deref() };
+        let outcome = job.in_new(cluster, named.unwrap_or(api::CPU_POOL), kept, stop, result).await;
+        if named.is_none()
+            && outcome.as_ref().is_err_and(|error| error.is::<NoSuchPool>())
+            && let Some(pool) = only_pool(cluster).await?
+        {
+            return job.in_new(cluster, &pool, kept, stop, result).await;
         }
-        Ok(Output::Report(report))
+        outcome
     }
 }
 
 impl ExecFlags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let command = self.manner.command(self.words, invocation)?;
+        let file = self.manner.result_file()?;
+        let mut result = RunResult::default();
+        let outcome = self.attempt(invocation, &mut result).await;
+        file.map(|file| file.write(result, &outcome)).transpose()?;
+        outcome.map(Output::Exit)
+    }
+
+    async fn attempt(&self, invocation: &Invocation, result: &mut RunResult) -> Result<u8> {
+        let command = self.manner.command(&self.words, invocation)?;
         let cluster = invocation.connect()?;
-        let sandbox = attend::find_kept(&cluster, &self.name).await?;
-        attend::attend(&cluster, &sandbox, Tenure::Kept, &command, &mut Stop::catch()?).await.map(Output::Exit)
+        let stop = &mut Stop::catch()?;
+        result.sandbox = Some(self.name.clone());
+        let sandbox = tokio::select! {
+            found = attend::find_kept(&cluster, &self.name) => found?,
+            code = stop.received() => {
+                result.reason = EndReason::Interrupted;
+                return Ok(code);
+            }
+        };
+        self.manner.job(&command).in_kept(&cluster, &sandbox, stop, result).await
     }
 }

@@ -1,6 +1,6 @@
 //! The flags that say what is installed, and whether for real.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -21,9 +21,18 @@ pub(crate) struct ManifestFlag {
 impl ManifestFlag {
     /// Files are read before the cluster is, so that a bad one stops the command with no request made.
     pub(super) fn install(&self, connect: impl FnOnce() -> Result<Connection>) -> Result<Install> {
+        self.install_with(None, connect)
+    }
+
+    /// With a `pool_file`, its pools are the profile.
+    pub(super) fn install_with(
+        &self,
+        pool_file: Option<&Path>,
+        connect: impl FnOnce() -> Result<Connection>,
+    ) -> Result<Install> {
         Ok(Install {
             manifest: Manifest::load(self.manifest.as_deref())?,
-            profile: Profile::load()?,
+            profile: pool_file.map_or_else(Profile::load, Profile::of_file)?,
             cluster: connect()?,
         })
     }

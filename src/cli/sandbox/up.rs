@@ -12,11 +12,10 @@ use crate::{
     install::options::{Controller, Options},
     k8s::quantity::Quantity,
     process::signal::Stop,
-    profile::{options::Cores, remote::Endpoint},
+    profile::{options::Cores, remote::Endpoint, wanted::WantedPool},
 };
 
-const FIRST_RUN: &str = "k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'";
-const FIRST_GPU_RUN: &str = "k3d-gpu sandbox run --gpu -- nvidia-smi";
+const FLAGS_OF_THE_POOL: [&str; 8] = ["replicas", "cpu", "memory", "cores", "image", "gpu", "remote", "no_remote"];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Choice {
@@ -28,6 +27,9 @@ enum Choice {
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
+    /// Make or change the pools of this file, and no other
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = FLAGS_OF_THE_POOL)]
+    file: Option<PathBuf>,
     /// Borrow another installer's controller: write only the profile, and take nothing over
     #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
     adopt: bool,
@@ -61,7 +63,7 @@ pub(crate) struct Flags {
     /// Which cores sandboxes run on
     #[arg(long, default_value = "efficient", help_heading = "The pool")]
     cores: Cores,
-    /// The sandboxes' image; it must answer `GET /` on port 8888
+    /// The sandboxes' image; it must answer `GET /` on port 8888, unlike one in a pool file
     #[arg(long, value_name = "REF", value_parser = values::image, help_heading = "The pool")]
     image: Option<String>,
     /// Add the pool python-gpu, with one GPU for each sandbox
@@ -101,12 +103,29 @@ impl Flags {
             controller: self.controller_image.map(Controller::Image).or(chosen),
             profile: crate::profile::options::Options { gpu, replicas, cpu, memory, cores, image, remote },
         };
-        let install = self.manifest.install(|| invocation.connect_and_say())?;
-        let report = up_and_check(&install, &options, mode(self.dry_run), &mut Stop::catch()?).await;
+        let mut install = self.manifest.install_with(self.file.as_deref(), || invocation.connect_and_say())?;
+        let mode = mode(self.dry_run);
+        let stop = &mut Stop::catch()?;
+        if let Some(refusal) = install.supply_images(&options, mode, stop).await? {
+            return Ok(Output::Report(refusal));
+        }
+        let report = up_and_check(&install, &options, mode, stop).await;
         if report.outcome != Outcome::Done || invocation.is_verbose {
             return Ok(Output::Report(report));
         }
-        let next = if gpu { FIRST_GPU_RUN } else { FIRST_RUN };
+        let next = first_run(install.profile.file_pools().first(), gpu);
         Ok(Output::Brief(report, options.wait.then_some(next)))
+    }
+}
+
+fn first_run(pool: Option<&WantedPool>, gpu: bool) -> String {
+    const PYTHON: &str = "python3 -c 'print(6 * 7)'";
+    match pool {
+        Some(pool) if pool.image.is_some() && pool.packages.is_empty() => {
+            format!("k3d-gpu sandbox run --pool {} -- sh -c 'echo $((6 * 7))'", pool.name)
+        }
+        Some(pool) => format!("k3d-gpu sandbox run --pool {} -- {PYTHON}", pool.name),
+        None if gpu => "k3d-gpu sandbox run --gpu -- nvidia-smi".into(),
+        None => format!("k3d-gpu sandbox run -- {PYTHON}"),
     }
 }

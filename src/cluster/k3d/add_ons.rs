@@ -6,7 +6,10 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
-use super::balloons::{self, is_resource_policy};
+use super::{
+    balloons::{self, is_resource_policy},
+    time_slicing,
+};
 use crate::{
     api::abilities::{GPU, gpus_of},
     apply::{
@@ -16,7 +19,10 @@ use crate::{
         report::Report,
         write::Write,
     },
-    cluster::abilities::{self, Abilities},
+    cluster::{
+        abilities::{self, Abilities},
+        hardware::Hardware,
+    },
     config::{share, variables},
     finding::{Finding, Reason},
     host::cpuset::CpuSet,
@@ -61,10 +67,10 @@ pub fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
 }
 
 /// `asked` overrides what the nodes record, which overrides `detected`.
-pub async fn install(
+pub(crate) async fn install(
     cluster: &Connection,
     nvidia: bool,
-    asked: Option<CpuSet>,
+    asked: Hardware,
     detected: Option<CpuSet>,
     stop: &mut Stop,
 ) -> Result<Report> {
@@ -74,19 +80,25 @@ pub async fn install(
         _ = stop.received() => bail!(interrupted()),
     };
     let known = Abilities::read(cluster).await?;
-    let efficient = asked.or(known.efficient_cpus(None)).or(detected);
+    let efficient = asked.efficient.or(known.efficient_cpus(None)).or(detected);
     // With none known, a label that the shell k3d-gpu gave stays.
     if efficient.is_some() {
         for node in &known.nodes {
             mark_node(cluster, node, &abilities::cpu_marks(efficient.as_ref())).await?;
         }
     }
-    let plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
+    let gpu_share = asked.gpu_share.or(known.gpu_share()).unwrap_or(1);
+    let mut plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
+    plugin.iter_mut().for_each(|object| time_slicing::configure(object, gpu_share));
+    if asked.gpu_share.is_some() {
+        record_share(cluster, &known, gpu_share).await?;
+    }
     let policy = match efficient {
         Some(cpus) if !variables::balloons_are_external() => balloons(&cpus)?,
         _ => Vec::new(),
     };
-    let mut report = converge(cluster, Mode::Execute, stop, async || plan(cluster, &plugin, &policy).await).await;
+    let mut report =
+        converge(cluster, Mode::Execute, stop, async || plan(cluster, &plugin, &policy, gpu_share).await).await;
     explain_missing_gpu(cluster, &mut report).await;
     if report.succeeded()
         && !policy.is_empty()
@@ -103,6 +115,23 @@ pub async fn install(
     Ok(report)
 }
 
+/// Refuses beside another's device plugin, which is not ours to configure.
+async fn record_share(cluster: &Connection, known: &Abilities, gpu_share: u16) -> Result<()> {
+    let sets = cluster.list_whole(&Source::all(&kinds::DAEMON_SET)).await?;
+    let mut plugins = sets.iter().filter(|set| is_device_plugin(set));
+    if gpu_share > 1
+        && let Some(theirs) = plugins.find_map(|set| judge(set).finding(&set.id, Reason::ForeignObject))
+    {
+        let evidence =
+            format!("{}; turn on time slicing in its own settings, and leave --gpu-share out", theirs.evidence);
+        bail!(Finding { evidence, ..theirs });
+    }
+    for node in &known.nodes {
+        mark_node(cluster, node, &abilities::share_marks(gpu_share)).await?;
+    }
+    Ok(())
+}
+
 fn nodes_ready() -> Wait {
     Wait::new("the nodes", vec![Source::all(&kinds::NODE)], |view| {
         if view.all(kinds::NODE).next().is_none() {
@@ -116,7 +145,7 @@ fn nodes_ready() -> Wait {
 }
 
 /// `plugin` and `policy` are the objects of the two add-ons, and empty where one is not wanted.
-async fn plan(cluster: &Connection, plugin: &[Object], policy: &[Object]) -> Result<Plan> {
+async fn plan(cluster: &Connection, plugin: &[Object], policy: &[Object], gpu_share: u16) -> Result<Plan> {
     let mut plan = Plan::default();
     let sets = cluster.list_whole(&Source::all(&kinds::DAEMON_SET)).await?;
     let plugins: Vec<_> = sets.iter().filter(|set| is_device_plugin(set)).collect();
@@ -133,7 +162,8 @@ async fn plan(cluster: &Connection, plugin: &[Object], policy: &[Object]) -> Res
     if !plugin.is_empty() {
         let theirs = plugins.into_iter().find(|set| judge(set).title().is_none());
         let ours = plugin.iter().find(|object| object.id.kind == kinds::DAEMON_SET);
-        plan.wait(theirs.or(ours).map(gpu_on_offer));
+        let gpu_share = if theirs.is_some() { 1 } else { gpu_share };
+        plan.wait(theirs.or(ours).map(|plugin| gpu_on_offer(plugin, gpu_share.into())));
     }
     Ok(plan)
 }
@@ -175,10 +205,10 @@ async fn plan_addon(cluster: &Connection, plan: &mut Plan, wanted: &[Object], ru
     Ok(())
 }
 
-fn gpu_on_offer(plugin: &Object) -> Wait {
+fn gpu_on_offer(plugin: &Object, shares: u32) -> Wait {
     let id = plugin.id.clone();
     Wait::new(format!("a node to offer {GPU}"), vec![Source::all(&kinds::NODE), pods_of(plugin)], move |view| {
-        if view.every::<Node>().any(|node| gpus_of(node) > 0) {
+        if view.every::<Node>().map(gpus_of).any(|count| count > 0 && count.is_multiple_of(shares)) {
             return Readiness::Met;
         }
         health::of_pods(view.every()).unwrap_or_else(|| match view.all(kinds::POD).next() {

@@ -1,16 +1,20 @@
 //! Loads images into a k3d cluster.
 
-use std::path::Path;
+use std::{path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 
-use super::program::{self, Complaint, k3d};
+use super::{
+    listed::Listed,
+    program::{self, Complaint, k3d},
+};
 use crate::{
     apply::own_node::mark_node,
     cluster::{
         abilities::{self, Abilities},
         target::Target,
     },
+    host::programs,
     image::{
         builtin::Builtin,
         names::{HOW_TO_MAKE, image_names},
@@ -48,6 +52,17 @@ pub(crate) fn import_named(name: &str, file: &Path) -> Result<Vec<String>> {
     ensure!(!names.is_empty(), "cannot import {}; {}: it names no image", file.display(), HOW_TO_MAKE);
     import(name, file)?;
     Ok(names)
+}
+
+/// ctr in each node that runs pods.
+pub(crate) fn ctr_of_nodes(cluster: &Listed) -> Result<Vec<Command>> {
+    let roles = ["server", "agent"].map(|role| format!("k3d-{}-{role}-", cluster.name));
+    let ctr_in = |node: &String| {
+        let mut docker = programs::command("docker")?;
+        docker.args(["exec", node, "ctr", "--namespace=k8s.io"]);
+        Ok(docker)
+    };
+    cluster.nodes.iter().filter(|node| roles.iter().any(|role| node.starts_with(role))).map(ctr_in).collect()
 }
 
 pub async fn import_builtin(target: &Target) -> Result<Vec<String>> {

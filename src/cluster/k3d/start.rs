@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     apply::report::Report,
-    cluster::{access, driver::Driver, prerequisites, target::Target},
+    cluster::{access, driver::Driver, hardware::Hardware, prerequisites, target::Target},
     config::{state, variables},
     finding::{Finding, Reason, adding},
     host::{
@@ -36,10 +36,11 @@ const DEFAULT_START_SECONDS: u64 = 300;
 const SAVED_LINES: usize = 2000;
 const SHOWN_LINES: usize = 5;
 
-pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
+pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     prerequisites::require(requirements::checks())?;
-    efficient.iter().try_for_each(require_cpus)?;
+    hardware.efficient.iter().try_for_each(require_cpus)?;
     let nvidia = has_nvidia()?;
+    hardware.require_gpu_to_share(nvidia)?;
     let name = &target.cluster;
     let _lock = tokio::select! {
         lock = files::lock(target) => lock?,
@@ -65,7 +66,7 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
         program::run(&mut k3d(&merge)?, Limit::Question, "merge the kubeconfig")?;
     }
     let detected = if let Efficiency::Cpus(cpus) = cpus::of_host() { Some(cpus) } else { None };
-    let mut report = add_ons::install(&target.connect_to(&kubeconfig)?, nvidia, efficient, detected, stop).await?;
+    let mut report = add_ons::install(&target.connect_to(&kubeconfig)?, nvidia, hardware, detected, stop).await?;
     report.summary =
         report.succeeded().then(|| format!("cluster {name} {state}; its kubeconfig is {}{of_access}", path.display()));
     Ok(report.with("kubeconfig", path.to_string_lossy()))

@@ -4,6 +4,7 @@ use std::{
     fs,
     io::Write,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,21 +23,40 @@ use crate::{
     process::child::{self, Limit},
 };
 
+const NAMESPACE: &str = "--namespace=k8s.io";
+
 pub(crate) fn socket(folder: &Folder) -> Result<PathBuf> {
     let init = folder.init().context("the cluster is stopped; `k3d-gpu up` starts it")?;
     Ok(format!("/proc/{}/root{CONTAINERD_SOCKET}", init.pid).into())
 }
 
-/// Loads the archive that `write` produces.
-fn pipe_into(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+pub(crate) fn ctr(folder: &Folder) -> Result<Command> {
     let mut ctr = programs::command("ctr")?;
-    ctr.arg("--address").arg(socket(folder)?);
-    ctr.args(["--namespace=k8s.io", "images", "import", "--snapshotter", snapshotter(&folder.join("."))]);
+    ctr.arg("--address").arg(socket(folder)?).arg(NAMESPACE);
+    Ok(ctr)
+}
+
+/// With these, ctr loads the archive on its stdin.
+fn import_arguments(folder: &Folder) -> Result<Vec<&'static str>> {
+    let mut arguments = vec!["images", "import", "--snapshotter", snapshotter(&folder.join("."))];
     // ctr 2 would go through the transfer service, which knows no snapshotter but overlayfs. ctr 1.6 lacks the flag.
     if Version::of("ctr")? >= Some(Version(2, 0)) {
-        ctr.arg("--local");
+        arguments.push("--local");
     }
-    let output = child::output_fed(ctr.arg("-"), Limit::Work, write)?;
+    arguments.push("-");
+    Ok(arguments)
+}
+
+/// The same as a command line for inside the node, which sees the host's programs.
+pub(super) fn loader_on_node(folder: &Folder) -> Result<Vec<String>> {
+    let ctr = programs::find("ctr").context("ctr is not installed")?;
+    let start = [&ctr.to_string_lossy(), "--address", CONTAINERD_SOCKET, NAMESPACE];
+    Ok(start.into_iter().chain(import_arguments(folder)?).map(String::from).collect())
+}
+
+/// Loads the archive that `write` produces.
+fn pipe_into(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let output = child::output_fed(ctr(folder)?.args(import_arguments(folder)?), Limit::Work, write)?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
 }

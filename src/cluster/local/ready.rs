@@ -44,7 +44,7 @@ pub(crate) async fn node(
     if started.is_some() && record.complete {
         sources.push(Source::all(&kinds::POD));
     }
-    let expected = Expected { node: id.clone(), gpus: record.gpus, needed, started };
+    let expected = Expected { node: id.clone(), gpus: record.gpus_on_offer(), needed, started };
     let view = Wait::new("the node", sources, move |view| expected.state(view)).met(cluster).await?;
     view.get(&id).cloned().context("the node was deleted")
 }
@@ -68,8 +68,8 @@ impl Expected {
         if ready.status != "True" || self.is_from_last_life(ready.last_heartbeat_time.map(|time| time.0)) {
             return waiting(format!("not ready yet: {}", ready.message.unwrap_or_default()));
         }
-        if (gpus_of(node) as usize) < self.gpus {
-            return waiting("offers no GPU yet".into());
+        if self.gpus > 0 && gpus_of(node) as usize != self.gpus {
+            return waiting("does not offer its GPUs yet".into());
         }
         if let Some(missing) = self.needed.iter().find(|id| view.get(id).is_none()) {
             return Readiness::Waiting(missing.clone(), "not made yet".into());

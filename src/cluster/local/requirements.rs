@@ -11,6 +11,7 @@ use crate::{
         programs::{self, Version},
         systemd,
     },
+    image::system,
     node::{cgroups::groups, folder::Folder, layout::NODE_REVISION},
     process::child,
 };
@@ -155,4 +156,14 @@ pub(crate) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check>
     let detail =
         "an earlier k3d-gpu started them; a restart updates them, and `stop` names the kept sandboxes that lose files";
     Some(Check::new(State::Warn, "the cluster's services", detail).fix(format!("{stop} && {up}")))
+}
+
+/// A cluster runs without these, so the row only warns.
+pub(crate) fn of_image() -> Check {
+    const NAME: &str = "built-in image";
+    let missing = system::missing();
+    if missing.is_empty() {
+        return Check::ok(NAME, "this machine has all that it copies");
+    }
+    Check::new(State::Warn, NAME, format!("it will lack what this machine lacks: {}", missing.join(", "))).fix(setup())
 }

@@ -4,6 +4,7 @@ use std::{fs, net::TcpListener, os::fd::OwnedFd, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use super::{
     containerd::{self, load},
@@ -15,19 +16,19 @@ use super::{
 };
 use crate::{
     apply::{own_node::mark_node, report::Report},
-    cluster::{abilities, access, driver::Driver, prerequisites, target::Target},
+    cluster::{abilities, access, driver::Driver, hardware::Hardware, prerequisites, target::Target},
     config::variables,
     finding::{Finding, Reason, adding},
     host::{
         cpus::{self, Efficiency},
         cpuset::CpuSet,
-        gpus, programs, uvm,
+        gpus, invocation, programs, uvm,
     },
     image::builtin::Builtin,
     node::{
         cgroups::groups,
         folder::Folder,
-        layout::{FIRST_REVISION_WITH_DISK_GUARD, NODE_REVISION},
+        layout::{FIRST_REVISION_FOR_POOL_FILES, FIRST_REVISION_WITH_DISK_GUARD, NODE_REVISION},
         process::Process,
         record::Record,
     },
@@ -41,14 +42,15 @@ use crate::{
 const CONTAINERD_RETURNS_WITHIN: Duration = Duration::from_secs(15);
 const PODS_RETURN_WITHIN: Duration = Duration::from_secs(60);
 
-pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {
+pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     prerequisites::require(requirements::checks())?;
     let allowed = cpus::allowed()?;
-    if let Some(cpus) = efficient.as_ref().filter(|cpus| !cpus.0.is_subset(&allowed.0)) {
+    if let Some(cpus) = hardware.efficient.as_ref().filter(|cpus| !cpus.0.is_subset(&allowed.0)) {
         bail!("--efficient-cpus {cpus} names CPUs that are not available here; choose among {allowed}");
     }
     let mut report = Report::default();
     let gpus = usable_gpus(&mut report)?;
+    hardware.require_gpu_to_share(gpus > 0)?;
     let name = &target.cluster;
     let place = Folder::of(name)?;
     let folder =
@@ -62,10 +64,15 @@ pub async fn up(target: &Target, efficient: Option<CpuSet>, stop: &mut Stop) -> 
         }
     };
     let was_running = folder.init().is_some();
+    if hardware.shares_gpus() && was_running && before.node_revision < FIRST_REVISION_FOR_POOL_FILES {
+        let stop = invocation::as_root(&invocation::on_cluster("stop", name));
+        bail!("an earlier k3d-gpu started this cluster, and cannot share GPUs; run `{stop}`, and then this again");
+    }
     let mut record = before.clone();
     record.gpus = gpus;
+    record.gpu_share = hardware.gpu_share.or(record.gpu_share).filter(|share| *share > 1);
     record.efficient_cpus =
-        efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus).or(detected_among(&allowed));
+        hardware.efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus).or(detected_among(&allowed));
 
     let outcome = tokio::select! {
         outcome = bring_up(target, &folder, &before, &mut record) => outcome,
@@ -181,12 +188,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         both = async { tokio::try_join!(ready, import) } => both?,
         error = ready::failure(folder) => return Err(error),
     };
-    let pinned_to = record.efficient().filter(|_| groups::can_pin(&record.cgroups));
-    let mut marks = abilities::cpu_marks(pinned_to.as_ref());
-    json_patch::merge(&mut marks, &abilities::image_marks(&builtin));
-    let guards_disk = record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD;
-    json_patch::merge(&mut marks, &abilities::disk_marks(guards_disk));
-    let marked = mark_node(&cluster, &node, &marks).await?;
+    let marked = mark_node(&cluster, &node, &marks_of(folder, record, &builtin)?).await?;
     record.images = Some(builtin.runtime);
     record.complete = true;
     if record != before {
@@ -194,6 +196,22 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     }
     step.done();
     Ok(marked || record != before)
+}
+
+/// What the node shows of its abilities.
+fn marks_of(folder: &Folder, record: &Record, builtin: &Builtin) -> Result<Value> {
+    let pinned_to = record.efficient().filter(|_| groups::can_pin(&record.cgroups));
+    let mut marks = abilities::cpu_marks(pinned_to.as_ref());
+    for more in [
+        abilities::image_marks(builtin),
+        abilities::disk_marks(record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD),
+        abilities::process_marks(record.node_revision >= FIRST_REVISION_FOR_POOL_FILES),
+        abilities::loader_marks(&containerd::loader_on_node(folder)?),
+        abilities::share_marks(record.gpu_share.unwrap_or(1)),
+    ] {
+        json_patch::merge(&mut marks, &more);
+    }
+    Ok(marks)
 }
 
 /// The first process restarts containerd, and until kubelet has found the new one no command can run in a pod.

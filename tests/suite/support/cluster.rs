@@ -100,6 +100,18 @@ impl Cluster {
         self.k3d("sandbox run --keep").ok().stdout.trim().into()
     }
 
+    /// Writes a pool file with these pools, and applies it.
+    pub fn up_pools(&self, file: &str, pools: Value, flags: &str) -> Ran {
+        self.write(file, json!({"pools": pools}).to_string());
+        self.k3d(&format!("sandbox up -f {file} {flags}"))
+    }
+
+    /// What a shell line prints in a new sandbox of a pool.
+    #[track_caller]
+    pub fn shell_in(&self, pool: &str, line: &str) -> String {
+        run(self.command(&format!("sandbox run --pool {pool} -- sh -ec")).arg(line)).ok().stdout
+    }
+
     /// The name of a claim's Sandbox, and so of its pod.
     pub fn pod_of(&self, claim: &str) -> String {
         text(&self.get(&format!("sandboxclaim {claim} -n agent-sandbox"))["status"]["sandbox"]["name"]).into()

@@ -34,6 +34,12 @@ if [ "${0##*/}" = docker ]; then
       '{"Names":"other","Size":"1GB","Mounts":"other"}],"Volumes":[{"Name":"k3d-gpu-images","Size":"0B"},' \
       '{"Name":"6695f9","Size":"1.5GB"},{"Name":"other","Size":"7GB"}]}'
     ;;
+  "exec "*)
+    shift
+    [ "$5" = ls ] || echo "$*" >>calls
+    printf '%s\n' 'REF TYPE DIGEST SIZE PLATFORMS LABELS' 'example.com/a:1 manifest sha256:11 1.5 MiB linux/amd64 -' \
+      'sha256:22 manifest sha256:11 1.5 MiB linux/amd64 -'
+    ;;
   "logs "*)
     [ -e list ] || { echo "Error response from daemon: No such container: $4" >&2 && exit 1; }
     echo "$4 starts with $token"

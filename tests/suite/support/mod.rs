@@ -7,7 +7,9 @@ pub mod k3d;
 pub mod proxy;
 #[path = "../../../src/tests/fixtures.rs"]
 mod shared;
+pub mod user;
 pub mod webhook;
+pub mod wheels;
 
 use std::{
     io::Write,
@@ -70,6 +72,7 @@ pub fn isolated(program: impl AsRef<std::ffi::OsStr>, home: &Path, line: &str) -
         .env("K3D_GPU_STATE_DIR", home.join("state"));
     command
         .env("K3D_GPU_TOOLS", k3d_gpu::host::programs::tools())
+        .env("K3D_GPU_CACHE_DIR", k3d_gpu::host::programs::tools().join("test-cache"))
         .env("K3D_GPU_SYSROOT", home.join("sysroot"))
         .env("K3D_GPU_VENDORS", "auto,-nvidia");
     command

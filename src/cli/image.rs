@@ -1,0 +1,123 @@
+//! The `image` commands.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Subcommand, ValueEnum};
+
+use super::{blocking::interruptible, global::OutputFlag, output::Output, values};
+use crate::{
+    apply::report::Report,
+    cluster::{
+        existing,
+        images::{self, ListedImage},
+        target::Target,
+    },
+    finding::{Finding, Reason},
+    image::{archive, builtin::Builtin, packages},
+    profile::pool_file,
+    report::{page::table_for_stdout, print::Format},
+};
+
+#[derive(Subcommand)]
+pub(crate) enum ImageCommand {
+    /// Load the images in a tar file, as `docker save` writes it
+    #[command(after_help = "Example:\n  k3d-gpu image import python.tar")]
+    Import {
+        #[arg(required_unless_present = "builtin")]
+        file: Option<PathBuf>,
+        /// Load the built-in controller and runtime into a k3d cluster
+        #[arg(long, conflicts_with = "file")]
+        builtin: bool,
+    },
+    /// List the cluster's images, and what uses each
+    #[command(after_help = "Example:\n  k3d-gpu image ls")]
+    Ls,
+    /// Remove images from the cluster; refuses one that is in use
+    #[command(after_help = "Example:\n  k3d-gpu image rm example.com/team/python:3.13")]
+    Rm {
+        #[arg(required = true, value_name = "REF", value_parser = values::image)]
+        names: Vec<String>,
+    },
+    /// Write the built-in image with a pool's packages to a tar file, for a registry of your own
+    #[command(after_help = "Example:\n  k3d-gpu image build -f sandboxes.yaml data -o data.tar")]
+    Build {
+        /// The pool file
+        #[arg(short, long, value_name = "FILE")]
+        file: PathBuf,
+        /// A pool of that file
+        pool: String,
+        /// The file to write. Given again as text or json, how to print the result
+        #[arg(short, long, required = true, value_name = "FILE.tar", value_parser = file_or_format)]
+        output: Vec<OutputFlag>,
+    },
+}
+
+fn file_or_format(text: &str) -> Result<OutputFlag, String> {
+    Ok(Format::from_str(text, false).map_or_else(|_| OutputFlag::File(text.into()), OutputFlag::Format))
+}
+
+impl ImageCommand {
+    pub(super) async fn run(self, target: &Target) -> Result<Output> {
+        match self {
+            Self::Import { file, .. } => {
+                interruptible(existing::import(target, file.as_deref()), "run the import again").await
+            }
+            Self::Ls => Ok(listing(&images::list(target).await?)),
+            Self::Rm { names } => {
+                interruptible(images::remove(target, &names), "`k3d-gpu image ls` shows what is left").await
+            }
+            Self::Build { file, pool, output } => {
+                let files = output.iter().filter_map(|flag| match flag {
+                    OutputFlag::File(file) => Some(file),
+                    OutputFlag::Format(_) => None,
+                });
+                let [to] = Vec::from_iter(files)[..] else {
+                    bail!(Finding::new(Reason::Usage, "name one file to write, such as -o data.tar"));
+                };
+                interruptible(async { build(&file, &pool, to) }, "no file was written").await
+            }
+        }
+    }
+}
+
+fn listing(images: &[ListedImage]) -> Output {
+    let row = |image: &ListedImage| {
+        let users = match image.used_by.as_slice() {
+            [] if image.built_in => "the cluster".into(),
+            [] => String::new(),
+            [only] => only.to_string(),
+            [first, others @ ..] => format!("{first} and {} more", others.len()),
+        };
+        [image.name.clone(), image.size.clone(), users]
+    };
+    let mut rows = vec![["NAME", "SIZE", "USED BY"].map(String::from)];
+    rows.extend(images.iter().map(row));
+    Output::Both(Report::default().with("images", images), table_for_stdout(&rows))
+}
+
+/// Replaces the file whole or not at all.
+fn build(file: &Path, name: &str, to: &Path) -> Result<Report> {
+    let pools = pool_file::read(file)?;
+    let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str())).join(", ");
+    let pool = pools.iter().find(|pool| pool.name == name);
+    let pool = pool.with_context(|| format!("{} has no pool {name}; name one of these: {names}", file.display()))?;
+    ensure!(
+        pool.image.is_none() || !pool.packages.is_empty(),
+        "pool {name} names an image of its own, so there is nothing to build"
+    );
+
+    let cannot_write = || format!("cannot write {}", to.display());
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let mut aside = builder.tempfile_in(to.with_file_name(".")).with_context(cannot_write)?;
+    let image = if pool.packages.is_empty() {
+        let [_, _, runtime] = Builtin::of_this_binary()?.images()?;
+        runtime
+    } else {
+        packages::image(name, &pool.packages)?
+    };
+    archive::write(std::slice::from_ref(&image), &mut aside).with_context(cannot_write)?;
+    aside.persist(to).with_context(cannot_write)?;
+    Ok(Report::saying(format!("wrote {} to {}", image.name, to.display())).with("image", &image.name))
+}

@@ -1,0 +1,108 @@
+//! Keeps layers between runs. The folder can be deleted at any time, and a run that cannot use it goes without.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::layer::{Layer, LayerWriter, hex};
+use crate::config::state;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const UNUSED_FOR: Duration = Duration::from_secs(30 * DAY.as_secs());
+const UNFINISHED: &str = "unfinished-";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shelf {
+    /// It holds one layer, since the machine is only ever in one state.
+    System,
+    Packages,
+}
+
+impl Shelf {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::System => "system-",
+            Self::Packages => "packages-",
+        }
+    }
+}
+
+fn folder() -> Option<PathBuf> {
+    let folder = state::cache_folder()?.join("layers");
+    state::make_private_folder(&folder).ok()?;
+    state::is_trusted(&folder.metadata().ok()?).then_some(folder)
+}
+
+/// Beside the cache, since `/tmp` may be in memory.
+pub(crate) fn scratch() -> std::io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(UNFINISHED).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.tempdir_in(folder().unwrap_or_else(std::env::temp_dir))
+}
+
+/// The layer for `key`, which `fill` writes unless it is cached. Its file is named `SHELF-KEY.DIGEST.SIZE.tar`.
+pub(super) fn layer(shelf: Shelf, key: &str, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Rc<Layer>> {
+    let name = format!("{}{:.32}", shelf.prefix(), hex(Sha256::new_with_prefix(key)));
+    let folder = folder();
+    if let Some(layer) = folder.iter().flat_map(|folder| files_in(folder)).find_map(|file| open(&file, &name)) {
+        return Ok(Rc::new(layer));
+    }
+    let aside = folder.as_ref().and_then(|folder| NamedTempFile::with_prefix_in(UNFINISHED, folder).ok());
+    let mut writer = match &aside {
+        Some(aside) => LayerWriter::to(aside.reopen()?),
+        None => LayerWriter::new()?,
+    };
+    fill(&mut writer)?;
+    let layer = writer.finish()?;
+    if let Some((folder, aside)) = folder.zip(aside) {
+        prune(&folder, shelf);
+        let size = layer.file.metadata()?.len();
+        // If this fails, the next run makes it again.
+        let _ = aside.persist(folder.join(format!("{name}.{}.{size}.tar", layer.digest)));
+    }
+    Ok(layer)
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// `None` also for a file that a crash has cut short.
+fn open(path: &Path, name: &str) -> Option<Layer> {
+    let parts = Vec::from_iter(path.file_name()?.to_str()?.split('.'));
+    let [key, digest, size, "tar"] = parts[..] else { return None };
+    let file = File::open(path).ok().filter(|_| key == name)?;
+    let facts = file.metadata().ok()?;
+    if facts.len().to_string() != size || !state::is_trusted(&facts) {
+        return None;
+    }
+    // If this fails, it is only pruned sooner.
+    let _ = file.set_modified(SystemTime::now());
+    Some(Layer { file, digest: digest.into() })
+}
+
+/// Before a layer is added to `shelf`.
+fn prune(folder: &Path, shelf: Shelf) {
+    for path in files_in(folder) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let age = path.metadata().ok().and_then(|facts| facts.modified().ok()?.elapsed().ok()).unwrap_or_default();
+        let is_outdated = if name.starts_with(UNFINISHED) {
+            age > DAY
+        } else if name.starts_with(Shelf::System.prefix()) {
+            shelf == Shelf::System
+        } else {
+            name.starts_with(Shelf::Packages.prefix()) && age > UNUSED_FOR
+        };
+        if is_outdated {
+            // One that stays only takes room.
+            let _ = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The shared libraries that programs of this machine load.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use super::layer::LayerWriter;
+use crate::{
+    host::programs,
+    process::child::{self, Limit},
+};
+
+/// What ldd does, without the several programs that it starts for each file. A static program may crash the loader.
+const TRACE_EACH: &str = r#"ulimit -c 0; for file; do LD_TRACE_LOADED_OBJECTS=1 "$0" "$file"; done"#;
+
+/// Of a program that may be static. Returns the libraries' paths.
+pub(super) fn add_libraries(layer: &mut LayerWriter, program: &Path) -> Result<Vec<PathBuf>> {
+    add(layer, of_program(program)?)
+}
+
+/// The same, for the machine's own programs and libraries by the hundred.
+pub(super) fn add_libraries_of_many(layer: &mut LayerWriter, files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let is_loader = |file: &PathBuf| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ld"));
+    let loader =
+        of_program("/bin/sh".as_ref())?.into_iter().find(is_loader).context("ldd names no loader for /bin/sh")?;
+    add(layer, listed_by(Command::new("/bin/sh").args(["-c", TRACE_EACH]).arg(loader).args(files))?)
+}
+
+fn add(layer: &mut LayerWriter, libraries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    for library in &libraries {
+        layer.copy(library, library)?;
+    }
+    Ok(libraries)
+}
+
+fn of_program(program: &Path) -> Result<Vec<PathBuf>> {
+    listed_by(programs::command("ldd")?.arg(program))
+}
+
+/// It fails on a script or a static program, which needs nothing.
+fn listed_by(command: &mut Command) -> Result<Vec<PathBuf>> {
+    Ok(libraries_in(&String::from_utf8_lossy(&child::output(command, Limit::Work)?.stdout)))
+}
+
+/// Both sides of ldd's `=>`: on Arch the left is the loader as programs name it, and the right is where it lies.
+fn libraries_in(listing: &str) -> Vec<PathBuf> {
+    let found = listing.lines().filter(|line| line.starts_with('\t')).filter_map(|line| line.rsplit_once(" ("));
+    let paths = found.flat_map(|(paths, _address)| paths.split("=>")).map(|path| PathBuf::from(path.trim()));
+    paths.filter(|path| path.is_absolute()).collect()
+}
+
+#[test]
+fn an_image_gets_the_loader_under_both_of_its_paths() {
+    let on_arch = "/usr/bin/python3:\n\tlinux-vdso.so.1 (0x01)\n\tlibc.so.6 => /usr/lib/libc.so.6 (0x02)\n\
+                   \tlibgone.so => not found\n\t/lib64/ld-linux-x86-64.so.2 => /usr/lib64/ld-linux-x86-64.so.2 (0x03)\n";
+    let expected = ["/usr/lib/libc.so.6", "/lib64/ld-linux-x86-64.so.2", "/usr/lib64/ld-linux-x86-64.so.2"];
+    assert_eq!(libraries_in(on_arch), expected.map(PathBuf::from));
+    assert_eq!(libraries_in("\t/lib64/ld-linux-x86-64.so.2 (0x03)\n"), [PathBuf::from("/lib64/ld-linux-x86-64.so.2")]);
+}

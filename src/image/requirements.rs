@@ -1,0 +1,214 @@
+//! Python requirements, from a list or from files in pip's format. Only what names a wheel in an index is taken.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::k8s::yaml;
+
+const MOST_LINES: usize = 1000;
+const LONGEST_LINE: usize = 64 << 10;
+const MOST_FILES: usize = 20;
+/// These say where to look and what to accept, and make nothing build.
+const INDEX_OPTIONS: [&str; 11] = [
+    "-i",
+    "--index-url",
+    "--extra-index-url",
+    "--no-index",
+    "-f",
+    "--find-links",
+    "--trusted-host",
+    "--pre",
+    "--prefer-binary",
+    "--only-binary",
+    "--require-hashes",
+];
+/// pip takes a name with such an ending for a file.
+const FILE_ENDINGS: [&str; 6] = [".whl", ".zip", ".gz", ".tgz", ".bz2", ".tar"];
+const SHAPE: &str = "write a name and any version, such as matplotlib>=3.9; only wheels from an index are installed";
+
+#[derive(Clone, Default)]
+pub(crate) struct Requirements {
+    /// Either kind of line may hold a login.
+    options: Vec<String>,
+    packages: Vec<String>,
+    /// What a relative `--find-links` starts from.
+    pub(super) folder: PathBuf,
+}
+
+impl fmt::Debug for Requirements {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shown().fmt(formatter)
+    }
+}
+
+impl Requirements {
+    pub(crate) fn relative_to(folder: &Path) -> Self {
+        Self { folder: Path::new(".").join(folder), ..Self::default() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.packages.is_empty()
+    }
+
+    /// The packages, without their hashes and URLs.
+    pub(crate) fn shown(&self) -> Vec<&str> {
+        self.packages.iter().map(|line| without_hashes(line).split('@').next().unwrap_or_default().trim()).collect()
+    }
+
+    /// As one requirements file. The order in which packages were listed makes no difference to it.
+    pub(super) fn text(&self) -> String {
+        self.options.iter().chain(&self.packages).map(|line| format!("{line}\n")).collect()
+    }
+
+    pub(crate) fn add(&mut self, line: &str) -> Result<()> {
+        let line = line.trim();
+        self.require_room(line)?;
+        check(line)?;
+        if let Err(position) = self.packages.binary_search_by(|other| other.as_str().cmp(line)) {
+            self.packages.insert(position, line.into());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_file(&mut self, file: &Path) -> Result<()> {
+        self.include(file, &mut 0)
+    }
+
+    /// `included` counts the files so far, so that a circle of them ends.
+    fn include(&mut self, file: &Path, included: &mut usize) -> Result<()> {
+        *included += 1;
+        ensure!(*included <= MOST_FILES, "more than {MOST_FILES} files include each other; merge them");
+        let mut pending = String::new();
+        for (index, line) in yaml::read_text(file)?.lines().chain([""]).enumerate() {
+            let line = without_comment(line).trim_end();
+            pending += line.trim_end_matches('\\');
+            if !line.ends_with('\\') {
+                let taken = self.take(std::mem::take(&mut pending).trim(), file, included);
+                taken.with_context(|| format!("{}:{}", file.display(), index + 1))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, line: &str, file: &Path, included: &mut usize) -> Result<()> {
+        if !line.starts_with('-') {
+            return if line.is_empty() { Ok(()) } else { self.add(line) };
+        }
+        let (option, value) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
+        if ["-r", "--requirement"].contains(&option) {
+            return self.include(&file.with_file_name(value.trim()), included);
+        }
+        let has_another = value.split_whitespace().any(|word| word.starts_with('-'));
+        ensure!(
+            INDEX_OPTIONS.contains(&option) && !has_another,
+            "only -r and pip's index options are read, one on each line; remove this one"
+        );
+        self.require_room(line)?;
+        // Wheels are all that is ever taken, and `:none:` must not undo that.
+        if option != "--only-binary" {
+            self.options.push(line.into());
+        }
+        Ok(())
+    }
+
+    fn require_room(&self, line: &str) -> Result<()> {
+        ensure!(
+            self.options.len() + self.packages.len() < MOST_LINES,
+            "the list is over the limit of {MOST_LINES}; shorten it"
+        );
+        ensure!(
+            line.len() <= LONGEST_LINE,
+            "a requirement is over the limit of 64 KiB; check that it is the right file"
+        );
+        Ok(())
+    }
+}
+
+fn without_comment(line: &str) -> &str {
+    let starts_comment = |(at, _): &(usize, &str)| *at == 0 || line[..*at].ends_with([' ', '\t']);
+    line.match_indices('#').find(starts_comment).map_or(line, |(at, _)| &line[..at])
+}
+
+fn without_hashes(line: &str) -> &str {
+    line.split("--hash").next().unwrap_or_default().trim_end()
+}
+
+/// No error repeats more than the name, since a URL may hold a login.
+fn check(line: &str) -> Result<()> {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let (name, rest) = line.split_at(line.find(|c| !is_in_name(c)).unwrap_or(line.len()));
+    let rest = rest.trim_start();
+    let has_option = rest.split_whitespace().any(|word| word.starts_with('-') && !word.starts_with("--hash"));
+    let is_well_formed = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !FILE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        && (rest.is_empty() || rest.starts_with(['[', '(', '<', '>', '=', '!', '~', ';', '@', '-']))
+        && !line.contains(|c: char| c != '\t' && (c.is_control() || !c.is_ascii()));
+    if !is_well_formed || has_option {
+        bail!(
+            "the entry that starts with `{:.40}` is not a requirement; {SHAPE}",
+            line.split([':', ' ']).next().unwrap_or(name)
+        );
+    }
+    if let Some((_, url)) = rest.split_once('@') {
+        let path = url.trim_start().split([' ', '#', '?', ';']).next().unwrap_or_default();
+        ensure!(
+            path.ends_with(".whl"),
+            "{name:.80} is not given as a wheel, so its code would run on this machine; {SHAPE}"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_reads_as_pip_reads_it_and_shows_no_login() {
+        let folder = tempfile::tempdir().unwrap();
+        let main = "\u{feff}# pins\r\n-i https://me:secret@example.com/simple\r\nb==1 \\\r\n  --hash=sha256:00 # why\r\n\r\n-r more.txt";
+        std::fs::write(folder.path().join("main.txt"), main).unwrap();
+        std::fs::write(folder.path().join("more.txt"), "a[x] @ https://me:secret@example.com/a.whl#sha256=1").unwrap();
+        let mut requirements = Requirements::default();
+        requirements.add_file(&folder.path().join("main.txt")).unwrap();
+        assert_eq!(requirements.shown(), ["a[x]", "b==1"]);
+        assert_eq!(
+            Vec::from_iter(requirements.text().lines()),
+            [
+                "-i https://me:secret@example.com/simple",
+                "a[x] @ https://me:secret@example.com/a.whl#sha256=1",
+                "b==1   --hash=sha256:00"
+            ]
+        );
+    }
+
+    #[test]
+    fn what_would_be_built_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("r.txt");
+        for line in [
+            ".",
+            "./tool",
+            "tool/sub",
+            "-e .",
+            "--no-binary :all:",
+            "--pre --no-binary :all:",
+            "tool-1.tar.gz",
+            "git+https://me:secret@example.com/tool",
+            "tool @ git+https://me:secret@example.com/tool",
+            "tool @ https://example.com/tool.tar.gz#a.whl",
+            "tool --global-option=x",
+            "one two",
+            "-r r.txt",
+        ] {
+            std::fs::write(&file, line).unwrap();
+            let error = format!("{:#}", Requirements::default().add_file(&file).unwrap_err());
+            assert!(error.contains("r.txt:1") && !error.contains("secret"), "{line}: {error}");
+        }
+        assert!(Requirements::default().add("a\n--no-binary :all:").is_err());
+    }
+}

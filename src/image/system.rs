@@ -1,0 +1,168 @@
+//! What makes the built-in image an ordinary Linux, copied from this machine as far as that has it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use super::{layer::LayerWriter, libraries::add_libraries_of_many, python::Python};
+use crate::host::programs;
+
+/// `sh` is among them, since busybox's would prefer its own applets to these.
+const PROGRAMS: &str = "sh bash git curl grep egrep fgrep sed awk find xargs diff cmp patch tar gzip gunzip zcat \
+    [ b2sum base32 base64 basename cat chgrp chmod chown cksum comm cp csplit cut date dd df dirname du echo env expand \
+    expr false fmt fold groups head id install join link ln ls md5sum mkdir mkfifo mktemp mv nice nl nohup nproc numfmt \
+    od paste pr printenv printf pwd readlink realpath rm rmdir seq sha1sum sha224sum sha256sum sha384sum sha512sum shuf \
+    sleep sort split stat stty sum sync tac tail tee test timeout touch tr true truncate tsort tty uname unexpand uniq \
+    unlink wc whoami yes";
+/// What a manylinux wheel may link without bringing it along.
+const MANYLINUX: &str = "libstdc++.so.6 libgcc_s.so.1 libz.so.1 libexpat.so.1 libatomic.so.1 libGL.so.1 libX11.so.6 \
+    libXext.so.6 libXrender.so.1 libICE.so.6 libSM.so.6 libglib-2.0.so.0 libgobject-2.0.so.0 libgthread-2.0.so.0";
+/// Parts of glibc that are loaded by name, by NVIDIA's files too, and what many wheels take for granted.
+const OTHER_LIBRARIES: &str = "libpthread.so.0 libdl.so.2 librt.so.1 libm.so.6 libmvec.so.1 libutil.so.1 libanl.so.1 \
+    libnsl.so.1 libresolv.so.2 libnss_files.so.2 libnss_dns.so.2 libcrypt.so.1 libgomp.so.1";
+const TIME_ZONES: &str = "/usr/share/zoneinfo";
+/// Debian's and Arch's, then Fedora's. The image has it under all these names.
+const CERTIFICATES: [&str; 6] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/pki/tls/cert.pem",
+    "/etc/ssl/cert.pem",
+    "/usr/lib/ssl/cert.pem",
+];
+/// None of these says anything of this machine or its users.
+const FILES: [&str; 4] = ["/etc/services", "/etc/protocols", "/etc/mime.types", "/etc/os-release"];
+const FOLDERS: [&str; 4] =
+    ["/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8", "/usr/share/git-core/templates", "/lib/terminfo"];
+/// Of git's own programs the rest serve repositories or send mail, and each is megabytes.
+const LARGEST_GIT_SCRIPT: u64 = 200_000;
+/// A volume belongs to root where the node does not hand it over.
+const GIT_SETTINGS: &str = "[safe]\n\tdirectory = *\n";
+
+/// Never from PATH, which differs between a user and root.
+fn program(name: &str) -> Option<PathBuf> {
+    ["/usr/bin", "/bin"].iter().map(|folder| Path::new(folder).join(name)).find(|file| file.is_file())
+}
+
+fn certificates() -> Option<&'static Path> {
+    CERTIFICATES.iter().map(Path::new).find(|file| file.is_file())
+}
+
+/// One of these changes when a program, a library, a certificate or a time zone is installed or upgraded.
+pub(super) fn telling_files() -> impl Iterator<Item = PathBuf> {
+    let others = ["/etc/ld.so.cache", "/usr/bin/pip3", TIME_ZONES, "/usr/share/python-wheels"].map(PathBuf::from);
+    PROGRAMS.split(' ').filter_map(program).chain(certificates().map(PathBuf::from)).chain(others)
+}
+
+/// What the image would lack.
+pub(crate) fn missing() -> Vec<&'static str> {
+    let installed = installed_libraries();
+    let mut missing = Vec::from_iter(["bash", "git", "curl"].into_iter().filter(|name| program(name).is_none()));
+    for (name, is_there) in [
+        ("pip", Python::of_host().is_ok_and(|python| python.pip.is_some())),
+        ("time zones", Path::new(TIME_ZONES).is_dir()),
+        ("CA certificates", certificates().is_some()),
+    ] {
+        if !is_there {
+            missing.push(name);
+        }
+    }
+    missing.extend(MANYLINUX.split(' ').filter(|name| !installed.contains_key(*name)));
+    missing
+}
+
+/// `linked` are files in the layer whose libraries are still to be added.
+pub(super) fn add_to(layer: &mut LayerWriter, mut linked: Vec<PathBuf>) -> Result<()> {
+    linked.extend(add_programs(layer)?);
+    let installed = installed_libraries();
+    for library in MANYLINUX.split(' ').chain(OTHER_LIBRARIES.split(' ')).filter_map(|name| installed.get(name)) {
+        layer.copy(&library.path, &library.path)?;
+        linked.push(library.path.clone());
+    }
+    let present = [add_libraries_of_many(layer, &linked)?, linked].concat();
+    // ctypes finds a library by asking this, and the real one's answer would be of this machine.
+    let listed = installed.values().filter(|library| present.contains(&library.path));
+    let listing = String::from_iter(listed.map(|library| format!("{}\n", library.line)));
+    layer.script("/sbin/ldconfig", &format!("#!/bin/sh\n[ \"$1\" != -p ] || cat <<'END'\n{listing}END\n"))?;
+    add_data(layer)
+}
+
+struct Library {
+    path: PathBuf,
+    /// As `ldconfig -p` lists it.
+    line: String,
+}
+
+/// By their names. Of two for different architectures, ldconfig lists the machine's own first.
+fn installed_libraries() -> BTreeMap<String, Library> {
+    let listing = programs::command("ldconfig").and_then(|mut ldconfig| programs::output(ldconfig.arg("-p")));
+    let mut libraries = BTreeMap::new();
+    for line in listing.unwrap_or_default().lines() {
+        if let (Some(name), Some((_, path))) = (line.split_whitespace().next(), line.split_once(" => "))
+            && Path::new(path).is_file()
+        {
+            libraries.entry(name.into()).or_insert(Library { path: path.into(), line: line.into() });
+        }
+    }
+    libraries
+}
+
+/// Returns the files that it copied. A program of many names is copied once.
+fn add_programs(layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
+    let mut copied = HashMap::new();
+    let mut add = |source: &Path, path: &Path| -> Result<()> {
+        let facts = source.metadata()?;
+        let real = source.canonicalize()?;
+        let first: &PathBuf = copied.entry((facts.dev(), facts.ino())).or_insert(real);
+        layer.copy(first, first)?;
+        layer.link(path, first)
+    };
+    for (name, source) in PROGRAMS.split(' ').filter_map(|name| Some((name, program(name)?))) {
+        // The second hides busybox's link.
+        for folder in ["/usr/bin", "/bin"] {
+            add(&source, &Path::new(folder).join(name))?;
+        }
+    }
+    if let Some(git) = program("git") {
+        let own = PathBuf::from(programs::output(Command::new(&git).env_clear().arg("--exec-path"))?.trim_end());
+        let size_of_git = git.metadata()?.len();
+        let mut files = Vec::from_iter(own.read_dir()?.flatten().map(|entry| entry.path()).filter(|it| it.is_file()));
+        files.sort();
+        for file in files {
+            let size = file.metadata()?.len();
+            let is_for_http =
+                file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("git-remote-http"));
+            if size == size_of_git {
+                add(&git, &file)?;
+            } else if is_for_http || size <= LARGEST_GIT_SCRIPT {
+                add(&file, &file)?;
+            }
+        }
+    }
+    let mut files = Vec::from_iter(copied.into_values());
+    files.sort();
+    Ok(files)
+}
+
+fn add_data(layer: &mut LayerWriter) -> Result<()> {
+    for file in FILES.iter().map(Path::new).filter(|file| file.is_file()) {
+        layer.copy(file, file)?;
+    }
+    for folder in FOLDERS.iter().map(Path::new) {
+        layer.copy_tree(folder, folder, |_| true)?;
+    }
+    // The last is this machine's own zone.
+    let is_zone = |path: &Path| !["posix", "right", "localtime"].iter().any(|name| path.ends_with(name));
+    layer.copy_tree(TIME_ZONES.as_ref(), TIME_ZONES.as_ref(), is_zone)?;
+    if let Some(bundle) = certificates() {
+        layer.copy(bundle, bundle)?;
+        CERTIFICATES.iter().try_for_each(|name| layer.link(name, bundle))?;
+    }
+    layer.text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
+    layer.text("/etc/gitconfig", GIT_SETTINGS)
+}

@@ -1,0 +1,143 @@
+//! A pool in the terms of a pool file, read back from its objects. It shows what a change is, and what a pool offers.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
+use serde::{Deserialize, Serialize};
+
+use super::{limits::DISK, pool_fields::OWN_VARIABLES, remote::Endpoint, serving::SHELL_VARIABLE};
+use crate::{
+    api::{SandboxTemplate, abilities::GPU, containers::own_container, keys},
+    k8s::{meta::Meta, object::Object, pod::ContainerFacts},
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Description {
+    pub(crate) image: String,
+    pub(crate) packages: Vec<String>,
+    pub(crate) cpu: Option<String>,
+    pub(crate) cpu_request: Option<String>,
+    pub(crate) memory: Option<String>,
+    pub(crate) disk: Option<String>,
+    pub(crate) processes: Option<u32>,
+    cores: Option<String>,
+    pub(crate) gpu: bool,
+    shell: bool,
+    runtime_class: Option<String>,
+    pub(crate) network: String,
+    #[serde(skip)]
+    env: BTreeMap<String, String>,
+    #[serde(skip)]
+    node_selector: BTreeMap<String, String>,
+    #[serde(skip)]
+    tolerations: Vec<Toleration>,
+}
+
+/// `None` is a field that is not set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FieldChange {
+    pub(crate) pool: String,
+    pub(crate) field: String,
+    pub(crate) old: Option<String>,
+    pub(crate) new: Option<String>,
+}
+
+/// The key under which a report has them.
+pub(crate) const FIELD_CHANGES: &str = "fieldChanges";
+
+impl Description {
+    /// Empty for a template that cannot be read.
+    pub(crate) fn of(object: &Object) -> Self {
+        let Ok(template) = object.read::<SandboxTemplate>() else { return Self::default() };
+        let marks = &template.spec.blueprint.pod_template.metadata;
+        let pod: PodSpec = template.spec.blueprint.pod_template.spec.read().unwrap_or_default();
+        let container = own_container(&pod.containers).cloned().unwrap_or_default();
+        let packages = object.meta.annotation(keys::PACKAGES).and_then(|list| serde_json::from_str(list).ok());
+        Self {
+            image: container.image().into(),
+            packages: packages.unwrap_or_default(),
+            cpu: container.limit_of("cpu").map(String::from),
+            cpu_request: container.request_of("cpu").map(String::from),
+            memory: container.limit_of("memory").map(String::from),
+            disk: container.limit_of(DISK).map(String::from),
+            processes: marks.annotations.get(keys::PROCESSES).and_then(|count| count.parse().ok()),
+            cores: marks.labels.get(keys::CORES).cloned(),
+            gpu: container.limit_of(GPU).is_some(),
+            shell: container.variable(SHELL_VARIABLE).is_some(),
+            runtime_class: pod.runtime_class_name,
+            network: network_of(object, &template),
+            env: plain_variables(&container),
+            node_selector: pod.node_selector.unwrap_or_default(),
+            tolerations: pod.tolerations.unwrap_or_default(),
+        }
+    }
+
+    /// Each that is set, with its value as text.
+    fn fields(&self, replicas: i32) -> BTreeMap<String, String> {
+        let list = |entries: Vec<String>| Some(entries.join(", ")).filter(|text| !text.is_empty());
+        let tolerations = self.tolerations.iter().map(|toleration| serde_json::json!(toleration).to_string());
+        let plain = [
+            ("image", Some(self.image.clone())),
+            ("packages", list(self.packages.clone())),
+            ("replicas", Some(replicas.to_string())),
+            ("cpu", self.cpu.clone()),
+            ("cpuRequest", self.cpu_request.clone()),
+            ("memory", self.memory.clone()),
+            ("disk", self.disk.clone()),
+            ("processes", self.processes.map(|count| count.to_string())),
+            ("cores", self.cores.clone()),
+            ("gpu", Some(self.gpu.to_string())),
+            ("shell", Some(self.shell.to_string())),
+            ("runtimeClass", self.runtime_class.clone()),
+            ("network", Some(self.network.clone())),
+            ("tolerations", list(tolerations.collect())),
+        ];
+        let mut fields = BTreeMap::from_iter(plain.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
+        for (field, map) in [("env", &self.env), ("nodeSelector", &self.node_selector)] {
+            fields.extend(map.iter().map(|(key, value)| (format!("{field}.{key}"), value.clone())));
+        }
+        fields
+    }
+}
+
+/// A pool before or after a change.
+pub(crate) struct PoolState<'a> {
+    pub(crate) template: &'a Object,
+    pub(crate) replicas: i32,
+}
+
+pub(crate) fn changes(pool: &str, old: &PoolState, new: &PoolState) -> Vec<FieldChange> {
+    let [old, new] = [old, new].map(|state| Description::of(state.template).fields(state.replicas));
+    let names = std::collections::BTreeSet::from_iter(old.keys().chain(new.keys()));
+    let change = |field: &String| FieldChange {
+        pool: pool.into(),
+        field: field.clone(),
+        old: old.get(field).cloned(),
+        new: new.get(field).cloned(),
+    };
+    names.into_iter().map(change).filter(|change| change.old != change.new).collect()
+}
+
+fn plain_variables(container: &Container) -> BTreeMap<String, String> {
+    let variables = container.env.iter().flatten().filter(|variable| !OWN_VARIABLES.contains(&variable.name.as_str()));
+    variables
+        .filter_map(|variable| Some((variable.name.clone(), variable.value.as_ref()?.replace("$$", "$"))))
+        .collect()
+}
+
+/// What its rules allow, where a network plugin enforces them.
+fn network_of(object: &Object, template: &SandboxTemplate) -> String {
+    if let Some(endpoint) = Endpoint::of_template(object) {
+        return format!("{endpoint:?}");
+    }
+    let rules = template.spec.network_policy.as_ref();
+    let is_shut = rules.is_some_and(|rules| rules.egress.as_ref().is_none_or(Vec::is_empty));
+    let is_ours = template.spec.blueprint.pod_template.metadata.labels.contains_key(keys::CORES);
+    match (is_ours, is_shut) {
+        (true, true) => "none",
+        (true, false) => "public",
+        (false, _) => "unknown",
+    }
+    .into()
+}

@@ -1,0 +1,53 @@
+//! The pools of a cluster, whoever made them.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde::Serialize;
+
+use super::{description::Description, pools::template_id};
+use crate::{
+    api::{self, PROFILE_NAMESPACE, SandboxClaim, SandboxWarmPool},
+    cluster::abilities::Abilities,
+    k8s::{connection::Connection, meta::Meta, source::Source, typed::Typed, view::View},
+    ownership::{judge::judge, verdict::US},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ListedPool {
+    pub(crate) name: String,
+    pub(crate) owner: Option<String>,
+    pub(crate) ready: i32,
+    pub(crate) replicas: i32,
+    pub(crate) in_use: usize,
+    #[serde(flatten)]
+    pub(crate) description: Description,
+}
+
+pub(crate) async fn list(cluster: &Connection) -> Result<Vec<ListedPool>> {
+    let sources = [api::POOL, api::TEMPLATE, api::CLAIM].map(|kind| Source::within(&kind, PROFILE_NAMESPACE));
+    let lists = try_join_all(sources.iter().map(|source| cluster.list_if_defined(source)));
+    let (lists, abilities) = tokio::try_join!(lists, Abilities::read(cluster))?;
+    let view: View = lists.into_iter().flatten().collect();
+    Ok(view.every().map(|pool| listed(pool, &view, &abilities)).collect())
+}
+
+fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedPool {
+    let verdict = view.get(&pool.id()).map(judge);
+    let owner = verdict.and_then(|it| it.title().map(|_| US.into()).or(it.owner().map(|owner| owner.name.clone())));
+    let uses_it = |claim: &&SandboxClaim| claim.spec.warm_pool_ref.name == pool.name() && !claim.metadata.terminating();
+    let mut description = view.get(&template_id(pool)).map(Description::of).unwrap_or_default();
+    // Its firewall shuts every sandbox in, whatever the rules say.
+    if abilities.is_local() {
+        description.network = "none".into();
+    }
+    description.processes.take_if(|_| !abilities.guards_processes());
+    ListedPool {
+        name: pool.name().into(),
+        owner,
+        ready: pool.ready_replicas(),
+        replicas: pool.spec.replicas,
+        in_use: view.every().filter(uses_it).count(),
+        description,
+    }
+}

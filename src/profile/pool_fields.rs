@@ -1,0 +1,235 @@
+//! The fields of one pool in a pool file: their defaults, and what is wrong with a value.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::Toleration;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    limits::LARGEST_FILE,
+    options::Cores,
+    serving::SHELL_VARIABLE,
+    wanted::{PoolOrigin, WantedPool},
+};
+use crate::{
+    api::{abilities::PROCESSES_IN_A_POD, keys},
+    image::{packages, requirements::Requirements},
+    k8s::{image_reference, json::items, names, quantity::Quantity},
+};
+
+pub(crate) const FIELDS: [&str; 16] = [
+    "image",
+    "packages",
+    "requirements",
+    "replicas",
+    "cpu",
+    "cpuRequest",
+    "memory",
+    "disk",
+    "processes",
+    "cores",
+    "gpu",
+    "env",
+    "shell",
+    "runtimeClass",
+    "nodeSelector",
+    "tolerations",
+];
+const NETWORK_FIELDS: [&str; 3] = ["allow", "hostPorts", "model"];
+const TOLERATION_FIELDS: [&str; 5] = ["key", "operator", "value", "effect", "tolerationSeconds"];
+pub(super) const OWN_VARIABLES: [&str; 4] =
+    [keys::PROFILE_VARIABLE, LARGEST_FILE, SHELL_VARIABLE, "NVIDIA_VISIBLE_DEVICES"];
+/// Fewer would not leave room for the sandbox's own, and the kernel has no more ids.
+const PROCESSES: RangeInclusive<u32> = 16..=1 << 22;
+/// Each sandbox carries its variables, and the API server takes no object over 1.5 MB.
+const MOST_VARIABLE_BYTES: usize = 100_000;
+const MOST_VARIABLES: usize = 200;
+
+/// The fields whose values are text however they look, so that `3.10` is not 3.1.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Verbatim {
+    env: Option<BTreeMap<String, Option<String>>>,
+    node_selector: Option<BTreeMap<String, Option<String>>>,
+}
+
+/// What must hold before `Verbatim` can be read.
+pub(super) fn check_shape(pool: &Value) -> Result<()> {
+    ensure!(pool.is_object() || pool.is_null(), "write its fields below its name, such as `replicas: 2`");
+    for field in pool.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
+        ensure!(
+            !NETWORK_FIELDS.contains(&field),
+            "{field}: this release gives a pool from a file no network; remove the field"
+        );
+        ensure!(FIELDS.contains(&field), "{field:.80} is not a field; the fields are {}", FIELDS.join(", "));
+    }
+    for field in ["env", "nodeSelector"] {
+        let is_plain = |value: &Value| !value.is_array() && !value.is_object();
+        let is_map = pool[field].as_object().is_some_and(|map| map.values().all(is_plain));
+        ensure!(is_map || pool[field].is_null(), "{field}: write a map of plain values, such as {{NAME: value}}");
+    }
+    Ok(())
+}
+
+/// `folder` is the pool file's.
+pub(super) fn read(name: &str, pool: &Value, verbatim: Verbatim, folder: &Path) -> Result<WantedPool> {
+    let cpu = field(pool, "cpu", cores)?.map_or_else(|| cores(&1.into()), Ok)?;
+    let mut wanted = WantedPool {
+        name: name.into(),
+        origin: PoolOrigin::File,
+        image: field(pool, "image", image)?,
+        packages: requirements(pool, folder)?,
+        replicas: field(pool, "replicas", |value| count(value, 0..=u16::MAX))?,
+        cpu_request: Some(cpu_request(pool, &cpu).context("cpuRequest")?),
+        cpu: Some(cpu),
+        memory: field(pool, "memory", bytes)?,
+        disk: field(pool, "disk", bytes)?,
+        processes: Some(field(pool, "processes", |value| count(value, PROCESSES))?.unwrap_or(PROCESSES_IN_A_POD)),
+        cores: field(pool, "cores", kind_of_cores)?.unwrap_or_default(),
+        gpu: field(pool, "gpu", switch)?.unwrap_or(false),
+        env: variables(texts(verbatim.env)).context("env")?,
+        shell: field(pool, "shell", switch)?.unwrap_or(true),
+        runtime_class: field(pool, "runtimeClass", class)?,
+        node_selector: labels(texts(verbatim.node_selector)).context("nodeSelector")?,
+        tolerations: field(pool, "tolerations", tolerations)?.unwrap_or_default(),
+    };
+    if !wanted.packages.is_empty() {
+        ensure!(
+            wanted.image.is_none(),
+            "packages are added to the built-in image alone; remove image, or put the packages into that image"
+        );
+        wanted.image = Some(packages::image_name(&wanted.packages).context("packages")?);
+    }
+    Ok(wanted)
+}
+
+/// `None` for one that is left out or empty.
+fn field<T>(pool: &Value, name: &'static str, read: impl FnOnce(&Value) -> Result<T>) -> Result<Option<T>> {
+    Some(&pool[name]).filter(|value| !value.is_null()).map(read).transpose().context(name)
+}
+
+/// A number reads the same in quotes and without.
+fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
+}
+
+fn count<T: std::str::FromStr + PartialOrd + std::fmt::Display>(value: &Value, range: RangeInclusive<T>) -> Result<T> {
+    let text = text_of(value);
+    let number = text.trim_end_matches(".0").parse().ok().filter(|number| range.contains(number));
+    number.with_context(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn switch(value: &Value) -> Result<bool> {
+    text_of(value).to_lowercase().parse().ok().context("write true or false")
+}
+
+fn cores(value: &Value) -> Result<Quantity> {
+    Quantity::parse_cpu(&text_of(value)).map_err(|why| anyhow!(why))
+}
+
+fn bytes(value: &Value) -> Result<Quantity> {
+    Quantity::parse_bytes(&text_of(value)).map_err(|why| anyhow!(why))
+}
+
+fn cpu_request(pool: &Value, limit: &Quantity) -> Result<Quantity> {
+    if pool["cpuRequest"].is_null() {
+        let default = cores(&"100m".into())?;
+        return Ok(if default.value < limit.value { default } else { limit.clone() });
+    }
+    let request = cores(&pool["cpuRequest"])?;
+    ensure!(request.value <= limit.value, "it is above the limit of {}; lower it, or raise cpu", limit.text);
+    Ok(request)
+}
+
+fn kind_of_cores(value: &Value) -> Result<Cores> {
+    match value.as_str() {
+        Some("efficient") => Ok(Cores::Efficient),
+        Some("any") => Ok(Cores::Any),
+        _ => bail!("write efficient or any"),
+    }
+}
+
+fn image(value: &Value) -> Result<String> {
+    let reference = value.as_str().filter(|text| image_reference::is_well_formed(text));
+    Ok(reference.context("write an image reference such as example.com/team/python:3.13")?.into())
+}
+
+fn class(value: &Value) -> Result<String> {
+    let name = value.as_str().filter(|text| names::is_dns_name(text));
+    Ok(name.context("write the name of a RuntimeClass, such as gvisor")?.into())
+}
+
+fn requirements(pool: &Value, folder: &Path) -> Result<Requirements> {
+    let mut requirements = Requirements::relative_to(folder);
+    field(pool, "packages", |list| {
+        const SHAPE: &str = "write a list, such as [pandas, \"matplotlib>=3.9\"]";
+        for entry in list.as_array().context(SHAPE)? {
+            requirements.add(entry.as_str().context(SHAPE)?)?;
+        }
+        Ok(())
+    })?;
+    field(pool, "requirements", |file| {
+        let file = file.as_str().context("write the name of a file beside this one, such as requirements.txt")?;
+        requirements.add_file(&folder.join(file))
+    })?;
+    Ok(requirements)
+}
+
+fn texts(map: Option<BTreeMap<String, Option<String>>>) -> BTreeMap<String, String> {
+    map.into_iter().flatten().map(|(key, value)| (key, value.unwrap_or_default())).collect()
+}
+
+fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    ensure!(
+        variables.len() <= MOST_VARIABLES,
+        "it is over the limit of {MOST_VARIABLES} variables; upload a file instead"
+    );
+    for (name, value) in &variables {
+        ensure!(
+            names::is_variable_name(name),
+            "{name:.80}: write a name of letters, digits and underscores that starts with no digit"
+        );
+        ensure!(!OWN_VARIABLES.contains(&name.as_str()), "{name}: k3d-gpu sets this one; remove it");
+        ensure!(!value.contains('\0'), "{name}: no variable can hold a NUL; remove it");
+    }
+    let size: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
+    ensure!(size <= MOST_VARIABLE_BYTES, "it is over the limit of {MOST_VARIABLE_BYTES} bytes; upload a file instead");
+    Ok(variables)
+}
+
+fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    for (key, value) in &labels {
+        ensure!(
+            names::is_label_key(key) && names::is_label_value(value),
+            "{key:.80}: write a label as `kubectl get nodes --show-labels` shows it, such as {{example.com/disk: ssd}}"
+        );
+    }
+    Ok(labels)
+}
+
+fn tolerations(list: &Value) -> Result<Vec<Toleration>> {
+    const SHAPE: &str = "write a list such as [{key: example.com/batch, operator: Exists, effect: NoSchedule}]";
+    ensure!(list.is_array(), SHAPE);
+    let mut tolerations = Vec::new();
+    for entry in items(list) {
+        let fields = entry.as_object().context(SHAPE)?;
+        if let Some(unknown) = fields.keys().find(|field| !TOLERATION_FIELDS.contains(&field.as_str())) {
+            bail!("{unknown:.80} is not a field; the fields are {}", TOLERATION_FIELDS.join(", "));
+        }
+        tolerations.push(Toleration {
+            key: field(entry, "key", |key| Ok(text_of(key)))?,
+            operator: field(entry, "operator", |value| one_of(value, &["Equal", "Exists"]))?,
+            value: field(entry, "value", |value| Ok(text_of(value)))?,
+            effect: field(entry, "effect", |value| one_of(value, &["NoSchedule", "PreferNoSchedule", "NoExecute"]))?,
+            toleration_seconds: field(entry, "tolerationSeconds", |value| count(value, 0..=i64::MAX))?,
+        });
+    }
+    Ok(tolerations)
+}
+
+fn one_of(value: &Value, words: &[&str]) -> Result<String> {
+    let word = value.as_str().filter(|word| words.contains(word));
+    Ok(word.with_context(|| format!("write {}", words.join(" or ")))?.into())
+}

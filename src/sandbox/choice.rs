@@ -1,0 +1,42 @@
+//! Which pool a sandbox is claimed from.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+
+use crate::{
+    api::{self, PROFILE_NAMESPACE},
+    k8s::{connection::Connection, source::Source},
+    ownership::judge::judge,
+};
+
+#[derive(Debug)]
+pub(crate) struct NoSuchPool {
+    pub(super) cluster: String,
+    pub(super) pool: String,
+}
+
+impl fmt::Display for NoSuchPool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let next_step = match self.pool.as_str() {
+            api::CPU_POOL => "`k3d-gpu sandbox up` makes it",
+            api::GPU_POOL => "`k3d-gpu sandbox up --gpu` makes it",
+            _ => "`k3d-gpu sandbox pools` lists those that it has",
+        };
+        write!(formatter, "{} has no pool {}; {next_step}", self.cluster, self.pool)
+    }
+}
+
+impl std::error::Error for NoSuchPool {}
+
+/// For a cluster without the default pool. Another's pool is taken only by its name.
+pub(crate) async fn only_pool(cluster: &Connection) -> Result<Option<String>> {
+    // The missing default is the news, whatever keeps us from looking further.
+    let pools = cluster.list_if_defined(&Source::within(&api::POOL, PROFILE_NAMESPACE)).await.unwrap_or_default();
+    let mut ours =
+        Vec::from_iter(pools.into_iter().filter(|pool| judge(pool).title().is_some()).map(|pool| pool.id.name));
+    if ours.len() > 1 {
+        bail!("{} has several pools; name one with --pool: {}", cluster.name, ours.join(", "));
+    }
+    Ok(ours.pop())
+}

@@ -1,0 +1,174 @@
+//! From a pool file to its objects.
+
+use serde_json::{Value, json};
+
+use super::fixtures::*;
+use crate::{
+    cluster::abilities::Abilities,
+    k8s::json::items,
+    profile::{definition::Profile, options::Options, pool_fields::FIELDS},
+};
+
+const EVERY_FIELD: &str = r#"pools:
+  data:
+    packages: [pandas, "matplotlib>=3.9"]
+    requirements: more.txt
+    replicas: 2
+    cpu: 1.5
+    cpuRequest: 250m
+    memory: 2Gi
+    disk: 1Gi
+    processes: 100
+    cores: any
+    gpu: false
+    shell: false
+    env: {VERSION: 3.10, COUNTRY: no, MASK: 0022, TEXT: "$(HOME)"}
+    runtimeClass: gvisor
+    nodeSelector: {example.com/fast: true}
+    tolerations: [{key: batch, operator: Equal, value: 1, effect: NoExecute, tolerationSeconds: 5}]
+  web:
+    image: example.com/node:22
+"#;
+
+fn objects(content: impl AsRef<[u8]>) -> anyhow::Result<Vec<Value>> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("pools.yaml"), content).unwrap();
+    std::fs::write(folder.path().join("more.txt"), "six==1.17.0\n").unwrap();
+    let fitted =
+        Profile::of_file(&folder.path().join("pools.yaml"))?.fitted(&Options::default(), &Abilities::default())?;
+    Ok(fitted.iter().map(|object| object.to_json()).collect())
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name).unwrap()
+}
+
+fn schema() -> Value {
+    serde_json::from_str(include_str!("../../share/pools.schema.json")).unwrap()
+}
+
+#[test]
+fn each_field_reaches_the_pod_and_text_stays_as_it_was_written() {
+    let objects = objects(EVERY_FIELD).unwrap();
+    let template = find(&objects, "SandboxTemplate", "data");
+    let pod = &template["spec"]["podTemplate"];
+    let container = &pod["spec"]["containers"][0];
+    assert_eq!(find(&objects, "SandboxWarmPool", "data")["spec"]["replicas"], 2);
+    assert_eq!(
+        template["metadata"]["annotations"]["k3d-gpu.io/packages"],
+        r#"["matplotlib>=3.9","pandas","six==1.17.0"]"#
+    );
+    assert_eq!(container["resources"]["limits"], json!({"cpu": "1.5", "memory": "2Gi", "ephemeral-storage": "1Gi"}));
+    assert_eq!(container["resources"]["requests"], json!({"cpu": "250m", "memory": "256Mi", "ephemeral-storage": "0"}));
+    assert_eq!(pod["metadata"]["labels"], json!({"k3d-gpu.io/pool": "data", "k3d-gpu.io/cores": "any"}));
+    assert_eq!(pod["metadata"]["annotations"], json!({"k3d-gpu.io/processes": "100"}));
+    let variable =
+        |name: &str| items(&container["env"]).iter().find(|it| it["name"] == name).map(|it| it["value"].clone());
+    for (name, value) in [("VERSION", "3.10"), ("COUNTRY", "no"), ("MASK", "0022"), ("TEXT", "$$(HOME)")] {
+        assert_eq!(variable(name).unwrap(), value);
+    }
+    assert_eq!(variable("SANDBOX_SHELL"), None);
+    assert_eq!(pod["spec"]["runtimeClassName"], "gvisor");
+    assert_eq!(pod["spec"]["nodeSelector"], json!({"example.com/fast": "true"}));
+    assert_eq!(
+        pod["spec"]["tolerations"],
+        json!([{"key": "batch", "operator": "Equal", "value": "1", "effect": "NoExecute", "tolerationSeconds": 5}])
+    );
+}
+
+#[test]
+fn a_pool_with_no_field_has_the_defaults_and_no_way_out() {
+    let objects = objects("pools: {bare: }").unwrap();
+    assert_eq!(objects.len(), 4);
+    let template = &find(&objects, "SandboxTemplate", "bare")["spec"];
+    let resources = &template["podTemplate"]["spec"]["containers"][0]["resources"];
+    assert_eq!(resources["limits"], json!({"cpu": "1", "memory": "1Gi", "ephemeral-storage": "10Gi"}));
+    assert_eq!(resources["requests"]["cpu"], "100m");
+    assert_eq!(template["networkPolicy"]["egress"], json!([]));
+    // Without the label that the profile's policy lets out.
+    let labels = json!({"k3d-gpu.io/pool": "bare", "k3d-gpu.io/cores": "efficient"});
+    assert_eq!(template["podTemplate"]["metadata"]["labels"], labels);
+    let policy = &find(&objects, "NetworkPolicy", "k3d-gpu-pool-bare")["spec"];
+    assert_eq!(policy["podSelector"], json!({"matchLabels": {"k3d-gpu.io/pool": "bare"}}));
+    assert_eq!([&policy["policyTypes"], &policy["egress"]], [&json!(["Ingress", "Egress"]), &Value::Null]);
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_the_clean_one() {
+    let clean = "pools:\n  a:\n    replicas: 2\n    cpu: 0.5\n    shell: false\n    env: {N: 1}\n  b:\n";
+    let expected = objects(clean).unwrap();
+    let as_json = "{\n\t\"$schema\": \"x\",\n\t\"pools\": {\n\t\t\"b\": {},\n\t\t\"a\": {\"replicas\": 2, \"cpu\": 0.5, \"shell\": false, \"env\": {\"N\": 1}}\n\t}\n}";
+    for variant in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# pools\n---\n---\n{}---\n# nothing\n", clean.replace("2\n", "2 # warm\n")),
+        clean.replace("  b:", "---\npools:\n  b:\n    env:\n    packages: []"),
+        "pools: {b: {}, a: {replicas: '2', cpu: \"0.5\", shell: 'false', env: {N: '1'}}}".into(),
+        clean.replace("false", "no"),
+        as_json.into(),
+    ] {
+        assert_eq!(objects(&variant).unwrap(), expected, "{variant}");
+    }
+}
+
+#[test]
+fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_agrees() {
+    let schema = jsonschema::validator_for(&schema()).unwrap();
+    assert!(schema.is_valid(&yaml(EVERY_FIELD)[0]));
+    for (pool, expected) in [
+        ("replica: 2", "replica is not a field; the fields are image, packages"),
+        ("replicas: -1", "replicas: write a whole number from 0 to 65535"),
+        ("replicas: 1.5", "replicas: write a whole number"),
+        ("replicas: 70000", "replicas: write a whole number"),
+        ("memory: 2GB", "memory: Kubernetes has no such unit; write 2Gi"),
+        ("memory: 512", "memory: that is in bytes; write 512Mi"),
+        ("disk: 512m", "disk: m means thousandths of a byte; write 512Mi"),
+        ("cpu: 1Gi", "cpu: CPU is counted in cores"),
+        ("processes: 1", "processes: write a whole number from 16"),
+        ("cores: fast", "cores: write efficient or any"),
+        ("gpu: 2", "gpu: write true or false"),
+        ("packages: pandas", "packages: write a list"),
+        ("packages: [./tool]", "packages: the entry that starts with `./tool` is not a requirement"),
+        ("packages: [a], image: alpine", "packages are added to the built-in image alone"),
+        ("image: 'a b'", "image: write an image reference"),
+        ("env: [A=1]", "env: write a map"),
+        ("runtimeClass: A_B", "runtimeClass: write the name of a RuntimeClass"),
+        ("tolerations: [{kee: a}]", "tolerations: kee is not a field"),
+        ("tolerations: [{effect: Never}]", "tolerations: effect: write NoSchedule or"),
+        ("allow: [example.com]", "allow: this release gives a pool from a file no network"),
+    ] {
+        let text = format!("pools: {{data: {{{pool}}}}}");
+        let error = format!("{:#}", objects(&text).unwrap_err());
+        assert!(error.contains(&format!("pools.yaml: pool data: {expected}")), "{error}");
+        assert!(!schema.is_valid(&yaml(&text)[0]), "{pool}");
+    }
+    for (text, expected) in [
+        ("", "holds no pool"),
+        ("- a", "is not a pool file"),
+        ("pool: {a: }", "pool is not a field of a pool file"),
+        ("pools: [a]", "pools is not a map"),
+        ("pools: {a: 1}", "pool a: write its fields below its name"),
+        ("pools: {A_b: }", "pool A_b: write a name of at most 50"),
+        ("pools: {python-ecores: }", "choose another"),
+        ("pools:\n  a: {cpu: 1}\n  a: {cpu: 2}", "pools.yaml:3: a stands twice"),
+        ("pools:\n  a:\n    cpu: 1\n    cpu: 2", "cpu stands twice"),
+        ("pools: {a: }\n---\npools: {a: }", "pool a stands twice"),
+        ("pools: {a: {cpu: 1, cpuRequest: 2}}", "cpuRequest: it is above the limit of 1"),
+        ("pools: {a: {requirements: absent.txt}}", "requirements: cannot read"),
+        ("pools: {a: {env: {1A: b}}}", "env: 1A: write a name of letters"),
+        ("pools: {a: {env: {NVIDIA_VISIBLE_DEVICES: all}}}", "k3d-gpu sets this one"),
+        ("pools: {a: {nodeSelector: {a: 'b,c'}}}", "nodeSelector: a: write a label"),
+    ] {
+        let error = format!("{:#}", objects(text).unwrap_err());
+        assert!(error.contains("pools.yaml") && error.contains(expected), "{text}: {error}");
+    }
+}
+
+#[test]
+fn the_schema_and_the_manual_have_each_field() {
+    let schema = schema();
+    let mut fields = FIELDS;
+    fields.sort();
+    assert_eq!(Vec::from_iter(schema["definitions"]["pool"]["properties"].as_object().unwrap().keys()), fields);
+    let manual = std::fs::read_to_string(repository().join("docs/pools.md")).unwrap();
+    assert!(fields.iter().all(|field| manual.contains(&format!("`{field}`"))));
+}

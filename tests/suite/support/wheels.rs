@@ -1,0 +1,60 @@
+//! Small Python packages in a folder that pip reads as an index.
+
+use super::*;
+
+const MAKE_WHEEL: &str = r#"import sys, zipfile
+folder, name, code, needs = sys.argv[1:]
+about = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n" + (f"Requires-Dist: {needs}\n" if needs else "")
+files = {f"{name}.py": code}
+for file, text in {
+    "METADATA": about,
+    "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    "entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    "RECORD": "",
+}.items():
+    files[f"{name}-1.0.dist-info/{file}"] = text
+with zipfile.ZipFile(f"{folder}/{name}-1.0-py3-none-any.whl", "w") as wheel:
+    for file, text in files.items():
+        wheel.writestr(file, text)"#;
+
+/// A module and a command of this name. The command prints it.
+pub fn wheel(index: &Path, name: &str, needs: &str) {
+    let folder = index.join(name);
+    std::fs::create_dir_all(&folder).unwrap();
+    let code = format!("def main(): print('{name}')");
+    run(Command::new("/usr/bin/python3").args(["-c", MAKE_WHEEL]).arg(folder).args([name, &code, needs])).ok();
+}
+
+/// A package with no wheel, whose build would make the file `ran`.
+pub fn source_only(index: &Path, name: &str, ran: &Path) {
+    let source = index.join(name).join(format!("{name}-1.0"));
+    std::fs::create_dir_all(&source).unwrap();
+    let backend = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n";
+    std::fs::write(source.join("pyproject.toml"), backend).unwrap();
+    std::fs::write(source.join("backend.py"), format!("open({ran:?}, 'w')")).unwrap();
+    let pack = format!("tar -czf {name}-1.0.tar.gz {name}-1.0 && rm -r {name}-1.0");
+    run(Command::new("sh").args(["-c", &pack]).current_dir(index.join(name))).ok();
+}
+
+/// Serves a folder on loopback, and logs each request.
+pub struct Index {
+    pub url: String,
+    log: std::path::PathBuf,
+    _server: Background,
+}
+
+impl Index {
+    pub fn serve(folder: &Path) -> Self {
+        let log = folder.with_extension("log");
+        let mut command = Command::new("/usr/bin/python3");
+        command.args(["-u", "-m", "http.server", "0", "--bind", "127.0.0.1"]).current_dir(folder);
+        let mut server =
+            Background::with_own_streams(command.stdout(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()));
+        let port = server.first_line().split(' ').nth(5).unwrap().to_owned();
+        Self { url: format!("http://127.0.0.1:{port}"), log, _server: server }
+    }
+
+    pub fn requests(&self) -> usize {
+        std::fs::read_to_string(&self.log).unwrap().lines().count()
+    }
+}
