@@ -26,6 +26,8 @@ pub mod cli {
     pub(crate) mod cluster;
     pub(crate) mod controller;
     pub(crate) mod entry;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod gateway;
     pub(crate) mod global;
     pub(crate) mod image;
     pub(crate) mod internal;
@@ -47,6 +49,7 @@ pub mod cli {
         pub(crate) mod result;
         pub(crate) mod run;
         pub(crate) mod setup;
+        pub(crate) mod traffic;
         pub(crate) mod up;
     }
 
@@ -68,6 +71,7 @@ mod checks {
     pub(crate) mod doctor;
     pub(crate) mod gpu_test;
     pub(crate) mod limits;
+    pub(crate) mod network;
     pub(crate) mod nodes;
     pub(crate) mod pools;
     pub(crate) mod refill;
@@ -82,6 +86,7 @@ pub mod install {
     pub(crate) mod deployment;
     pub(crate) mod field_changes;
     pub(crate) mod file_pools;
+    pub(crate) mod gateway;
     pub(crate) mod inventory;
     pub(crate) mod key_holders;
     pub(crate) mod loader;
@@ -110,8 +115,11 @@ pub mod install {
 pub mod profile {
     pub(crate) mod definition;
     pub(crate) mod description;
+    pub(crate) mod field;
     pub(crate) mod limits;
     pub(crate) mod listing;
+    pub(crate) mod network;
+    pub(crate) mod network_fields;
     pub(crate) mod options;
     pub(crate) mod pool_fields;
     pub(crate) mod pool_file;
@@ -140,6 +148,7 @@ mod sandbox {
     pub(crate) mod pack;
     pub(crate) mod proxy;
     pub(crate) mod remove;
+    pub(crate) mod traffic;
     pub(crate) mod unpack;
     pub(crate) mod usage;
     pub(crate) mod witness;
@@ -185,6 +194,7 @@ pub mod cluster {
         pub(crate) mod logs;
         pub(crate) mod pki;
         pub(crate) mod placement;
+        pub(crate) mod proxy_settings;
         pub(crate) mod ready;
         pub(crate) mod requirements;
         pub(crate) mod start;
@@ -205,6 +215,8 @@ mod node {
     pub(crate) mod containerd;
     pub(crate) mod disk_guard;
     pub(crate) mod disk_use;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod door;
     pub(crate) mod folder;
     pub(crate) mod handlers;
     #[cfg(target_os = "linux")]
@@ -297,6 +309,43 @@ pub mod controller {
     pub(crate) mod watch;
 
     pub use crate::compat::paths::controller::*;
+}
+
+/// The sandboxes' way out: a proxy that knows each caller's pool.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod gateway {
+    #[cfg(target_os = "linux")]
+    pub(crate) mod access;
+    pub(crate) mod addresses;
+    pub(crate) mod destination;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod dial;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod directory;
+    pub(crate) mod endpoint;
+    pub(crate) mod entry;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod failure;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod follow;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod journal;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod limits;
+    pub(crate) mod record;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod redaction;
+    pub(crate) mod rules;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod server;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod session;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod shared;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod tunnel;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod upstream;
 }
 
 /// The HTTP server inside a sandbox, compatible with upstream's python-runtime.
@@ -399,6 +448,7 @@ mod process {
     pub(crate) mod child;
     pub(crate) mod environment;
     pub(crate) mod progress;
+    pub(crate) mod proxy;
     pub(crate) mod signal;
 }
 

@@ -1,10 +1,11 @@
 //! Sets k3d-gpu beside what a user would run instead. `docs/performance.md` has the method.
 //!
-//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [controller] [--peer 'PROGRAM FLAGS']
-//!        [--earlier K3D_GPU]
+//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [controller]
+//!        [--peer 'PROGRAM FLAGS'] [--earlier K3D_GPU]
 
 mod commands;
 mod controller;
+mod gateway;
 mod pools;
 mod scale;
 #[allow(dead_code, unused_imports)]
@@ -16,7 +17,7 @@ fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
     let earlier = arguments.iter().skip_while(|word| *word != "--earlier").nth(1);
-    let parts = ["commands", "scale", "start", "pools", "controller"];
+    let parts = ["commands", "scale", "start", "pools", "gateway", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     let mut table = table::Table::default();
     for part in if named.is_empty() { &parts[..] } else { &named } {
@@ -30,6 +31,7 @@ fn main() {
                 }
             }
             ("pools", _) => pools::compare(&mut table),
+            ("gateway", _) => gateway::compare(&mut table),
             (_, Some(peer)) => controller::compare(&mut table, peer),
             (_, None) => eprintln!("the controller is not measured: name another's program with --peer"),
         }

@@ -24,6 +24,8 @@ pub(crate) const POOL_IMAGE: &str = "k3d-gpu.io/pool-image";
 pub(crate) const PROCESS_GUARD: &str = "k3d-gpu.io/process-guard";
 /// The command line, as a JSON list, that loads an archive from stdin when it is run on the node.
 pub(crate) const IMAGE_LOADER: &str = "k3d-gpu.io/image-loader";
+/// The address of the gateway that a local node runs itself.
+pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
 pub(crate) const GPU_SHARE: &str = "k3d-gpu.io/gpu-share";
 
 /// The most processes and threads in one pod, on the clusters that k3d-gpu makes.

@@ -23,6 +23,12 @@ pub const CORES: &str = "k3d-gpu.io/cores";
 pub(crate) const POOL: &str = "k3d-gpu.io/pool";
 /// On the template of a pool from a file: its packages, as a JSON list.
 pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
+/// On the pods of the pools of the flags, by which their one NetworkPolicy selects them.
+pub(crate) const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
+/// On a pool's NetworkPolicy, where the gateway reads it, and on its template: what it may reach, as JSON.
+pub(crate) const NETWORK: &str = "k3d-gpu.io/network";
+/// On the gateway's pods.
+pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
 /// On a pod: its limit on processes, which a local node enforces.
 pub(crate) const PROCESSES: &str = "k3d-gpu.io/processes";
 /// On a kept claim: the UID of the pod that holds its files.

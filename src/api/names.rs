@@ -2,11 +2,12 @@
 
 use super::{
     extensions::{SandboxClaim, SandboxTemplate, SandboxWarmPool},
+    keys,
     sandbox::Sandbox,
 };
 use crate::{
     id::{Id, Kind},
-    k8s::{kinds, typed::Typed},
+    k8s::{kinds, source::Source, typed::Typed},
 };
 
 pub const VERSION: &str = "v1beta1";
@@ -31,6 +32,10 @@ pub(crate) const LENT_TOOLS: &str = "/k3d-gpu/tools";
 pub const CPU_POOL: &str = "python-ecores";
 pub const GPU_POOL: &str = "python-gpu";
 pub const REMOTE_SECRET: &str = "k3d-gpu-llm";
+pub(crate) const SHARED_POLICY: &str = "k3d-gpu-sandboxes";
+pub(crate) const GATEWAY_PORT: u16 = 3128;
+/// The gateway's other port, which no sandbox should reach.
+pub(crate) const BEACON_PORT: u16 = 3129;
 
 pub fn controller_id() -> Id {
     kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
@@ -39,6 +44,25 @@ pub fn controller_id() -> Id {
 /// The NetworkPolicy of a pool from a file.
 pub(crate) fn policy_of_pool(name: &str) -> Id {
     kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, &format!("k3d-gpu-pool-{name}"))
+}
+
+/// It holds the pool's model endpoint and key.
+pub(crate) fn secret_of_pool(name: &str) -> Id {
+    Id { kind: kinds::SECRET, ..policy_of_pool(name) }
+}
+
+/// Where the gateway runs as a pod, its objects have one name.
+pub(crate) fn gateway_id(kind: &Kind) -> Id {
+    kind.at(PROFILE_NAMESPACE, "k3d-gpu-gateway")
+}
+
+pub(crate) fn gateway_ids() -> [Id; 6] {
+    [kinds::NETWORK_POLICY, kinds::SERVICE, kinds::SERVICE_ACCOUNT, kinds::ROLE, kinds::ROLE_BINDING, kinds::DEPLOYMENT]
+        .map(|kind| gateway_id(&kind))
+}
+
+pub(crate) fn gateway_pods() -> Source {
+    Source { labels: keys::GATEWAY.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) }
 }
 
 pub fn crd_id(kind: &Kind) -> Id {

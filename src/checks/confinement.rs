@@ -124,6 +124,15 @@ pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
 pub(super) async fn of_remote(abilities: &Abilities, view: &View) -> Option<Check> {
     let endpoint = view.all(api::TEMPLATE).find_map(remote::Endpoint::of_template)?;
     let name = format!("remote {endpoint:?}");
+    let offline = |name: String| Check::new(State::Warn, name, remote::OFFLINE).fix("k3d-gpu up --online");
+    match (endpoint.is_through_gateway(), abilities.gateway().is_some()) {
+        (true, true) => return Some(Check::ok(name, "sandboxes reach it through the gateway, which keeps the key")),
+        (true, false) => return Some(offline(name)),
+        (false, true) => {
+            return Some(Check::new(State::Warn, name, "its sandboxes do not use the gateway yet").fix(UP));
+        }
+        (false, false) => {}
+    }
     let allowed = remote::listed(&endpoint.addresses);
     let check = match remote::resolve(&endpoint.host).await {
         Err(error) => Check::new(State::Fail, name, format!("{error:#}")),
@@ -132,13 +141,7 @@ pub(super) async fn of_remote(abilities: &Abilities, view: &View) -> Option<Chec
             name,
             format!("has moved to {}; sandboxes may reach {allowed}", remote::listed(&now)),
         ),
-        Ok(_) if abilities.is_local() => {
-            return Some(Check::new(
-                State::Warn,
-                name,
-                "a local cluster has no route out, so sandboxes cannot reach it",
-            ));
-        }
+        Ok(_) if abilities.is_local() => return Some(offline(name)),
         Ok(_) => Check::ok(name, format!("sandboxes may reach {allowed} and nothing else")),
     };
     Some(check.fix(format!("{UP} --remote")))

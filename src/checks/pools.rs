@@ -7,7 +7,7 @@ use futures::{StreamExt, future::try_join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{confinement, limits, refill};
+use super::{confinement, limits, network, refill};
 use crate::{
     api::{self, Blueprint, OperatingMode, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
     cluster::abilities::Abilities,
@@ -45,9 +45,10 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
         checks.push(Check::new(State::Warn, "profile", "not installed").fix(UP));
     }
     let sandboxes = living(&view).map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, moment));
-    let (sandboxes, isolation, limits, remote) = tokio::join!(
+    let (sandboxes, isolation, networks, limits, remote) = tokio::join!(
         futures::stream::iter(sandboxes).buffered(SANDBOXES_AT_ONCE).collect::<Vec<_>>(),
         confinement::isolation(cluster, &view),
+        network::rows(cluster, abilities, &view),
         of_limits(cluster, abilities, &view),
         confinement::of_remote(abilities, &view)
     );
@@ -59,6 +60,7 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
         checks.push(confinement::efficiency_cores(abilities));
         checks.push(isolation);
     }
+    checks.extend(networks.into_iter().map(|check| failing_only_if(moment == Moment::Any, check)));
     checks.extend(limits);
     checks.extend(remote);
     Ok(checks)

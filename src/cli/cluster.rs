@@ -30,6 +30,12 @@ pub(crate) enum ClusterCommand {
         /// Offer each GPU to this many sandboxes, which then share its memory and its faults; the cluster remembers it
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_SHARES))]
         gpu_share: Option<u16>,
+        /// Give a local cluster no way out, so that it pulls no image and no pool has a network; the cluster remembers it
+        #[arg(long)]
+        offline: bool,
+        /// Give an offline cluster a way out; a new one has it
+        #[arg(long, conflicts_with = "offline")]
+        online: bool,
     },
     /// Halt the cluster and keep it; `up` starts it again
     #[command(after_help = "Example:\n  k3d-gpu stop --cluster lab")]
@@ -87,8 +93,9 @@ impl ClusterCommand {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let target = &invocation.target;
         Ok(match self {
-            Self::Up { driver, efficient_cpus, gpu_share } => {
-                let hardware = Hardware { efficient: efficient_cpus, gpu_share };
+            Self::Up { driver, efficient_cpus, gpu_share, offline, online } => {
+                let online = (online || offline).then_some(online);
+                let hardware = Hardware { efficient: efficient_cpus, gpu_share, online };
                 Output::Report(lifecycle::up(target, driver, hardware, &mut Stop::catch()?).await?)
             }
             Self::Stop => {

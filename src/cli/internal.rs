@@ -55,6 +55,8 @@ pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
         ("runtime", _) => Runtime::parse_from(&arguments[1..]).serve(),
         ("controller", _) => block_on(controller::run(&arguments[2..])),
         #[cfg(target_os = "linux")]
+        ("gateway", _) => block_on(super::gateway::run(&arguments[1..])),
+        #[cfg(target_os = "linux")]
         ("local", Some(job)) => of_local_cluster(job, &arguments[3..])?,
         _ => return None,
     };
@@ -63,7 +65,7 @@ pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
 
 #[cfg(target_os = "linux")]
 fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
-    use crate::node::{agent, cards, cgroups::groups, init, namespaces, network};
+    use crate::node::{agent, cards, cgroups::groups, door, init, namespaces, network};
     Some(match job {
         "controllers" => {
             groups::offered().and_then(|controllers| Ok(serde_json::to_writer(std::io::stdout(), &controllers)?))
@@ -71,6 +73,7 @@ fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
         "launch" => namespaces::launch(),
         "init" => block_on(init::run()),
         "agent" => block_on(agent::run()),
+        "gateway" => door::step_out(arguments).and_then(block_on),
         "cni" => block_on(network::plug_in())
             .and_then(|result| Ok(result.map_or(Ok(()), |it| serde_json::to_writer(std::io::stdout(), &it))?)),
         "gpus" => block_on(cards::add_to_container(arguments)),

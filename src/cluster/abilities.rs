@@ -1,13 +1,15 @@
 //! What a cluster can do, as recorded on its nodes.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
 use crate::{
     api::abilities::{
-        CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER, POOL_IMAGE,
-        PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
+        CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GATEWAY, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER,
+        POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
     },
     finding::{Finding, Reason},
     host::cpuset::CpuSet,
@@ -50,6 +52,29 @@ impl Abilities {
 
     pub(crate) fn is_our_k3d(&self) -> bool {
         self.nodes.iter().any(|node| node.meta.label(DRIVER) == Some("k3d"))
+    }
+
+    /// Whoever made it.
+    pub(crate) fn is_k3d(&self) -> bool {
+        let is_k3ds = |node: &Node| {
+            let provider = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
+            provider.is_some_and(|id| id.starts_with("k3s://k3d-"))
+        };
+        self.is_our_k3d() || self.typed_nodes().iter().any(is_k3ds)
+    }
+
+    /// The one that a local node runs itself, unless it is offline.
+    pub(crate) fn gateway(&self) -> Option<IpAddr> {
+        self.recorded(GATEWAY).filter(|_| self.is_local())?.parse().ok()
+    }
+
+    /// `None` leaves it to Kubernetes. An imported `latest` must not be pulled over, and a missing image that cannot be
+    /// pulled is named at once.
+    pub(crate) fn pull_policy(&self, image: &str) -> Option<&'static str> {
+        // With no port, that is how podman and the built-in images say that no registry has them.
+        let registry = image.split('/').next();
+        let can_pull = self.gateway().is_some() && registry != Some("localhost");
+        self.is_local().then_some(if can_pull { "IfNotPresent" } else { "Never" })
     }
 
     /// The shell k3d-gpu labelled such a node and did not record its CPUs.
@@ -124,6 +149,10 @@ pub(crate) fn process_marks(is_guarded: bool) -> Value {
 
 pub(crate) fn loader_marks(command: &[String]) -> Value {
     json!({"annotations": {IMAGE_LOADER: json!(command).to_string()}})
+}
+
+pub(crate) fn gateway_marks(address: Option<&str>) -> Value {
+    json!({"annotations": {GATEWAY: address}})
 }
 
 pub(crate) fn share_marks(share: u16) -> Value {

@@ -1,4 +1,4 @@
-//! What `up` is told of the machine's hardware. A cluster remembers each choice, so `None` leaves it as it is.
+//! What `up` is told of the machine's hardware and network. A cluster remembers each choice, so `None` leaves it as it is.
 
 use anyhow::{Result, ensure};
 
@@ -11,6 +11,8 @@ pub(crate) struct Hardware {
     pub(crate) efficient: Option<CpuSet>,
     /// To how many sandboxes each GPU is offered.
     pub(crate) gpu_share: Option<u16>,
+    /// Whether a local cluster has a way out.
+    pub(crate) online: Option<bool>,
 }
 
 impl Hardware {
@@ -27,6 +29,8 @@ impl Hardware {
     /// As they are typed, each after a space.
     pub(super) fn flags(&self) -> String {
         let efficient = self.efficient.iter().map(|cpus| format!(" --efficient-cpus {cpus}"));
-        efficient.chain(self.gpu_share.map(|share| format!(" --gpu-share {share}"))).collect()
+        let share = self.gpu_share.map(|share| format!(" --gpu-share {share}"));
+        let online = self.online.map(|online| if online { " --online" } else { " --offline" }.to_owned());
+        efficient.chain(share).chain(online).collect()
     }
 }

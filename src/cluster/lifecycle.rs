@@ -39,12 +39,16 @@ pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardwar
         }
         (Some(driver), _) => (driver, "it exists"),
         (None, Some(driver)) => (driver, "as asked"),
+        (None, None) if hardware.online == Some(false) => (Driver::Local, "only it can be offline"),
         (None, None) => match k3d::listed::find(name) {
             Ok(_) => (Driver::K3d, "k3d and Docker answer"),
             Err(error) if child::was_cut_short(&error) => return Err(offer_local(error, asked)),
             Err(_) => (Driver::Local, "k3d with Docker is not available"),
         },
     };
+    if driver == Driver::K3d && hardware.online == Some(false) {
+        bail!("only a local cluster can be offline; leave --offline out, or make another with --cluster");
+    }
     say(format!("cluster {name}: {} driver ({why})", driver.word()));
     let report = match (found, driver) {
         (Found::Granted(grant), _) => up_without_sudo(&grant, &hardware)?,

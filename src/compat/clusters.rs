@@ -11,7 +11,7 @@ use crate::{
 };
 
 fn with(efficient: Option<CpuSet>) -> Hardware {
-    Hardware { efficient, gpu_share: None }
+    Hardware { efficient, gpu_share: None, online: None }
 }
 
 pub async fn up(target: &Target, asked: Option<Driver>, efficient: Option<CpuSet>, stop: &mut Stop) -> Result<Report> {

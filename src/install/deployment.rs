@@ -28,8 +28,8 @@ pub(super) fn fitted(
     let image = image_to_run(&controller, options, live, abilities)?;
     let mut patch = if is_built_in { left_to_limit_ranges(live) } else { json!({}) };
     patch["image"] = image.as_str().into();
-    if abilities.is_local() {
-        patch["imagePullPolicy"] = "Never".into();
+    if let Some(policy) = abilities.pull_policy(&image) {
+        patch["imagePullPolicy"] = policy.into();
     }
     let position = controller_position(&Workload::read(&controller)?.pod.containers);
     let container = controller.body.pointer_mut(&format!("{CONTAINERS}/{position}"));

@@ -22,7 +22,7 @@ use crate::{
         object::Object,
         source::{Detail, Source},
     },
-    ownership::{dependents::Resident, installation::Installation},
+    ownership::{dependents::Resident, installation::Installation, verdict::LABEL},
     profile::definition::ids_of_pool,
 };
 
@@ -67,27 +67,31 @@ impl Inventory {
 pub(super) struct Survey {
     pub(super) live: Installation,
     pub(super) inventory: Inventory,
-    /// The profile's objects, and those of every pool from a file.
+    /// The profile's objects, and those of every pool from a file and of the gateway.
     pub(super) profile: Vec<Id>,
 }
 
 pub(super) async fn take(install: &Install) -> Result<Survey> {
-    let ((mut live, inventory), mut names) =
-        tokio::try_join!(list_all(install), pools_with_a_policy(&install.cluster))?;
+    let ((mut live, inventory), Traces { pools: mut names, has_gateway }) =
+        tokio::try_join!(list_all(install), traces(&install.cluster))?;
     let marked = inventory.beside_profile.residents.iter().filter(|resident| resident.is_from_pool_file());
     names.extend(marked.map(|resident| resident.id.name.clone()));
     let mut profile = BTreeSet::from_iter(install.profile.ids());
     profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));
+    profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway));
     let profile = Vec::from_iter(profile);
-    if !names.is_empty() {
+    if !names.is_empty() || has_gateway {
         live = observe(install, &[install.manifest.ids(), profile.clone()].concat(), Detail::Whole).await?;
     }
     Ok(Survey { live, inventory, profile })
 }
 
 /// Enough for one pool, whose objects are `ids`: nothing outside its namespace goes with it.
-pub(super) async fn take_for_pool(install: &Install, ids: Vec<Id>) -> Result<Survey> {
+pub(super) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result<Survey> {
     let cluster = &install.cluster;
+    if traces(cluster).await?.has_gateway {
+        ids.extend(api::gateway_ids());
+    }
     let live = observe(install, &[core_ids(), ids.clone()].concat(), Detail::Whole).await?;
     let within = |kinds: &[Kind]| kinds.iter().map(|kind| Source::within(kind, PROFILE_NAMESPACE)).collect();
     let (beside_profile, profile_namespace) = tokio::join!(
@@ -101,17 +105,28 @@ pub(super) async fn take_for_pool(install: &Install, ids: Vec<Id>) -> Result<Sur
     })
 }
 
-/// A run that was killed may have left no more of a pool than this. Whoever may not list policies finds the rest.
-async fn pools_with_a_policy(cluster: &Connection) -> Result<BTreeSet<String>> {
-    let source = Source { labels: keys::POOL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
-    let pool_of = |policy: Object| {
+/// What the policies show. A run that was killed may have left no more of a pool or of the gateway than its policy.
+#[derive(Default)]
+struct Traces {
+    pools: BTreeSet<String>,
+    has_gateway: bool,
+}
+
+/// Whoever may not list policies finds the pools by their templates.
+async fn traces(cluster: &Connection) -> Result<Traces> {
+    let source = Source { labels: LABEL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
+    let policies = match cluster.list(&source, Detail::Metadata, Some).await {
+        Err(error) if Reason::of(&error) == Reason::Forbidden => return Ok(Traces::default()),
+        policies => policies?,
+    };
+    let pool_of = |policy: &Object| {
         let name = policy.meta.label(keys::POOL)?;
         (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())
     };
-    match cluster.list(&source, Detail::Metadata, pool_of).await {
-        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(BTreeSet::new()),
-        names => Ok(names?.into_iter().collect()),
-    }
+    Ok(Traces {
+        pools: policies.iter().filter_map(pool_of).collect(),
+        has_gateway: policies.iter().any(|policy| policy.id == api::gateway_id(&kinds::NETWORK_POLICY)),
+    })
 }
 
 async fn list_all(install: &Install) -> Result<(Installation, Inventory)> {

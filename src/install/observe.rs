@@ -10,6 +10,7 @@ use crate::{
     id::Id,
     k8s::{
         connection::Connection,
+        discovery::is_served,
         kinds,
         object::Object,
         source::{Detail, Source},
@@ -29,7 +30,19 @@ pub(crate) fn core_ids() -> Vec<Id> {
 
 /// Those of the controller's namespace. A user who may not read them can still install.
 pub(super) async fn limit_ranges(cluster: &Connection) -> Result<Vec<Object>> {
-    match cluster.list_whole(&Source::within(&kinds::LIMIT_RANGE, api::SYSTEM_NAMESPACE)).await {
+    list_if_allowed(cluster, &Source::within(&kinds::LIMIT_RANGE, api::SYSTEM_NAMESPACE)).await
+}
+
+/// Before Kubernetes 1.33, and for a user who may not read them, there are none.
+pub(super) async fn service_ranges(cluster: &Connection) -> Result<Vec<Object>> {
+    if !is_served(cluster, &kinds::SERVICE_RANGE).await? {
+        return Ok(Vec::new());
+    }
+    list_if_allowed(cluster, &Source::all(&kinds::SERVICE_RANGE)).await
+}
+
+async fn list_if_allowed(cluster: &Connection, source: &Source) -> Result<Vec<Object>> {
+    match cluster.list_whole(source).await {
         Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(Vec::new()),
         outcome => outcome,
     }

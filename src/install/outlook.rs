@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    observe::{limit_ranges, observe},
+    gateway,
+    observe::{limit_ranges, observe, service_ranges},
     options::Options,
     plan_up::plan_up,
     setup::Install,
@@ -25,6 +26,9 @@ impl Outlook {
         let (mut live, abilities, limit_ranges) =
             tokio::try_join!(observe(install, &ids, Detail::Whole), Abilities::read(cluster), limit_ranges(cluster))?;
         live.add_bystanders(limit_ranges);
+        if profile.file.as_ref().is_some_and(|file| gateway::runs_as_pod(file, &abilities)) {
+            live.add_bystanders(service_ranges(cluster).await?);
+        }
         let plan = plan_up(&cluster.name, manifest, profile, options, &live, &abilities)?;
         Ok(Self { live, abilities, plan })
     }

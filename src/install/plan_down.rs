@@ -79,7 +79,12 @@ pub(super) fn remove_profile(plan: &mut Plan, scene: &Scene, removal: &Removal) 
         plan.wait(gone(&pods));
     }
 
-    plan.write(standing(scene, &removal.parts).map(Write::Delete));
+    // The next run finds a pool or the gateway by its policy.
+    let (policies, others): (Vec<_>, Vec<_>) =
+        standing(scene, &removal.parts).partition(|part| part.id().kind == kinds::NETWORK_POLICY);
+    for parts in [others, policies] {
+        plan.write(parts.into_iter().map(Write::Delete));
+    }
     plan.wait(gone(&removal.parts));
 }
 

@@ -34,6 +34,10 @@ pub(super) fn plan_pool_down(cluster: &str, pool: &str, survey: &Survey) -> Plan
     if inventory.beside_profile.residents.iter().any(shares) {
         ids.retain(|id| !shared_ids().contains(id));
     }
+    let needs_gateway = |it: &Resident| it.has_network() && it.id.name != pool;
+    if inventory.beside_profile.residents.iter().any(needs_gateway) {
+        ids.retain(|id| !api::gateway_ids().contains(id));
+    }
     let scene = Scene::new(&[], &ids, live, inventory);
     let removal = Removal::of_pool(&scene, pool);
 

@@ -1,12 +1,12 @@
 //! The plan of `sandbox up`. Pure.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, net::IpAddr};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
-    crd, deployment, file_pools,
+    crd, deployment, file_pools, gateway,
     manifest::Manifest,
     marks::{labels, loan_endings},
     options::Options,
@@ -20,11 +20,11 @@ use crate::{
     },
     cluster::abilities::{Abilities, no_gpu},
     finding::{Finding, Reason},
-    id::Id,
+    id::{Id, Kind},
     k8s::{health, kinds, meta::Meta, object::Object, wait::Wait},
     ownership::installation::Installation,
     profile::{
-        definition::Profile,
+        definition::{PoolFile, Profile},
         options::Options as ProfileOptions,
         pools,
         remote::{self, Endpoint},
@@ -52,6 +52,11 @@ pub fn plan_up(
         return Ok(refusal);
     }
     if let Some(refusal) = file_pools::refusal(cluster, profile.file_pools(), abilities) {
+        return Ok(refusal);
+    }
+    if let Some(refusal) =
+        profile.file.as_ref().and_then(|file| gateway::refusal(cluster, file, options, &live, abilities))
+    {
         return Ok(refusal);
     }
     let ids = [manifest.ids(), profile.ids()].concat();
@@ -119,17 +124,18 @@ fn await_terminating(ids: &[Id], live: &Installation) -> Option<Plan> {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Namespace,
+    /// `down` finds a pool by its policy, so that is the first to come and the last to go.
+    Policies,
     Surroundings,
     Templates,
     Pools,
 }
 
 impl Stage {
-    const IN_ORDER: [Self; 4] = [Self::Namespace, Self::Surroundings, Self::Templates, Self::Pools];
-
     fn of(object: &Object) -> Self {
         match &object.id.kind {
             kind if *kind == kinds::NAMESPACE => Self::Namespace,
+            kind if *kind == kinds::NETWORK_POLICY => Self::Policies,
             kind if *kind == api::TEMPLATE => Self::Templates,
             kind if *kind == api::POOL => Self::Pools,
             _ => Self::Surroundings,
@@ -225,8 +231,8 @@ impl<'a> Planner<'a> {
 
     fn apply_profile(&mut self, profile: &Profile) -> Result<()> {
         let options = self.profile_options();
-        if options.remote.is_some() && self.abilities.is_local() {
-            self.plan.warnings.push("a local cluster has no route out, so sandboxes cannot reach the endpoint".into());
+        if options.remote.is_some() && self.abilities.is_local() && self.abilities.gateway().is_none() {
+            self.plan.warnings.push(format!("{}; `k3d-gpu up --online` gives it one", remote::OFFLINE));
         }
         if let Some(denial) = &self.abilities.denied {
             self.plan.warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
@@ -235,10 +241,23 @@ impl<'a> Planner<'a> {
             self.plan.warnings.extend(file_pools::warnings(pool, self.abilities));
         }
 
-        let objects = profile.fitted(&options, self.abilities)?;
-        for stage in Stage::IN_ORDER {
-            self.apply(objects.iter().filter(|object| Stage::of(object) == stage).cloned());
+        self.plan.warnings.extend(profile.file.iter().flat_map(|file| gateway::warnings(file, self.abilities)));
+
+        let with_gateway = profile.file.as_ref().filter(|file| gateway::runs_as_pod(file, self.abilities));
+        let of_service = gateway::address(self.live).unwrap_or(gateway::NO_ADDRESS_YET);
+        let address = with_gateway.map(|_| of_service).or(self.abilities.gateway());
+        let objects = profile.fitted_to_gateway(&options, self.abilities, address)?;
+        let of_stage = |stage: Stage| objects.iter().filter(move |object| Stage::of(object) == stage).cloned();
+        self.apply(of_stage(Stage::Namespace));
+        if let Some(file) = with_gateway {
+            self.apply_gateway(file, of_service)?;
         }
+        for stage in [Stage::Policies, Stage::Surroundings, Stage::Templates, Stage::Pools] {
+            self.apply(of_stage(stage));
+        }
+        let without_model = profile.file_pools().iter().filter(|pool| pool.network.model.is_none());
+        let unused_keys = without_model.filter_map(|pool| self.live.title(&api::secret_of_pool(&pool.name)));
+        self.plan.write(unused_keys.cloned().map(Write::Delete));
         if self.options.leave_remote
             && let Some(secret) = self.live.title(&remote::secret_id())
         {
@@ -247,6 +266,29 @@ impl<'a> Planner<'a> {
         if self.options.wait {
             let ids = objects.into_iter().map(|object| object.id);
             self.plan.wait(pools::filled(ids.filter(|id| id.kind == api::POOL).collect()));
+        }
+        Ok(())
+    }
+
+    /// Sandboxes have no DNS, so their templates need the address that the server gives the Service.
+    fn apply_gateway(&mut self, file: &PoolFile, address: IpAddr) -> Result<()> {
+        let objects = gateway::objects(file, address, self.live, self.abilities)?;
+        let of_kinds =
+            |kinds: &[Kind]| Vec::from_iter(objects.iter().filter(|it| kinds.contains(&it.id.kind)).cloned());
+        self.apply(of_kinds(&[kinds::NETWORK_POLICY]));
+        let writes = self.writes_for(of_kinds(&[kinds::SERVICE, kinds::SERVICE_ACCOUNT, kinds::ROLE]));
+        let makes_service =
+            writes.iter().any(|write| matches!(write, Write::Create(it) if it.id.kind == kinds::SERVICE));
+        self.plan.write(writes);
+        if makes_service {
+            self.plan.steps.push(Step::Replan);
+        } else if address == gateway::NO_ADDRESS_YET && self.plan.problems.is_empty() {
+            let why = "it has no cluster address; delete it, and run the command again";
+            self.plan.problems.push(Finding::about(&api::gateway_id(&kinds::SERVICE), Reason::Unhealthy, why));
+        }
+        self.apply(of_kinds(&[kinds::ROLE_BINDING, kinds::DEPLOYMENT]));
+        if self.options.wait {
+            self.plan.wait(of_kinds(&[kinds::DEPLOYMENT]).first().map(|it| health::rollout_of("the gateway", it)));
         }
         Ok(())
     }
@@ -262,6 +304,9 @@ impl<'a> Planner<'a> {
             let up = self.options.command();
             self.plan.warnings.push(format!("remote mode ({endpoint:?}) stays on; `{up} --no-remote` leaves it"));
             options.remote = Some(endpoint);
+        }
+        if let Some(gateway) = self.abilities.gateway() {
+            options.remote = options.remote.map(|endpoint| endpoint.through(gateway));
         }
         options.remote = options.remote.map(|endpoint| endpoint.after(self.live.object(&remote::secret_id())));
         options

@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct Removal {
     /// Pools, and the claims on them.
     pub(super) users: Vec<Title>,
-    /// What those need until they are gone: templates, the policy and the key.
+    /// What those need until they are gone: templates, policies, keys and the gateway.
     pub(super) parts: Vec<Title>,
     pub(super) crds: Vec<Title>,
     /// The controller and its rights.
@@ -208,16 +208,18 @@ impl Removal {
     }
 }
 
-/// A pool from a file has a policy of its own. Any other part that is no template serves all other templates.
+/// A pool from a file has a policy and a key of its own, and the gateway serves those with a network. Any other part that is
+/// no template serves all other templates.
 fn serves(scene: &Scene, part: &Id, template: &Id) -> bool {
-    let own_policy = api::policy_of_pool(&template.name);
-    let is_of_a_pool = scene.profile.iter().any(|id| id.kind == api::POOL && api::policy_of_pool(&id.name) == *part);
+    let is_own_part_of = |pool: &str| [api::policy_of_pool(pool), api::secret_of_pool(pool)].contains(part);
     if part.kind == api::TEMPLATE {
         part == template
-    } else if is_of_a_pool {
-        *part == own_policy
+    } else if api::gateway_ids().contains(part) {
+        scene.beside.residents.iter().any(|resident| resident.id == *template && resident.has_network())
+    } else if scene.profile.iter().any(|id| id.kind == api::POOL && is_own_part_of(&id.name)) {
+        is_own_part_of(&template.name)
     } else {
-        !scene.profile.contains(&own_policy)
+        !scene.profile.contains(&api::policy_of_pool(&template.name))
     }
 }
 

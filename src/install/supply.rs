@@ -1,21 +1,25 @@
-//! Gets the images of pools with packages into the cluster, before any of their objects is written.
+//! Gets the images of pools with packages, and the gateway's, into the cluster, before any of their objects is written.
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod};
 
-use super::{loader::Loader, options::Options, outlook::Outlook, setup::Install};
+use super::{gateway, loader::Loader, options::Options, outlook::Outlook, setup::Install};
 use crate::{
     api::{self, PROFILE_NAMESPACE, SandboxTemplate, keys},
     apply::{converge::Mode, plan::Plan},
     cluster::abilities::Abilities,
     finding::{Finding, Reason},
     host::invocation::quoted,
-    image::{archive, cache, packages},
+    image::{
+        archive::{self, Image},
+        builtin::{self, Builtin},
+        cache, packages,
+    },
     k8s::{
         connection::Connection,
         kinds,
         pod::{ContainerFacts, PodFacts, StatusFacts},
-        source::Source,
+        source::{Detail, Source},
         view::View,
     },
     process::signal::Stop,
@@ -32,7 +36,7 @@ pub(super) async fn images(install: &Install, options: &Options, mode: Mode, sto
     }
     // Installing may take minutes, so a refusal comes first.
     let outlook = Outlook::of(install, options).await?;
-    if outlook.plan.steps.is_empty() && !outlook.plan.problems.is_empty() {
+    if is_refusal(&outlook.plan) {
         return Ok(Some(outlook.plan));
     }
     let Some(loader) = Loader::of(cluster, &outlook.abilities) else {
@@ -41,15 +45,56 @@ pub(super) async fn images(install: &Install, options: &Options, mode: Mode, sto
     };
     let images: Vec<_> =
         lacking.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
-    if mode == Mode::DryRun {
+    if mode == Mode::Execute {
+        load(cluster, &loader, &images, stop).await?;
+    }
+    Ok(None)
+}
+
+/// For a k3d cluster that runs upstream's images. Its nodes are not marked, so its pools go on running those.
+pub(super) async fn gateway_image(
+    install: &mut Install,
+    options: &Options,
+    mode: Mode,
+    stop: &mut Stop,
+) -> Result<Option<Plan>> {
+    let cluster = install.cluster.clone();
+    let is_open =
+        |file: &&mut PoolFile| file.asks_for_network() && file.gateway_image.is_none() && cfg!(target_os = "linux");
+    let Some(file) = install.profile.file.as_mut().filter(is_open) else { return Ok(None) };
+    let abilities = Abilities::read(&cluster).await?;
+    if abilities.builtin().is_some() || !abilities.is_k3d() {
         return Ok(None);
     }
-    let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
-    let path = scratch.path().join("packages.tar");
-    archive::write(&images, &mut std::fs::File::create(&path)?)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    loader.load(&cluster.within(cluster.timeout()), &path, stop).await?;
+    let Some(loader) = Loader::of(&cluster, &abilities) else { return Ok(None) };
+    let builtin = Builtin::of_this_binary()?;
+    let running = cluster.get(&api::gateway_id(&kinds::DEPLOYMENT), Detail::Whole).await?;
+    let running = running.as_ref().and_then(gateway::image_of);
+    if running.is_some_and(|image| image == builtin.runtime || !builtin::is_runtime(&image)) {
+        return Ok(None);
+    }
+    file.gateway_image = Some(builtin.runtime.clone());
+    let plan = Outlook::of(install, options).await?.plan;
+    if is_refusal(&plan) {
+        return Ok(Some(plan));
+    }
+    if mode == Mode::Execute {
+        let [_, _, runtime] = builtin.images()?;
+        load(&cluster, &loader, &[runtime], stop).await?;
+    }
     Ok(None)
+}
+
+fn is_refusal(plan: &Plan) -> bool {
+    plan.steps.is_empty() && !plan.problems.is_empty()
+}
+
+async fn load(cluster: &Connection, loader: &Loader, images: &[Image], stop: &mut Stop) -> Result<()> {
+    let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
+    let path = scratch.path().join("images.tar");
+    archive::write(images, &mut std::fs::File::create(&path)?)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    loader.load(&cluster.within(cluster.timeout()), &path, stop).await
 }
 
 /// An image was loaded before any template named it, and `image rm` leaves it while one does. A pod shows if it is gone

@@ -61,7 +61,10 @@ impl Trials {
     ) -> Result<Vec<Finding>> {
         // A profile of the user's may bring an account or a ConfigMap, without which its pods cannot start.
         let is_known = |id: &Id| {
-            [api::TEMPLATE, api::POOL, kinds::NETWORK_POLICY].contains(&id.kind) || id.name == api::REMOTE_SECRET
+            let is_for_gateway = api::gateway_ids().contains(id) || id.name.starts_with(&api::secret_of_pool("").name);
+            [api::TEMPLATE, api::POOL, kinds::NETWORK_POLICY].contains(&id.kind)
+                || id.name == api::REMOTE_SECRET
+                || is_for_gateway
         };
         let brings_more =
             |write: &Write| matches!(write, Write::Create(it) if it.id.is_in(PROFILE_NAMESPACE) && !is_known(&it.id));
@@ -78,7 +81,7 @@ impl Trials {
     }
 
     fn is_due(&self, Revision { old, new, .. }: &Revision) -> bool {
-        let is_changed = !std::ptr::eq(old.template, new.template);
+        let is_changed = old.template.at("/spec/podTemplate") != new.template.at("/spec/podTemplate");
         is_changed && new.replicas > 0 && !self.settled.borrow().contains(new.template.at("/spec/podTemplate"))
     }
 

@@ -37,7 +37,7 @@ struct Ascent<'a> {
 }
 
 impl Install {
-    /// Loads the images that packages need. That may take minutes, so the deadline starts afresh. Returns the command's
+    /// Loads the images that packages and the gateway need. That may take minutes, so the deadline starts afresh. Returns the command's
     /// result if it cannot go on.
     pub(crate) async fn supply_images(
         &mut self,
@@ -45,7 +45,11 @@ impl Install {
         mode: Mode,
         stop: &mut Stop,
     ) -> Result<Option<Report>> {
-        let refusal = supply::images(self, options, mode, stop).await?;
+        let mut refusal = supply::gateway_image(self, options, mode, stop).await?;
+        if refusal.is_none() {
+            self.cluster = self.cluster.within(self.cluster.timeout());
+            refusal = supply::images(self, options, mode, stop).await?;
+        }
         self.cluster = self.cluster.within(self.cluster.timeout());
         Ok(refusal.map(|plan| self.naming_file(Report::of_dry_run(plan))))
     }

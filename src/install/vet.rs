@@ -42,7 +42,11 @@ pub(super) async fn users_files(install: &Install, live: &Installation, plan: &P
     let is_users = |object: &&Object| {
         let is_built_in =
             if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in() } else { install.manifest.built_in };
-        !is_built_in && ![kinds::CRD, kinds::NAMESPACE].contains(&object.id.kind)
+        // A pool file's fields reach only its templates and pools, and its keys must go to no other namespace.
+        let is_made_by_us = install.profile.file.is_some()
+            && object.id.is_in(PROFILE_NAMESPACE)
+            && !api::KINDS.contains(&object.id.kind);
+        !is_built_in && !is_made_by_us && ![kinds::CRD, kinds::NAMESPACE].contains(&object.id.kind)
     };
     let mut problems = Vec::new();
     for object in written(plan).filter(is_users) {

@@ -123,8 +123,12 @@ pub fn rollout(id: &Id, view: &View) -> Readiness {
 }
 
 pub fn rolled_out(workload: &Object) -> Wait {
+    rollout_of("the controller", workload)
+}
+
+pub(crate) fn rollout_of(label: &str, workload: &Object) -> Wait {
     let id = workload.id.clone();
-    Wait::new("the controller", vec![Source::one(&id), pods_of(workload)], move |view| rollout(&id, view))
+    Wait::new(label, vec![Source::one(&id), pods_of(workload)], move |view| rollout(&id, view))
 }
 
 #[test]

@@ -2,14 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    net::IpAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Uri;
-use hyper_util::client::proxy::matcher::Matcher;
 use kube::config::{AuthInfo, Cluster, Config, ExecAuthCluster};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::de::DeserializeOwned;
@@ -19,7 +16,7 @@ use super::{
     json::{items, text},
     yaml,
 };
-use crate::process::environment::variable;
+use crate::process::proxy;
 
 const PATHS: [&str; 5] =
     ["/certificate-authority", "/client-certificate", "/client-key", "/tokenFile", "/exec/command"];
@@ -131,7 +128,7 @@ impl Kubeconfig {
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
         config.root_cert = authorities(&cluster)?.or(config.accept_invalid_certs.then(Vec::new));
         config.default_namespace = context["namespace"].as_str().unwrap_or("default").into();
-        if let Some(proxy) = cluster.proxy_url.or_else(|| proxy_from_environment(&config.cluster_url)) {
+        if let Some(proxy) = cluster.proxy_url.or_else(|| proxy::from_environment(&config.cluster_url)) {
             let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
             config.proxy_url = Some(proxy.parse().context("its proxy is not a URL")?);
         }
@@ -154,44 +151,5 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     {
         Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
         _ => bail!("its certificate authority holds no PEM certificate"),
-    }
-}
-
-fn proxy_from_environment(server: &Uri) -> Option<String> {
-    let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
-    let secure = server.scheme_str() == Some("https");
-    let proxy = either_case(if secure { "HTTPS_PROXY" } else { "HTTP_PROXY" })?;
-    let host = server.host()?.trim_matches(['[', ']']);
-    let this_machine =
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
-    (!this_machine && !exempt(server, &either_case("NO_PROXY").unwrap_or_default())).then_some(proxy)
-}
-
-fn exempt(server: &Uri, no_proxy: &str) -> bool {
-    let port = format!(":{}", server.port_u16().unwrap_or(if server.scheme_str() == Some("https") { 443 } else { 80 }));
-    // The matcher knows neither ports nor `*.`, and does not let `*` cover addresses.
-    let entries: Vec<_> =
-        no_proxy.split(',').map(str::trim).map(|entry| entry.strip_suffix(&port).unwrap_or(entry)).collect();
-    let list = entries
-        .iter()
-        .map(|entry| entry.trim_start_matches('*').trim_matches(['[', ']']))
-        .collect::<Vec<_>>()
-        .join(",");
-    entries.contains(&"*") || Matcher::builder().all("http://proxy").no(list).build().intercept(server).is_none()
-}
-
-#[test]
-fn no_proxy_is_read_as_go_reads_it() {
-    for (server, list, expected) in [
-        ("https://10.1.2.3:6443", "10.0.0.0/8", true),
-        ("https://10.1.2.3:6443", "a.test, 10.1.2.3:6443", true),
-        ("https://10.1.2.3:6443", "10.1.2.3:443", false),
-        ("https://10.1.2.3:6443", "*", true),
-        ("https://api.corp.test", "*.corp.test", true),
-        ("https://api.corp.test", "corp.test:443", true),
-        ("https://api.notcorp.test", "corp.test", false),
-        ("https://api.corp.test", "", false),
-    ] {
-        assert_eq!(exempt(&server.parse().unwrap(), list), expected, "{server} {list}");
     }
 }

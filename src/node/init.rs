@@ -24,9 +24,11 @@ use tokio::{
 use super::{
     connection::connect_inside,
     containerd,
+    door::Outside,
     folder::{Folder, record_here},
     layout::{API_PORT, CRASHING, ETCD_PORT, INSIDE},
     namespaces, network,
+    record::Record,
     services::{self, Needs, NodeService},
 };
 use crate::process::progress::say;
@@ -35,6 +37,8 @@ use crate::process::progress::say;
 const STEADY_AFTER: Duration = Duration::from_secs(10);
 const CRASHES_TO_REPORT: u32 = 4;
 const LARGEST_LOG: u64 = 32 << 20;
+/// A sandbox can make the gateway's log grow quickly.
+const BETWEEN_TRIMS: Duration = Duration::from_secs(10);
 
 struct Supervised {
     service: NodeService,
@@ -50,10 +54,11 @@ pub async fn run() -> Result<()> {
     let mut ended = signal(SignalKind::child())?;
     let mut reload = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let record = record_here()?;
+    let mut record = record_here()?;
+    let outside = Outside::of_this_process()?;
     namespaces::furnish(&record)?;
     network::set_up()?;
-    containerd::configure(&record)?;
+    configure(&record)?;
     let supervise = |service| Supervised { service, pid: None, since: Instant::now(), crashes: 0 };
     let mut all: Vec<_> = services::prepare(&record)?.into_iter().map(supervise).collect();
     let listener = std::net::TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
@@ -63,13 +68,13 @@ pub async fn run() -> Result<()> {
     let mut reached = Needs::Nothing;
     let mut advancing = Box::pin(advance(Needs::Nothing));
     loop {
-        for waiting in
-            all.iter_mut().filter(|it| it.pid.is_none() && it.service.needs <= reached && it.since <= Instant::now())
-        {
-            waiting.start()?;
+        let mut pause = BETWEEN_TRIMS;
+        for waiting in all.iter_mut().filter(|it| it.pid.is_none() && it.service.is_wanted_by(&record)) {
+            if waiting.service.needs <= reached && waiting.since <= Instant::now() {
+                waiting.start(&outside, &record)?;
+            }
+            pause = Duration::from_millis(200);
         }
-        let pause =
-            if all.iter().all(|it| it.pid.is_some()) { Duration::from_secs(60) } else { Duration::from_millis(200) };
         tokio::select! {
             next = &mut advancing, if reached != Needs::Api => {
                 reached = next?;
@@ -79,8 +84,9 @@ pub async fn run() -> Result<()> {
             Ok((caller, _)) = listener.accept(), if reached == Needs::Api => drop(tokio::spawn(splice(caller))),
             _ = ended.recv() => reap(&mut all)?,
             _ = reload.recv() => {
-                containerd::configure(&record_here()?)?;
-                for pid in all.iter().filter(|it| ["containerd", "agent"].contains(&it.service.name)).filter_map(|it| it.pid) {
+                record = record_here()?;
+                configure(&record)?;
+                for pid in all.iter().filter(|it| it.service.reads_record()).filter_map(|it| it.pid) {
                     kill(pid, Signal::SIGTERM)?;
                 }
             }
@@ -89,6 +95,11 @@ pub async fn run() -> Result<()> {
         }
         all.iter().for_each(Supervised::trim_log);
     }
+}
+
+fn configure(record: &Record) -> Result<()> {
+    network::redirect_pulls(record.online)?;
+    containerd::configure(record)
 }
 
 async fn advance(reached: Needs) -> Result<Needs> {
@@ -134,7 +145,7 @@ impl Supervised {
         Folder::at(INSIDE).log(self.service.name)
     }
 
-    fn start(&mut self) -> Result<()> {
+    fn start(&mut self, outside: &Outside, record: &Record) -> Result<()> {
         let log = fs::OpenOptions::new().create(true).append(true).open(self.log())?;
         let mut command = Command::new(&self.service.program);
         command
@@ -144,7 +155,7 @@ impl Supervised {
             .stdout(log.try_clone()?)
             .stderr(log);
         self.since = Instant::now();
-        match command.spawn() {
+        match outside.equip(self.service.name, &mut command, record).and_then(|()| Ok(command.spawn()?)) {
             Ok(child) => self.pid = Some(Pid::from_raw(child.id() as i32)),
             Err(error) => self.retry(&error.to_string()),
         }

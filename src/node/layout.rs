@@ -6,6 +6,11 @@ pub const SERVICE_RANGE: &str = "10.43.0.0/16";
 pub const API_SERVICE_ADDRESS: &str = "10.43.0.1";
 pub(crate) const API_PORT: u16 = 6443;
 pub(crate) const ETCD_PORT: u16 = 2379;
+/// On the node's loopback: the gateway as containerd's proxy, and as the stand-in for the machine's loopback.
+pub(crate) const PULL_PORT: u16 = 3130;
+pub(crate) const REDIRECTED_PULL_PORT: u16 = 3131;
+/// Go sends nothing for the loopback to a proxy, so the firewall redirects it. It knows containerd by this group.
+pub(crate) const PULLING_GROUP: u32 = 65533;
 
 /// Where the cluster's own processes see its state folder.
 pub(crate) const INSIDE: &str = "/run/k3d-gpu";
@@ -20,11 +25,14 @@ pub(crate) const KUBELET_PODS: &str = "/var/lib/kubelet/pods";
 /// The file in which the first process names a service that keeps crashing.
 pub(crate) const CRASHING: &str = "crashing";
 pub(crate) const SERVICES_KUBECONFIG: &str = "pki/services.kubeconfig";
+/// The user's variables for proxies and certificates, as a JSON map.
+pub(crate) const PROXY_SETTINGS: &str = "proxy.json";
 
 pub(crate) const SERVICES_USER: &str = "system:k3d-gpu";
 
 /// Raised whenever a running cluster must be restarted to get a change to its services.
-pub(crate) const NODE_REVISION: u32 = 3;
+pub(crate) const NODE_REVISION: u32 = 4;
 pub(crate) const FIRST_REVISION_WITH_DISK_GUARD: u32 = 2;
 /// It shares GPUs, and limits the processes of each pod.
 pub(crate) const FIRST_REVISION_FOR_POOL_FILES: u32 = 3;
+pub(crate) const FIRST_REVISION_WITH_GATEWAY: u32 = 4;

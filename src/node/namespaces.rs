@@ -35,9 +35,10 @@ pub fn launch() -> Result<()> {
     // Saved before they are made, so that `down` finds all that a killed launcher leaves.
     folder.save(&record)?;
     groups::enter(&record.cgroups)?;
-    let own = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWPID;
-    unshare(own | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWCGROUP)
-        .context("cannot create namespaces; in a container, run it with --privileged")?;
+    unshare(
+        CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWCGROUP,
+    )
+    .context("cannot create namespaces; in a container, run it with --privileged")?;
     for group in &record.cgroups {
         groups::version().make_room_for_pods(group)?;
     }
@@ -63,9 +64,10 @@ fn bind(source: &str, target: &str) -> Result<()> {
     attach(source, target, None, MsFlags::MS_BIND, None)
 }
 
+/// Leaves the machine's network and mounts. `launch` cannot: the gateway needs a hold on both.
 pub(super) fn furnish(record: &Record) -> Result<()> {
-    // Not in `launch`, which still needs the host's /proc. These two come first, so that nothing below reaches the host.
-    unshare(CloneFlags::CLONE_NEWNS)?;
+    // These two come first, so that nothing below reaches the host.
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).context("cannot create namespaces")?;
     attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None)?;
     attach("proc", "/proc", Some("proc"), MsFlags::empty(), None)?;
     nix::unistd::sethostname(record.node())?;

@@ -1,4 +1,4 @@
-//! The cluster's network: no route out, and a firewall under which a sandbox can only answer.
+//! The cluster's network: no route out, and a firewall under which a sandbox can only answer, and call the gateway.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
@@ -7,10 +7,13 @@ use serde_json::{Value, json};
 
 use super::{
     connection::connect_inside,
-    layout::{API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, NODE_ADDRESS, PLUGINS, POD_RANGE, SERVICE_RANGE},
+    layout::{
+        API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, INSIDE, NODE_ADDRESS, PLUGINS, POD_RANGE, PULL_PORT,
+        PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
+    },
 };
 use crate::{
-    api::{self, keys},
+    api::{self, GATEWAY_PORT, keys},
     host::programs,
     k8s::{
         json::{items, text},
@@ -23,6 +26,7 @@ use crate::{
 
 /// The firewall knows a sandbox by the group of its link, which it cannot forge as it could an address.
 const SANDBOX_LINKS: &str = "7";
+const ADDRESSES: &str = "/run/cni/addresses";
 
 pub fn set_up() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
@@ -35,11 +39,17 @@ pub fn set_up() -> Result<()> {
     let rules = format!(
         "table inet k3d-gpu {{
            chain sandbox {{ ct state established,related ct direction reply accept; meta l4proto tcp reject with tcp reset; reject; }}
-           chain input {{ type filter hook input priority -10; iifgroup {SANDBOX_LINKS} jump sandbox; }}
+           chain input {{
+             type filter hook input priority -10
+             iif != lo tcp dport {{ {PULL_PORT}, {REDIRECTED_PULL_PORT} }} reject
+             ip daddr {NODE_ADDRESS} tcp dport {GATEWAY_PORT} accept
+             iifgroup {SANDBOX_LINKS} jump sandbox
+           }}
            chain forward {{ type filter hook forward priority -10; iifgroup {SANDBOX_LINKS} jump sandbox; }}
          }}
          table ip k3d-gpu {{
            chain api {{ type nat hook prerouting priority -110; ip daddr {API_SERVICE_ADDRESS} tcp dport 443 dnat to {NODE_ADDRESS}:{API_PORT}; }}
+           chain pulls {{ type nat hook output priority -110; }}
          }}\n"
     );
     fs::write("/run/firewall", rules)?;
@@ -53,9 +63,26 @@ pub fn set_up() -> Result<()> {
     let ours = Path::new(PLUGINS).join("k3d-gpu");
     fs::write(&ours, "#!/bin/sh\nexec /proc/1/exe local cni\n")?;
     fs::set_permissions(ours, fs::Permissions::from_mode(0o755))?;
-    let addresses = json!({"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": "/run/cni/addresses"});
+    // After a restart the API shows each pod's old address for a moment. The gateway goes by those, so the count goes on
+    // from where it was.
+    fs::create_dir_all(format!("{ADDRESSES}/k3d-gpu"))?;
+    std::os::unix::fs::symlink(format!("{INSIDE}/last-address"), format!("{ADDRESSES}/k3d-gpu/last_reserved_ip.0"))?;
+    let addresses =
+        json!({"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": ADDRESSES});
     let list = json!({"cniVersion": "1.0.0", "name": "k3d-gpu", "plugins": [{"type": "ptp", "ipam": addresses}, {"type": "k3d-gpu"}]});
     Ok(fs::write(Path::new(CONFIGURATION).join("10-k3d-gpu.conflist"), list.to_string())?)
+}
+
+/// While the cluster is online, a registry on the loopback is the machine's. containerd's children also call the API.
+pub(super) fn redirect_pulls(online: bool) -> Result<()> {
+    let mut commands = "flush chain ip k3d-gpu pulls".to_owned();
+    if online {
+        commands += &format!(
+            "; add rule ip k3d-gpu pulls meta skgid {PULLING_GROUP} ip daddr 127.0.0.0/8 \
+             tcp dport != {{ {API_PORT}, {PULL_PORT} }} dnat to 127.0.0.1:{REDIRECTED_PULL_PORT}"
+        );
+    }
+    programs::output(programs::command("nft")?.arg(commands)).map(drop)
 }
 
 /// A chained CNI plugin: puts a sandbox's link behind the firewall before any of its containers starts.

@@ -20,6 +20,9 @@ pub(crate) struct Record {
     pub gpus: usize,
     /// To how many pods each GPU is offered, if to more than one.
     pub(crate) gpu_share: Option<u16>,
+    /// It has a way out. One that an earlier release made has none.
+    #[serde(default)]
+    pub(crate) online: bool,
     /// The runtime image that was last loaded.
     pub images: Option<String>,
     /// It has been ready once, so it may hold someone's objects.
@@ -31,7 +34,7 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn new(name: &str) -> Self {
-        Self { format: FORMAT, name: name.into(), ..Self::default() }
+        Self { format: FORMAT, name: name.into(), online: true, ..Self::default() }
     }
 
     pub(crate) fn efficient(&self) -> Option<CpuSet> {

@@ -17,7 +17,7 @@ use crate::{
     host::programs,
 };
 
-pub(crate) const NAMES: [&str; 8] = [
+pub(crate) const NAMES: [&str; 9] = [
     "etcd",
     "containerd",
     "kube-apiserver",
@@ -26,6 +26,7 @@ pub(crate) const NAMES: [&str; 8] = [
     "kube-scheduler",
     "kube-proxy",
     "agent",
+    "gateway",
 ];
 
 /// What must answer before a service starts.
@@ -41,6 +42,17 @@ pub(crate) struct NodeService {
     pub needs: Needs,
     pub program: PathBuf,
     pub arguments: Vec<String>,
+}
+
+impl NodeService {
+    pub(super) fn is_wanted_by(&self, record: &Record) -> bool {
+        self.name != "gateway" || record.online
+    }
+
+    /// Whether it must start again when the record changes.
+    pub(super) fn reads_record(&self) -> bool {
+        ["containerd", "agent", "gateway"].contains(&self.name)
+    }
 }
 
 /// Paths are relative to the state folder, which is every service's working directory.
@@ -97,7 +109,7 @@ fn command_line(name: &str, node: &str) -> (Needs, String) {
                  --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
             ),
         ),
-        _ => (Needs::Api, "local agent".into()),
+        own => (Needs::Api, format!("local {own}")),
     }
 }
 
@@ -130,7 +142,8 @@ pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
     fs::write("/run/audit.json", audit.to_string())?;
     fs::write("/run/kubelet.json", kubelet.to_string())?;
     let service = |name| {
-        let program = if name == "agent" { Some("/proc/1/exe".into()) } else { programs::find(name) };
+        let program =
+            if ["agent", "gateway"].contains(&name) { Some("/proc/1/exe".into()) } else { programs::find(name) };
         let (needs, line) = command_line(name, &record.node());
         let arguments = line.split_whitespace().map(Into::into).collect();
         Ok(NodeService {

@@ -31,6 +31,7 @@ pub struct Resident {
     declares_volume: bool,
     /// A renamed copy keeps the label, and so is told from the real one.
     is_marked_as_pool: bool,
+    has_network: bool,
     /// The template of a Sandbox.
     made_from: Option<String>,
     parents: Vec<Parent>,
@@ -135,6 +136,7 @@ impl Resident {
             template: declared.template,
             declares_volume: declared.volume,
             is_marked_as_pool: meta.label(keys::POOL) == Some(&id.name),
+            has_network: id.kind == api::TEMPLATE && meta.annotation(keys::NETWORK).is_some(),
             made_from,
             version: meta.resource_version.unwrap_or_default(),
             parents: meta.owner_references.into_iter().flatten().map(Parent::new).collect(),
@@ -157,6 +159,11 @@ impl Resident {
     /// Whether it is the template or the pool of a pool from a file.
     pub(crate) fn is_from_pool_file(&self) -> bool {
         self.is_marked_as_pool && [api::TEMPLATE, api::POOL].contains(&self.id.kind)
+    }
+
+    /// Whether it is a template whose sandboxes need the gateway.
+    pub(crate) fn has_network(&self) -> bool {
+        self.has_network
     }
 
     pub(crate) fn made_from(&self) -> Option<&str> {

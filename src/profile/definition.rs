@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{
-    pool_file, remote,
+    network_fields, pool_file, remote,
     template::{CONTAINER, POD_SPEC},
     wanted::WantedPool,
 };
@@ -29,16 +29,25 @@ pub struct Profile {
 pub(crate) struct PoolFile {
     pub(crate) path: PathBuf,
     pub(crate) pools: Vec<WantedPool>,
+    /// For a cluster where the gateway runs as a pod.
+    pub(crate) gateway_image: Option<String>,
 }
 
-/// The three objects of a pool from a file.
-pub(crate) fn ids_of_pool(name: &str) -> [Id; 3] {
-    [api::policy_of_pool(name), api::TEMPLATE.at(PROFILE_NAMESPACE, name), api::POOL.at(PROFILE_NAMESPACE, name)]
+impl PoolFile {
+    pub(crate) fn asks_for_network(&self) -> bool {
+        self.pools.iter().any(|pool| !pool.network.is_empty())
+    }
+}
+
+/// All that a pool from a file may consist of.
+pub(crate) fn ids_of_pool(name: &str) -> [Id; 4] {
+    let [template, pool] = [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name));
+    [api::policy_of_pool(name), api::secret_of_pool(name), template, pool]
 }
 
 /// What the pools of the flags share.
 pub(crate) fn shared_ids() -> [Id; 2] {
-    [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, "k3d-gpu-sandboxes")]
+    [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, api::SHARED_POLICY)]
 }
 
 impl Profile {
@@ -66,7 +75,12 @@ impl Profile {
 
     /// A pool file means the same to everyone, so its pattern is the built-in profile, whatever replaces that.
     pub(crate) fn of_file(path: &Path) -> Result<Self> {
-        let file = PoolFile { path: path.into(), pools: pool_file::read(path)? };
+        let mut pools = pool_file::read(path)?;
+        for WantedPool { name, network, .. } in &mut pools {
+            let key = network.model.iter_mut().try_for_each(network_fields::read_key);
+            key.with_context(|| format!("{}: pool {name}: model: keyFrom", path.display()))?;
+        }
+        let file = PoolFile { path: path.into(), pools, gateway_image: None };
         Ok(Self { objects: share::parse(share::PROFILE.text, "the profile")?, is_built_in: false, file: Some(file) })
     }
 
@@ -82,7 +96,8 @@ impl Profile {
     pub fn ids(&self) -> Vec<Id> {
         if let Some(file) = &self.file {
             let of_pools = file.pools.iter().flat_map(|pool| ids_of_pool(&pool.name));
-            return of_pools.chain([kinds::NAMESPACE.named(PROFILE_NAMESPACE)]).collect();
+            let of_gateway = api::gateway_ids().into_iter().filter(|_| file.asks_for_network());
+            return of_pools.chain(of_gateway).chain([kinds::NAMESPACE.named(PROFILE_NAMESPACE)]).collect();
         }
         let pools = [api::CPU_POOL, api::GPU_POOL]
             .into_iter()

@@ -5,9 +5,16 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
 use serde::{Deserialize, Serialize};
 
-use super::{limits::DISK, pool_fields::OWN_VARIABLES, remote::Endpoint, serving::SHELL_VARIABLE};
+use super::{
+    limits::DISK,
+    network::{EXEMPTION_VARIABLES, MODEL_VARIABLES, PROXY_VARIABLES},
+    pool_fields::OWN_VARIABLES,
+    remote::Endpoint,
+    serving::SHELL_VARIABLE,
+};
 use crate::{
     api::{SandboxTemplate, abilities::GPU, containers::own_container, keys},
+    gateway::rules::Rules,
     k8s::{meta::Meta, object::Object, pod::ContainerFacts},
 };
 
@@ -26,6 +33,8 @@ pub(crate) struct Description {
     shell: bool,
     runtime_class: Option<String>,
     pub(crate) network: String,
+    #[serde(flatten)]
+    pub(crate) rules: Rules,
     #[serde(skip)]
     env: BTreeMap<String, String>,
     #[serde(skip)]
@@ -67,7 +76,8 @@ impl Description {
             shell: container.variable(SHELL_VARIABLE).is_some(),
             runtime_class: pod.runtime_class_name,
             network: network_of(object, &template),
-            env: plain_variables(&container),
+            env: plain_variables(&container, Rules::of(&object.meta).as_ref()),
+            rules: Rules::of(&object.meta).unwrap_or_default(),
             node_selector: pod.node_selector.unwrap_or_default(),
             tolerations: pod.tolerations.unwrap_or_default(),
         }
@@ -90,7 +100,10 @@ impl Description {
             ("gpu", Some(self.gpu.to_string())),
             ("shell", Some(self.shell.to_string())),
             ("runtimeClass", self.runtime_class.clone()),
-            ("network", Some(self.network.clone())),
+            ("network", Some(self.network.clone()).filter(|_| self.rules.is_empty())),
+            ("allow", list(self.rules.allow.iter().map(ToString::to_string).collect())),
+            ("hostPorts", list(self.rules.host_ports.iter().map(ToString::to_string).collect())),
+            ("model", self.rules.model.clone()),
             ("tolerations", list(tolerations.collect())),
         ];
         let mut fields = BTreeMap::from_iter(plain.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
@@ -119,8 +132,15 @@ pub(crate) fn changes(pool: &str, old: &PoolState, new: &PoolState) -> Vec<Field
     names.into_iter().map(change).filter(|change| change.old != change.new).collect()
 }
 
-fn plain_variables(container: &Container) -> BTreeMap<String, String> {
-    let variables = container.env.iter().flatten().filter(|variable| !OWN_VARIABLES.contains(&variable.name.as_str()));
+fn plain_variables(container: &Container, rules: Option<&Rules>) -> BTreeMap<String, String> {
+    let mut own = Vec::from(OWN_VARIABLES);
+    if rules.is_some() {
+        own.extend(PROXY_VARIABLES.into_iter().chain(EXEMPTION_VARIABLES));
+    }
+    if rules.is_some_and(|rules| rules.model.is_some()) {
+        own.extend(MODEL_VARIABLES);
+    }
+    let variables = container.env.iter().flatten().filter(|variable| !own.contains(&variable.name.as_str()));
     variables
         .filter_map(|variable| Some((variable.name.clone(), variable.value.as_ref()?.replace("$$", "$"))))
         .collect()
@@ -130,6 +150,11 @@ fn plain_variables(container: &Container) -> BTreeMap<String, String> {
 fn network_of(object: &Object, template: &SandboxTemplate) -> String {
     if let Some(endpoint) = Endpoint::of_template(object) {
         return format!("{endpoint:?}");
+    }
+    if let Some(Rules { allow, host_ports, model }) = Rules::of(&object.meta) {
+        let hosts = allow.iter().map(ToString::to_string);
+        let ports = host_ports.iter().map(|port| format!("host port {port}"));
+        return Vec::from_iter(hosts.chain(ports).chain(model.map(|model| format!("model {model}")))).join(", ");
     }
     let rules = template.spec.network_policy.as_ref();
     let is_shut = rules.is_some_and(|rules| rules.egress.as_ref().is_none_or(Vec::is_empty));

@@ -37,8 +37,8 @@ fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedP
     let owner = verdict.and_then(|it| it.title().map(|_| US.into()).or(it.owner().map(|owner| owner.name.clone())));
     let uses_it = |claim: &&SandboxClaim| claim.spec.warm_pool_ref.name == pool.name() && !claim.metadata.terminating();
     let mut description = view.get(&template_id(pool)).map(Description::of).unwrap_or_default();
-    // Its firewall shuts every sandbox in, whatever the rules say.
-    if abilities.is_local() {
+    // Its firewall shuts every sandbox in, whatever a NetworkPolicy says.
+    if abilities.is_local() && (abilities.gateway().is_none() || description.rules.is_empty()) {
         description.network = "none".into();
     }
     description.processes.take_if(|_| !abilities.guards_processes());

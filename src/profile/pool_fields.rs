@@ -8,7 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    field::{count, field, text_of},
     limits::LARGEST_FILE,
+    network::{MODEL_VARIABLES, PROXY_VARIABLES},
+    network_fields,
     options::Cores,
     serving::SHELL_VARIABLE,
     wanted::{PoolOrigin, WantedPool},
@@ -19,7 +22,7 @@ use crate::{
     k8s::{image_reference, json::items, names, quantity::Quantity},
 };
 
-pub(crate) const FIELDS: [&str; 16] = [
+pub(crate) const FIELDS: [&str; 19] = [
     "image",
     "packages",
     "requirements",
@@ -36,8 +39,10 @@ pub(crate) const FIELDS: [&str; 16] = [
     "runtimeClass",
     "nodeSelector",
     "tolerations",
+    "allow",
+    "hostPorts",
+    "model",
 ];
-const NETWORK_FIELDS: [&str; 3] = ["allow", "hostPorts", "model"];
 const TOLERATION_FIELDS: [&str; 5] = ["key", "operator", "value", "effect", "tolerationSeconds"];
 pub(super) const OWN_VARIABLES: [&str; 4] =
     [keys::PROFILE_VARIABLE, LARGEST_FILE, SHELL_VARIABLE, "NVIDIA_VISIBLE_DEVICES"];
@@ -59,10 +64,6 @@ pub(super) struct Verbatim {
 pub(super) fn check_shape(pool: &Value) -> Result<()> {
     ensure!(pool.is_object() || pool.is_null(), "write its fields below its name, such as `replicas: 2`");
     for field in pool.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
-        ensure!(
-            !NETWORK_FIELDS.contains(&field),
-            "{field}: this release gives a pool from a file no network; remove the field"
-        );
         ensure!(FIELDS.contains(&field), "{field:.80} is not a field; the fields are {}", FIELDS.join(", "));
     }
     for field in ["env", "nodeSelector"] {
@@ -94,7 +95,13 @@ pub(super) fn read(name: &str, pool: &Value, verbatim: Verbatim, folder: &Path) 
         runtime_class: field(pool, "runtimeClass", class)?,
         node_selector: labels(texts(verbatim.node_selector)).context("nodeSelector")?,
         tolerations: field(pool, "tolerations", tolerations)?.unwrap_or_default(),
+        network: network_fields::read(pool)?,
     };
+    for name in wanted.env.keys().map(String::as_str) {
+        let is_of_proxy = !wanted.network.is_empty() && PROXY_VARIABLES.contains(&name);
+        let is_of_model = wanted.network.model.is_some() && MODEL_VARIABLES.contains(&name);
+        ensure!(!is_of_proxy && !is_of_model, "env: {name}: k3d-gpu points this one at the gateway; remove it");
+    }
     if !wanted.packages.is_empty() {
         ensure!(
             wanted.image.is_none(),
@@ -103,22 +110,6 @@ pub(super) fn read(name: &str, pool: &Value, verbatim: Verbatim, folder: &Path) 
         wanted.image = Some(packages::image_name(&wanted.packages).context("packages")?);
     }
     Ok(wanted)
-}
-
-/// `None` for one that is left out or empty.
-fn field<T>(pool: &Value, name: &'static str, read: impl FnOnce(&Value) -> Result<T>) -> Result<Option<T>> {
-    Some(&pool[name]).filter(|value| !value.is_null()).map(read).transpose().context(name)
-}
-
-/// A number reads the same in quotes and without.
-fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into())
-}
-
-fn count<T: std::str::FromStr + PartialOrd + std::fmt::Display>(value: &Value, range: RangeInclusive<T>) -> Result<T> {
-    let text = text_of(value);
-    let number = text.trim_end_matches(".0").parse().ok().filter(|number| range.contains(number));
-    number.with_context(|| format!("write a whole number from {} to {}", range.start(), range.end()))
 }
 
 fn switch(value: &Value) -> Result<bool> {

@@ -8,24 +8,35 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use super::template::{CONTAINER, POD_SPEC, merge_at};
+use super::{
+    network,
+    template::{CONTAINER, POD_SPEC, append, merge_at, set_variable},
+};
 use crate::{
     api::{self, PROFILE_NAMESPACE, SandboxTemplate},
     config::variables,
+    gateway::{
+        endpoint::{KEY, MODEL, ModelEndpoint, URL},
+        rules::Rules,
+    },
     id::Id,
     k8s::{kinds, meta::Meta, object::Object, yaml},
 };
 
-const VARIABLES: [&str; 3] = ["OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_MODEL"];
+const VARIABLES: [&str; 3] = [URL, KEY, MODEL];
 const HOST: &str = "k3d-gpu.io/remote-host";
 const ADDRESSES: &str = "k3d-gpu.io/remote-addrs";
+const GATEWAY: &str = "k3d-gpu.io/remote-gateway";
+pub(crate) const OFFLINE: &str = "an offline cluster has no route out, so sandboxes cannot reach the endpoint";
 const REVISION: &str = "k3d-gpu.io/revision";
 
 #[derive(Clone)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,
+    /// None where sandboxes reach it through a gateway.
     pub addresses: BTreeSet<IpAddr>,
+    gateway: Option<IpAddr>,
     /// Counts the Secret's changes, so that a new key replaces the warm sandboxes; a hash would help to guess it.
     pub revision: u32,
     /// The Secret's data, unless the one in the cluster is to stay.
@@ -90,6 +101,37 @@ fn allowed_port(template: &Object) -> Option<u16> {
 impl Endpoint {
     /// No error repeats the URL, which may hold a secret of its own.
     pub async fn from_settings(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<Self> {
+        Self::stated(url, model, key_file)?.located().await
+    }
+
+    /// With its addresses, which must be public.
+    pub(crate) async fn located(self) -> Result<Self> {
+        let host = &self.host;
+        let addresses = resolve(host).await?;
+        if let Some(address) = addresses.iter().find(|address| is_private(**address)) {
+            bail!("{host} is at {address}, a private address, which sandboxes may not reach; use a public endpoint");
+        }
+        Ok(Self { addresses, ..self })
+    }
+
+    /// The key then stays out of the sandboxes, and the gateway looks the host up.
+    pub(crate) fn through(self, gateway: IpAddr) -> Self {
+        Self { gateway: Some(gateway), addresses: BTreeSet::new(), ..self }
+    }
+
+    pub(crate) fn is_through_gateway(&self) -> bool {
+        self.gateway.is_some()
+    }
+
+    /// What the gateway demands of the settings.
+    pub(crate) fn check_for_gateway(&self) -> Result<()> {
+        let is_usable = self.data.as_ref().is_none_or(|data| ModelEndpoint::of_secret(data).is_some());
+        ensure!(is_usable, "the endpoint's host is no valid name, or its key is not one line of ASCII; check both");
+        Ok(())
+    }
+
+    /// Still to be `located`, or led `through` a gateway.
+    pub(crate) fn stated(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<Self> {
         let url = url.or_else(|| variables::REMOTE_URLS.into_iter().find_map(|variable| variable.get()));
         let url = url.context("--remote needs the endpoint; give its URL after the flag, or in OPENAI_BASE_URL")?;
         let parsed = Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -115,29 +157,39 @@ impl Endpoint {
             Host::Ipv6(address) => address.to_string(),
             host => host.to_string().trim_end_matches('.').into(),
         };
-        let addresses = resolve(&host).await?;
-        if let Some(address) = addresses.iter().find(|address| is_private(**address)) {
-            bail!("{host} is at {address}, a private address, which sandboxes may not reach; use a public endpoint");
-        }
         let values = [Some(url), Some(key), model.or_else(|| variables::REMOTE_MODEL.get())];
         let data = VARIABLES
             .into_iter()
             .zip(values)
             .filter_map(|(name, value)| Some((name, BASE64_STANDARD.encode(value?.trim()))))
             .collect();
-        Ok(Self { host, port: parsed.port_or_known_default().unwrap_or(443), addresses, revision: 0, data: Some(data) })
+        let port = parsed.port_or_known_default().unwrap_or(443);
+        Ok(Self { host, port, addresses: BTreeSet::new(), gateway: None, revision: 0, data: Some(data) })
     }
 
     /// The endpoint that a live template is confined to.
     pub fn of_template(template: &Object) -> Option<Self> {
         let port = allowed_port(template).unwrap_or(443);
         let host = template.meta.annotation(HOST)?;
+        if let Some(gateway) = template.meta.annotation(GATEWAY) {
+            let port = Rules::of(&template.meta)?.model?.rsplit_once(':')?.1.parse().ok()?;
+            let gateway = Some(gateway.parse().ok()?);
+            return Some(Self {
+                host: host.into(),
+                port,
+                addresses: BTreeSet::new(),
+                gateway,
+                revision: 0,
+                data: None,
+            });
+        }
         let host =
             if host.parse::<IpAddr>().is_ok() { host } else { host.strip_suffix(&format!(":{port}")).unwrap_or(host) };
         Some(Self {
             host: host.into(),
             port,
             addresses: parse_addresses(template.meta.annotation(ADDRESSES)?)?,
+            gateway: None,
             revision: 0,
             data: None,
         })
@@ -161,6 +213,29 @@ impl Endpoint {
     }
 
     pub(super) fn confine(&self, object: &mut Object) {
+        match self.gateway {
+            Some(gateway) => self.lead_through(gateway, object),
+            None => self.open_addresses(object),
+        }
+    }
+
+    fn lead_through(&self, gateway: IpAddr, object: &mut Object) {
+        let rules = Rules { model: Some(format!("{self:?}")), ..Rules::default() };
+        if object.id.kind == kinds::NETWORK_POLICY {
+            network::state_rules(object, &rules);
+        } else if object.id.kind == api::TEMPLATE {
+            network::state_rules(object, &rules);
+            object.meta.set_annotation(HOST, &self.host);
+            object.meta.set_annotation(GATEWAY, &gateway.to_string());
+            network::point_at_gateway(object, gateway, true);
+            // A later `up` keeps the Secret, and does not know the model's name.
+            let source = json!({"secretKeyRef": {"name": api::REMOTE_SECRET, "key": MODEL, "optional": true}});
+            set_variable(object, MODEL, None);
+            append(object, CONTAINER, "env", [json!({"name": MODEL, "valueFrom": source})]);
+        }
+    }
+
+    fn open_addresses(&self, object: &mut Object) {
         let block = |address: &IpAddr| json!({"ipBlock": {"cidr": format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })}});
         let egress = json!([{"to": Value::from_iter(self.addresses.iter().map(block)), "ports": [{"protocol": "TCP", "port": self.port}]}]);
         if object.id.kind == kinds::NETWORK_POLICY {
@@ -172,12 +247,8 @@ impl Endpoint {
             let aliases =
                 Value::from_iter(self.addresses.iter().map(|address| json!({"ip": address, "hostnames": [self.host]})));
             let aliases = self.host.parse::<IpAddr>().is_err().then_some(aliases);
-            // The policy `None` needs a server; with this one, any other name fails at once.
-            merge_at(
-                object,
-                POD_SPEC,
-                &json!({"hostAliases": aliases, "dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}),
-            );
+            merge_at(object, POD_SPEC, &json!({"hostAliases": aliases}));
+            network::remove_dns(object);
             merge_at(object, CONTAINER, &json!({"envFrom": [{"secretRef": {"name": api::REMOTE_SECRET}}]}));
         }
     }

@@ -1,11 +1,13 @@
 //! Makes objects of the wanted pools, fitted to a cluster. Pure.
 
+use std::net::IpAddr;
+
 use anyhow::Result;
 use serde_json::json;
 
 use super::{
     definition::Profile,
-    limits,
+    limits, network,
     options::{Cores, Options},
     remote::Endpoint,
     serving,
@@ -21,15 +23,14 @@ use crate::{
     },
     cluster::abilities::Abilities,
     config::share,
+    gateway::endpoint::MODEL,
     k8s::{json::text, kinds, meta::Meta, object::Object, quantity::Quantity},
 };
-
-/// The label by which the profile's NetworkPolicy selects its pods.
-const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
 
 struct Renderer<'a> {
     abilities: &'a Abilities,
     remote: Option<&'a Endpoint>,
+    gateway: Option<IpAddr>,
     /// The profile's image, for which the built-in one stands in.
     default_image: String,
 }
@@ -37,13 +38,23 @@ struct Renderer<'a> {
 impl Profile {
     /// A pool file takes nothing from `options`.
     pub fn fitted(&self, options: &Options, abilities: &Abilities) -> Result<Vec<Object>> {
+        self.fitted_to_gateway(options, abilities, abilities.gateway())
+    }
+
+    pub(crate) fn fitted_to_gateway(
+        &self,
+        options: &Options,
+        abilities: &Abilities,
+        gateway: Option<IpAddr>,
+    ) -> Result<Vec<Object>> {
         let remote = options.remote.as_ref().filter(|_| self.file.is_none());
-        let renderer = Renderer { abilities, remote, default_image: share::image("runtime")? };
+        let renderer = Renderer { abilities, remote, gateway, default_image: share::image("runtime")? };
         if let Some(file) = &self.file {
             let mut objects = vec![Object::new(kinds::NAMESPACE.named(PROFILE_NAMESPACE), json!({}))];
             for pool in &file.pools {
                 let copies = self.objects.iter().filter_map(|pattern| copy_for(pool, pattern));
                 objects.extend(copies.map(|object| renderer.render(object, pool)));
+                objects.extend(secret_of(pool));
             }
             return Ok(objects);
         }
@@ -72,18 +83,20 @@ impl Profile {
     }
 }
 
-/// A pool's own copy of one of the profile's objects, with no way out. Policies add up, so its pods must not be selected
+/// A pool's own copy of one of the profile's objects, with no way out but the gateway. Policies add up, so its pods must not be selected
 /// by the profile's.
 fn copy_for(pool: &WantedPool, pattern: &Object) -> Option<Object> {
     let name = &pool.name;
     let mut copy = Object::new(pattern.id.kind.at(PROFILE_NAMESPACE, name), pattern.body.clone());
-    let labels = json!({SHARES_POLICY: null, keys::POOL: name});
+    let labels = json!({keys::SHARES_POLICY: null, keys::POOL: name});
     if pattern.id.kind == kinds::NETWORK_POLICY {
         copy = Object::new(api::policy_of_pool(name), copy.body);
         copy.merge(&json!({"spec": {"podSelector": {"matchLabels": labels}, "egress": null}}));
+        network::state_rules(&mut copy, &pool.network.rules());
     } else if pattern.id.kind == api::TEMPLATE {
         copy.merge(&json!({"spec": {"networkPolicy": {"egress": []}}}));
         merge_at(&mut copy, POD_MARKS, &json!({"labels": labels}));
+        network::state_rules(&mut copy, &pool.network.rules());
         if !pool.packages.is_empty() {
             copy.meta.set_annotation(keys::PACKAGES, &json!(pool.packages.shown()).to_string());
         }
@@ -96,6 +109,14 @@ fn copy_for(pool: &WantedPool, pattern: &Object) -> Option<Object> {
     Some(copy)
 }
 
+/// Only the gateway reads it.
+fn secret_of(wanted: &WantedPool) -> Option<Object> {
+    let data = wanted.network.model.as_ref()?.endpoint.secret_data();
+    let mut secret = Object::new(api::secret_of_pool(&wanted.name), json!({"data": data}));
+    secret.meta.set_label(keys::POOL, &wanted.name);
+    Some(secret)
+}
+
 impl Renderer<'_> {
     fn render(&self, mut object: Object, wanted: &WantedPool) -> Object {
         if object.id.kind == api::POOL {
@@ -104,6 +125,8 @@ impl Renderer<'_> {
             self.fit_template(&mut object, wanted);
         } else if let Some(endpoint) = self.remote {
             endpoint.confine(&mut object);
+        } else if !wanted.network.is_empty() && !self.abilities.is_local() {
+            network::open_to_gateway(&mut object);
         }
         object
     }
@@ -119,6 +142,16 @@ impl Renderer<'_> {
     }
 
     fn fit_template(&self, template: &mut Object, wanted: &WantedPool) {
+        // A local node's gateway is there anyway. With it, a refusal says what to add, and adding it needs no new sandbox.
+        let uses_gateway =
+            wanted.origin == PoolOrigin::File && (self.abilities.is_local() || !wanted.network.is_empty());
+        if let Some(gateway) = self.gateway.filter(|_| uses_gateway) {
+            let model = wanted.network.model.as_ref();
+            network::point_at_gateway(template, gateway, model.is_some());
+            if let Some(name) = model.and_then(|model| model.name.as_ref()) {
+                set_variable(template, MODEL, Some(&literal(name)));
+            }
+        }
         self.fit_container(template, wanted);
         let is_pinned = self.place(template, wanted);
         limits::fit(template, wanted);
@@ -140,9 +173,8 @@ impl Renderer<'_> {
         if let Some(image) = wanted.image.clone().or(builtin.map(|images| images.runtime)) {
             merge_at(template, CONTAINER, &json!({"image": image}));
         }
-        if self.abilities.is_local() {
-            // A missing image is then named at once, and not after pulls that cannot work.
-            merge_at(template, CONTAINER, &json!({"imagePullPolicy": "Never"}));
+        if let Some(policy) = self.abilities.pull_policy(text(&template.at(CONTAINER)["image"])) {
+            merge_at(template, CONTAINER, &json!({"imagePullPolicy": policy}));
         }
         if let Some(limit) = &wanted.cpu {
             set_amounts(template, "cpu", wanted.cpu_request.as_ref().unwrap_or(limit), limit);

@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Toleration;
 
 use super::options::{Cores, Options};
-use crate::{api, image::requirements::Requirements, k8s::quantity::Quantity};
+use crate::{
+    api,
+    gateway::{endpoint::ModelEndpoint, entry::Entry, rules::Rules},
+    image::requirements::Requirements,
+    k8s::quantity::Quantity,
+};
 
 /// What is `None` or empty stays as the profile's template has it.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +33,38 @@ pub(crate) struct WantedPool {
     pub(crate) runtime_class: Option<String>,
     pub(crate) node_selector: BTreeMap<String, String>,
     pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) network: WantedNetwork,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WantedNetwork {
+    pub(crate) allow: Vec<Entry>,
+    pub(crate) host_ports: Vec<u16>,
+    pub(crate) model: Option<WantedModel>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WantedModel {
+    pub(crate) endpoint: ModelEndpoint,
+    /// The caller's variable that holds the key.
+    pub(crate) key_from: Option<String>,
+    pub(crate) name: Option<String>,
+}
+
+impl WantedNetwork {
+    pub(crate) fn rules(&self) -> Rules {
+        let model = self.model.as_ref().map(|model| model.endpoint.destination.to_string());
+        Rules { allow: self.allow.clone(), host_ports: self.host_ports.clone(), model }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.allow.is_empty() && self.host_ports.is_empty() && self.model.is_none()
+    }
+
+    pub(crate) fn reaches_machine(&self) -> bool {
+        let is_on_machine = |model: &WantedModel| model.endpoint.destination.host.is_this_machine();
+        !self.host_ports.is_empty() || self.model.as_ref().is_some_and(is_on_machine)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -8,8 +8,8 @@ use std::{
 use super::fixtures::repository;
 
 /// Each may import only from those after it.
-const LAYERS: &str = "compat cli report checks install profile sandbox cluster node image apply controller runtime \
-                      ownership api host config k8s process finding id";
+const LAYERS: &str = "compat cli report checks install profile sandbox cluster node image apply controller gateway \
+                      runtime ownership api host config k8s process finding id";
 
 /// The code of each file, without its comments and tests, by a module path such as `k8s::write`.
 fn sources() -> BTreeMap<String, String> {
@@ -153,7 +153,7 @@ fn only_apply_can_write() {
     // The two ways round it: the old `Connection::send`, and kube's own client.
     let sources = sources();
     let naming = |words: &str| Vec::from_iter(sources.keys().filter(|module| sources[*module].contains(words)));
-    assert_eq!(naming("Method::"), [""; 0]);
+    assert_eq!(naming("Method::"), ["gateway::session"], "that one only reads the methods of its callers");
     assert_eq!(naming("DeleteParams"), ["controller::requests", "k8s::lease", "k8s::write"]);
 }
 

@@ -4,6 +4,9 @@ mod cores;
 mod crds;
 #[allow(dead_code, reason = "only the suite uses some")]
 mod fixtures;
+#[cfg(target_os = "linux")]
+mod gateway;
+mod gateway_rules;
 mod k3d_config;
 mod layout;
 mod manual;

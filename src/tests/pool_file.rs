@@ -28,6 +28,9 @@ const EVERY_FIELD: &str = r#"pools:
     tolerations: [{key: batch, operator: Equal, value: 1, effect: NoExecute, tolerationSeconds: 5}]
   web:
     image: example.com/node:22
+    allow: ["*.example.com", "api.example.org:8443", 10.1.2.3, "[2001:db8::1]:22"]
+    hostPorts: [5432, "80"]
+    model: {url: "http://localhost:11434/v1", keyFrom: CARGO_PKG_NAME, name: small}
 "#;
 
 fn objects(content: impl AsRef<[u8]>) -> anyhow::Result<Vec<Value>> {
@@ -134,11 +137,23 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("runtimeClass: A_B", "runtimeClass: write the name of a RuntimeClass"),
         ("tolerations: [{kee: a}]", "tolerations: kee is not a field"),
         ("tolerations: [{effect: Never}]", "tolerations: effect: write NoSchedule or"),
-        ("allow: [example.com]", "allow: this release gives a pool from a file no network"),
+        ("allow: example.com", "allow: write a list"),
+        ("allow: [a.example.com, 'https://me:sk-secret@example.com']", "allow: entry 2: write HOST, HOST:PORT or"),
+        ("allow: ['*']", "allow: entry 1: write HOST"),
+        ("allow: ['a.*.example.com']", "allow: entry 1: write HOST"),
+        ("allow: [10.0.0.0/8]", "allow: entry 1: write HOST"),
+        ("allow: [5432]", "allow: entry 1: write HOST"),
+        ("hostPorts: [0]", "hostPorts: entry 1: write a whole number from 1 to 65535"),
+        ("model: small", "model: write a map"),
+        ("model: {name: small}", "model: write a map"),
+        ("model: {url: 'api.example.com/sk-secret'}", "model: url: write an http or https URL"),
+        ("model: {url: 'https://me:sk-secret@example.com'}", "model: url: it holds a login"),
+        ("model: {url: 'https://example.com', key: sk-secret}", "model: key is not a field"),
+        ("model: {url: 'https://example.com', keyFrom: sk-secret}", "model: keyFrom: write the name of the variable"),
     ] {
         let text = format!("pools: {{data: {{{pool}}}}}");
         let error = format!("{:#}", objects(&text).unwrap_err());
-        assert!(error.contains(&format!("pools.yaml: pool data: {expected}")), "{error}");
+        assert!(error.contains(&format!("pools.yaml: pool data: {expected}")) && !error.contains("secret"), "{error}");
         assert!(!schema.is_valid(&yaml(&text)[0]), "{pool}");
     }
     for (text, expected) in [
@@ -156,6 +171,10 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("pools: {a: {requirements: absent.txt}}", "requirements: cannot read"),
         ("pools: {a: {env: {1A: b}}}", "env: 1A: write a name of letters"),
         ("pools: {a: {env: {NVIDIA_VISIBLE_DEVICES: all}}}", "k3d-gpu sets this one"),
+        ("pools: {a: {allow: ['example.com:0']}}", "entry 1: write a port"),
+        ("pools: {a: {allow: ['5432']}}", "entry 1: write HOST"),
+        ("pools: {a: {allow: [example.com], env: {https_proxy: b}}}", "env: https_proxy: k3d-gpu points this one"),
+        ("pools: {a: {model: {url: 'http://example.com', keyFrom: gsk_secret}}}", "keyFrom: that variable is not set"),
         ("pools: {a: {nodeSelector: {a: 'b,c'}}}", "nodeSelector: a: write a label"),
     ] {
         let error = format!("{:#}", objects(text).unwrap_err());

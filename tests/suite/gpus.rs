@@ -32,7 +32,7 @@ impl Machine {
     }
 
     fn up_with(&self, flags: &str) -> Ran {
-        let mut up = self.0.command(&format!("up --driver local {flags}"));
+        let mut up = self.0.command(&format!("up --driver local --offline {flags}"));
         run(up.env("K3D_GPU_TOOLS", self.0.path("tools")).env("K3D_GPU_VENDORS", "auto")).ok()
     }
 

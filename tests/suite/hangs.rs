@@ -69,7 +69,7 @@ fn a_hung_k3d_does_not_block_a_local_cluster_and_ctr_gets_the_deadline() {
         command
     };
     script(&cluster.path("tools/bin/k3d"), HANG);
-    run(&mut command("up --driver local")).ok();
+    run(&mut command("up --driver local --offline")).ok();
     assert!(!await_hung(&cluster)());
 
     archive(&cluster, "images.tar", json!(["example.com/a:1"]));

@@ -28,7 +28,7 @@ fn assert_gone(cluster: &Cluster, host_before: &str) {
 fn a_cluster_outlives_its_services_and_a_kill_and_down_leaves_nothing() {
     let cluster = Cluster::planned();
     let before = host(&cluster);
-    cluster.k3d("up --driver local").ok().says(&["local driver", "is up"]);
+    cluster.k3d("up --driver local --offline").ok().says(&["local driver", "is up"]);
     cluster.k3d("sandbox up").ok();
     assert_ne!(host(&cluster), before);
     assert_eq!(cluster.folder().join("").metadata().unwrap().mode() & 0o777, 0o700);
@@ -70,7 +70,7 @@ fn stop_keeps_a_cluster_and_every_command_says_that_it_is_stopped() {
     let listed = || cluster.k3d("list -o json").ok().json()["clusters"].take();
     assert_eq!(listed(), json!([]));
     cluster.k3d("stop").exits(1).says(&["there is no cluster"]);
-    cluster.k3d("up --driver local").ok();
+    cluster.k3d("up --driver local --offline").ok();
     cluster.k3d("sandbox up --cpu 200m").ok();
     let kept = cluster.k3d("sandbox run --keep").ok().stdout;
     let kept = kept.trim();
@@ -117,6 +117,7 @@ fn a_cluster_of_the_first_release_opens_and_is_told_to_restart() {
     let first_fields = ["format", "name", "port", "cgroups", "efficientCpus", "gpus", "images", "complete"];
     record.as_object_mut().unwrap().retain(|field, _| first_fields.contains(&field.as_str()));
     fs::write(&file, record.to_string()).unwrap();
+    cluster.kubectl("annotate node --all k3d-gpu.io/disk-guard- k3d-gpu.io/process-guard-");
     cluster.apply(&[namespace("from-before")]);
     cluster.k3d("up").ok().says(&["already up", "an earlier k3d-gpu started them"]);
     let report = cluster.k3d("doctor -o json").ok().json();
@@ -133,7 +134,7 @@ fn a_cluster_of_the_first_release_opens_and_is_told_to_restart() {
 fn two_clusters_share_a_state_folder_and_neither_is_open() {
     let (first, second) = (Cluster::up(), Cluster::planned());
     std::os::unix::fs::symlink(first.path("state"), second.path("state")).unwrap();
-    second.k3d("up --driver local").ok();
+    second.k3d("up --driver local --offline").ok();
     first.apply(&[namespace("only-in-first")]);
     assert!(!second.has("namespace only-in-first"));
     drop(second);
@@ -176,7 +177,7 @@ fn an_up_that_fails_or_is_interrupted_leaves_nothing() {
     assert_gone(&cluster, &before);
 
     for signal in [Signal::SIGINT, Signal::SIGKILL] {
-        let mut up = Background::start(&mut cluster.command("up --driver local"));
+        let mut up = Background::start(&mut cluster.command("up --driver local --offline"));
         eventually("the first process", || cluster.folder().init().is_some());
         up.signal(signal);
         if up.finish().code.is_none() {

@@ -8,7 +8,7 @@ use crate::support::{fixtures::*, k3d::*, user::User, wheels::*, *};
 fn the_readmes_example_turns_a_csv_into_a_png_for_a_user_who_is_not_root() {
     let cluster = Cluster::planned();
     let user = User::new();
-    user.sudo(&mut cluster.command("up --driver local")).ok();
+    user.sudo(&mut cluster.command("up --driver local --offline")).ok();
     let readme = fs::read_to_string(repository().join("README.md")).unwrap();
     let block = |language: &str| {
         let section = readme.split_once("## Real work").unwrap().1;

@@ -51,9 +51,15 @@ impl<'a> Transcript<'a> {
 fn the_life_of_a_cluster_and_its_sandboxes() {
     let cluster = Cluster::planned();
     let mut transcript = Transcript::of(&cluster);
-    for line in
-        ["up --driver local", "up", "list", "sandbox owner", "sandbox status", "sandbox ls", "sandbox run -- true"]
-    {
+    for line in [
+        "up --driver local --offline",
+        "up",
+        "list",
+        "sandbox owner",
+        "sandbox status",
+        "sandbox ls",
+        "sandbox run -- true",
+    ] {
         transcript.run(line);
     }
     for line in ["sandbox up --cpu 200m", "sandbox up --cpu 200m", "sandbox up --cpu 200m --verbose"] {

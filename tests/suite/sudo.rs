@@ -12,7 +12,7 @@ use crate::support::{k3d::*, user::User, *};
 fn the_caller_of_sudo_uses_the_cluster_and_no_other_user_does() {
     let (cluster, user, other) = (Cluster::planned(), User::new(), User::new());
     let name = &cluster.name;
-    user.sudo(&mut pasted(&cluster.command(""), &format!("umask 077; {BINARY} up --driver local")))
+    user.sudo(&mut pasted(&cluster.command(""), &format!("umask 077; {BINARY} up --driver local --offline")))
         .ok()
         .says(&["without sudo"]);
     user.k3d(name, "sandbox up --cpu 200m").ok();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{copy, down, list, pools, proxy, run, setup::ManifestFlag, up};
+use super::{copy, down, list, pools, proxy, run, setup::ManifestFlag, traffic, up};
 use crate::{
     checks::status::status,
     cli::{invocation::Invocation, output::Output, values},
@@ -41,6 +41,13 @@ pub(crate) enum SandboxCommand {
     /// List the pools, with their sandboxes, images, limits and network
     #[command(after_help = "Example:\n  k3d-gpu sandbox pools")]
     Pools,
+    /// List the connections that the gateway allowed and refused
+    #[command(after_help = "Example:\n  k3d-gpu sandbox traffic --pool data")]
+    Traffic {
+        /// Only those of this pool's sandboxes
+        #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
+        pool: Option<String>,
+    },
     /// Print none, k3d-gpu or other, for other installers' scripts
     #[command(after_help = "Example:\n  k3d-gpu sandbox owner --context prod")]
     Owner(ManifestFlag),
@@ -92,6 +99,7 @@ impl SandboxCommand {
             Self::Exec(flags) => flags.run(invocation).await,
             Self::Cp(flags) => flags.run(invocation).await,
             Self::Pools => pools::run(invocation).await,
+            Self::Traffic { pool } => traffic::run(pool.as_deref(), invocation).await,
             Self::Ls => list::run(invocation).await,
             Self::Rm { names } => remove(&invocation.connect_and_say()?, &names).await.map(Output::Report),
             Self::Proxy { port } => proxy::run(port, invocation).await,

@@ -9,8 +9,9 @@ use crate::{
     apply::report::Outcome,
     checks::status::up_and_check,
     cli::{invocation::Invocation, output::Output, values},
+    cluster::abilities::Abilities,
     install::options::{Controller, Options},
-    k8s::quantity::Quantity,
+    k8s::{connection::Connection, quantity::Quantity},
     process::signal::Stop,
     profile::{options::Cores, remote::Endpoint, wanted::WantedPool},
 };
@@ -30,6 +31,9 @@ pub(crate) struct Flags {
     /// Make or change the pools of this file, and no other
     #[arg(short, long, value_name = "FILE", conflicts_with_all = FLAGS_OF_THE_POOL)]
     file: Option<PathBuf>,
+    /// The built-in image in your registry, for pools with a network on a cluster that is neither local nor k3d
+    #[arg(long, value_name = "REF", value_parser = values::image, requires = "file")]
+    gateway_image: Option<String>,
     /// Borrow another installer's controller: write only the profile, and take nothing over
     #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
     adopt: bool,
@@ -88,7 +92,15 @@ impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let Self { adopt, reclaim, replicas, cpu, memory, cores, image, gpu, .. } = self;
         let remote = match self.remote {
-            Some(url) => Some(Endpoint::from_settings(url, self.model, self.api_key_file.as_deref()).await?),
+            Some(url) => Some(Endpoint::stated(url, self.model, self.api_key_file.as_deref())?),
+            None => None,
+        };
+        let mut install = self.manifest.install_with(self.file.as_deref(), || invocation.connect_and_say())?;
+        if let Some(file) = &mut install.profile.file {
+            file.gateway_image = self.gateway_image;
+        }
+        let remote = match remote {
+            Some(endpoint) => Some(fitted(endpoint, &install.cluster).await?),
             None => None,
         };
         let chosen = self.controller.map(|choice| match choice {
@@ -103,7 +115,6 @@ impl Flags {
             controller: self.controller_image.map(Controller::Image).or(chosen),
             profile: crate::profile::options::Options { gpu, replicas, cpu, memory, cores, image, remote },
         };
-        let mut install = self.manifest.install_with(self.file.as_deref(), || invocation.connect_and_say())?;
         let mode = mode(self.dry_run);
         let stop = &mut Stop::catch()?;
         if let Some(refusal) = install.supply_images(&options, mode, stop).await? {
@@ -116,6 +127,13 @@ impl Flags {
         let next = first_run(install.profile.file_pools().first(), gpu);
         Ok(Output::Brief(report, options.wait.then_some(next)))
     }
+}
+
+/// Only sandboxes that connect by themselves need its addresses.
+async fn fitted(endpoint: Endpoint, cluster: &Connection) -> Result<Endpoint> {
+    let Some(gateway) = Abilities::read(cluster).await?.gateway() else { return endpoint.located().await };
+    endpoint.check_for_gateway()?;
+    Ok(endpoint.through(gateway))
 }
 
 fn first_run(pool: Option<&WantedPool>, gpu: bool) -> String {

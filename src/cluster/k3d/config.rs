@@ -10,6 +10,7 @@ use crate::{
         variables::{self, Variable},
     },
     host::programs::Version,
+    process::proxy,
 };
 
 /// A label on the node's container. k3d lists only labels that start with `k3d`.
@@ -20,7 +21,6 @@ const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
 pub const SHELL_ARGUMENTS: [&str; 2] = [NO_INGRESS, NVIDIA_BY_DEFAULT];
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
 pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
-const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 pub(super) const FIRST_K3D_WITH_FILES: Version = Version(5, 7);
 /// Under cgroup v2 a command that passes the memory limit would take its whole sandbox along. kubelet has no flag for
 /// this.
@@ -87,8 +87,11 @@ pub(super) fn settings(
     };
     let volumes = list(variables::VOLUMES, ',').iter().map(volume).collect::<Result<_>>()?;
     // By reference, so that a password in one never reaches the file.
-    let proxies =
-        PROXIES.iter().filter(|name| variable(name).is_some()).map(|name| format!("{name}=${{{name}}}")).collect();
+    let proxies = proxy::VARIABLES
+        .iter()
+        .filter(|name| variable(name).is_some())
+        .map(|name| format!("{name}=${{{name}}}"))
+        .collect();
     let image = variable(variables::NODE_IMAGE.name())
         .map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
 

@@ -12,7 +12,7 @@ use super::{
     logs::logs,
     pki,
     placement::this_program_placed,
-    ready, requirements,
+    proxy_settings, ready, requirements,
 };
 use crate::{
     apply::{own_node::mark_node, report::Report},
@@ -28,7 +28,10 @@ use crate::{
     node::{
         cgroups::groups,
         folder::Folder,
-        layout::{FIRST_REVISION_FOR_POOL_FILES, FIRST_REVISION_WITH_DISK_GUARD, NODE_REVISION},
+        layout::{
+            FIRST_REVISION_FOR_POOL_FILES, FIRST_REVISION_WITH_DISK_GUARD, FIRST_REVISION_WITH_GATEWAY, NODE_ADDRESS,
+            NODE_REVISION,
+        },
         process::Process,
         record::Record,
     },
@@ -64,12 +67,12 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         }
     };
     let was_running = folder.init().is_some();
-    if hardware.shares_gpus() && was_running && before.node_revision < FIRST_REVISION_FOR_POOL_FILES {
-        let stop = invocation::as_root(&invocation::on_cluster("stop", name));
-        bail!("an earlier k3d-gpu started this cluster, and cannot share GPUs; run `{stop}`, and then this again");
+    if was_running {
+        require_able(&before, &hardware)?;
     }
     let mut record = before.clone();
     record.gpus = gpus;
+    record.online = hardware.online.unwrap_or(record.online);
     record.gpu_share = hardware.gpu_share.or(record.gpu_share).filter(|share| *share > 1);
     record.efficient_cpus =
         hardware.efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus).or(detected_among(&allowed));
@@ -109,6 +112,19 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     report.summary =
         Some(format!("cluster {name} {state}; its kubeconfig is {}{of_access}", place.kubeconfig().display()));
     Ok(report.with("kubeconfig", place.kubeconfig().to_string_lossy()))
+}
+
+/// Running services keep the settings that they started with.
+fn require_able(running: &Record, hardware: &Hardware) -> Result<()> {
+    let lack = if hardware.shares_gpus() && running.node_revision < FIRST_REVISION_FOR_POOL_FILES {
+        "cannot share GPUs"
+    } else if hardware.online == Some(true) && running.node_revision < FIRST_REVISION_WITH_GATEWAY {
+        "has no gateway"
+    } else {
+        return Ok(());
+    };
+    let stop = invocation::as_root(&invocation::on_cluster("stop", &running.name));
+    bail!("an earlier k3d-gpu started this cluster, and {lack}; run `{stop}`, and then this again")
 }
 
 /// So that the next command finds its sandbox running. A pod that does not come back is no fault of the cluster's.
@@ -161,9 +177,10 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     let step = Activity::start("starting Kubernetes");
     let began = jiff::Timestamp::now();
     let running = folder.init();
+    let has_new_proxy = running.is_some() && proxy_settings::save(folder, record.online)?;
     match &running {
         None => start(target, folder, record).await?,
-        Some(init) if record != before => {
+        Some(init) if record != before || has_new_proxy => {
             folder.save(record)?;
             reconfigure(target, folder, record, init).await?;
         }
@@ -195,7 +212,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         folder.save(record)?;
     }
     step.done();
-    Ok(marked || record != before)
+    Ok(marked || record != before || has_new_proxy)
 }
 
 /// What the node shows of its abilities.
@@ -207,9 +224,13 @@ fn marks_of(folder: &Folder, record: &Record, builtin: &Builtin) -> Result<Value
         abilities::disk_marks(record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD),
         abilities::process_marks(record.node_revision >= FIRST_REVISION_FOR_POOL_FILES),
         abilities::loader_marks(&containerd::loader_on_node(folder)?),
+        abilities::gateway_marks(record.online.then_some(NODE_ADDRESS)),
         abilities::share_marks(record.gpu_share.unwrap_or(1)),
     ] {
-        json_patch::merge(&mut marks, &more);
+        // Not a merge, which would drop each null that is to remove a mark.
+        for (key, value) in more["annotations"].as_object().into_iter().flatten() {
+            marks["annotations"][key] = value.clone();
+        }
     }
     Ok(marks)
 }
@@ -239,6 +260,7 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     record.port = listener.local_addr()?.port();
     record.node_revision = NODE_REVISION;
     folder.save(record)?;
+    proxy_settings::save(folder, record.online)?;
     pki::prepare(folder, &target.own_context(), record.port)?;
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;

@@ -51,7 +51,7 @@ impl Cluster {
         // Starting takes all CPUs; several at once would starve the tests that are under way.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let (cluster, _turn) = (Self::planned(), ONE_AT_A_TIME.lock());
-        cluster.k3d("up --driver local").ok();
+        cluster.k3d("up --driver local --offline").ok();
         cluster
     }
 

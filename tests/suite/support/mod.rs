@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod controller;
 pub mod fixtures;
+pub mod internet;
 pub mod k3d;
 pub mod proxy;
 #[path = "../../../src/tests/fixtures.rs"]

@@ -1,0 +1,65 @@
+//! The hidden command under which the gateway runs as a pod.
+
+use std::{
+    ffi::OsString,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use ipnet::IpNet;
+
+use crate::{
+    api::{BEACON_PORT, GATEWAY_PORT},
+    gateway::{
+        dial::Machine,
+        limits::Limits,
+        server::{Doors, serve},
+        shared::Settings,
+        upstream::tls_of_this_machine,
+    },
+    k8s::connection::Connection,
+    process::signal::Stop,
+};
+
+const API_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The sandboxes' way out
+#[derive(Parser)]
+#[command(name = "k3d-gpu gateway")]
+struct Flags {
+    /// Its Service's
+    #[arg(long)]
+    address: IpAddr,
+    /// The name of the machine that runs the cluster
+    #[arg(long)]
+    machine: Option<String>,
+    /// Addresses of the cluster's own that look public
+    #[arg(long)]
+    cluster_range: Vec<IpNet>,
+}
+
+pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
+    let Flags { address, machine, cluster_range } = Flags::parse_from(arguments);
+    let anywhere: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let doors = Doors {
+        sandboxes: TcpListener::bind((anywhere, GATEWAY_PORT))?,
+        beacon: TcpListener::bind((anywhere, BEACON_PORT))?,
+        node: None,
+    };
+    let settings = Settings {
+        address: SocketAddr::new(address, GATEWAY_PORT),
+        machine: machine.map_or(Machine::OutOfReach, Machine::Named),
+        cluster_ranges: cluster_range,
+        limits: Limits::STATED,
+        tls: tls_of_this_machine()?,
+    };
+    let config = kube::Config::incluster().context("the gateway runs only in a pod")?;
+    let cluster = Connection::new("in-cluster".into(), config, API_TIMEOUT, API_TIMEOUT)?;
+    let mut stop = Stop::catch()?;
+    tokio::select! {
+        outcome = serve(doors, settings, cluster) => outcome,
+        _ = stop.received() => Ok(()),
+    }
+}

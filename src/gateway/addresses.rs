@@ -1,0 +1,45 @@
+//! Where an address leads. Pure.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Public,
+    /// The user's or the cluster's own network, or a cloud's metadata service.
+    Private,
+    Loopback,
+}
+
+pub(crate) fn reach_of(address: IpAddr) -> Reach {
+    match address.to_canonical() {
+        IpAddr::V4(address) => of_v4(address),
+        IpAddr::V6(address) => of_v6(address),
+    }
+}
+
+fn of_v4(address: Ipv4Addr) -> Reach {
+    match address.octets() {
+        // Linux takes 0.0.0.0 for the loopback.
+        [0 | 127, ..] => Reach::Loopback,
+        // Carrier-grade NAT; IETF's own block; Azure's host agent; multicast and reserved.
+        [100, 64..128, ..] | [192, 0, 0, _] | [168, 63, 129, 16] | [224..=255, ..] => Reach::Private,
+        _ if address.is_private() || address.is_link_local() => Reach::Private,
+        _ => Reach::Public,
+    }
+}
+
+fn of_v6(address: Ipv6Addr) -> Reach {
+    let carrying = |high: u16, low: u16| match of_v4(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low))) {
+        Reach::Public => Reach::Public,
+        Reach::Private | Reach::Loopback => Reach::Private,
+    };
+    match address.segments() {
+        _ if address.is_loopback() || address.is_unspecified() => Reach::Loopback,
+        // NAT64 and 6to4 lead to the IPv4 address within.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => carrying(high, low),
+        // Teredo may lead to any.
+        [0x2001, 0, ..] => Reach::Private,
+        [0x2000..0x4000, ..] => Reach::Public,
+        _ => Reach::Private,
+    }
+}

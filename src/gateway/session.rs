@@ -1,0 +1,151 @@
+//! One connection to the gateway: plain requests, requests to the model, or a tunnel.
+
+use std::sync::{Arc, Mutex};
+
+use http::{HeaderValue, Method, Request, Response, Uri, header};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
+use super::{
+    access::{Access, Caller},
+    destination::{Destination, Host},
+    endpoint::{BASE_PATH, ModelEndpoint},
+    failure::{Body, Failure, whole},
+    limits::{Limits, Pulse, locked},
+    redaction::without_key,
+    shared::Gateway,
+    tunnel,
+    upstream::{BUFFER, Upstream, readdressed},
+};
+
+/// What a kept connection was opened for. It serves nothing else.
+#[derive(PartialEq)]
+enum Purpose {
+    Host(Destination),
+    Model(Arc<ModelEndpoint>),
+}
+
+struct Session {
+    gateway: Arc<Gateway>,
+    access: Access,
+    pulse: Pulse,
+    kept: Mutex<Option<(Purpose, Upstream)>>,
+    /// It starts once hyper has sent the answer and given up the caller's socket.
+    tunnel: Mutex<Option<(OnUpgrade, TcpStream)>>,
+}
+
+fn server(limits: &Limits) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.header_time)
+        .max_header_size(limits.header_bytes)
+        .max_buf_size(BUFFER);
+    builder
+}
+
+/// A caller that goes away is no fault of the gateway's, so nothing is reported.
+pub(super) async fn attend(gateway: Arc<Gateway>, caller: Caller, stream: TcpStream) {
+    let session = Session {
+        access: Access::new(gateway.clone(), caller),
+        gateway,
+        pulse: Pulse::new(),
+        kept: Mutex::default(),
+        tunnel: Mutex::default(),
+    };
+    tokio::select! {
+        biased;
+        () = session.access.revoked() => {}
+        () = session.pulse.stops_for(session.gateway.settings.limits.idle_time) => {}
+        _ = session.converse(stream) => {}
+    }
+}
+
+/// Answers one request with a failure.
+pub(super) async fn turn_away(stream: TcpStream, limits: &Limits, status: http::StatusCode, why: &str) {
+    let service = service_fn(|_| async { Failure::Answer(status, why.into()).into_response() });
+    let _ = server(limits).serve_connection(TokioIo::new(stream), service).await;
+}
+
+fn destination_of(url: &Uri, usual_port: Option<u16>) -> Result<Destination, Failure> {
+    let host = url.host().and_then(Host::parse);
+    // `Uri` has no port where the text has one that is no port.
+    let names_a_port = url.authority().zip(url.host()).is_some_and(|(whole, host)| !whole.as_str().ends_with(host));
+    let port = if names_a_port { url.port_u16() } else { usual_port };
+    let destination = host.zip(port).map(|(host, port)| Destination { host, port });
+    destination.ok_or_else(|| Failure::malformed("the request names no valid host and port"))
+}
+
+impl Session {
+    async fn converse(&self, stream: TcpStream) -> anyhow::Result<()> {
+        let service = service_fn(|request| async { self.answer(request).await.or_else(Failure::into_response) });
+        server(&self.gateway.settings.limits).serve_connection(TokioIo::new(stream), service).with_upgrades().await?;
+        let Some((upgrade, mut far)) = locked(&self.tunnel).take() else { return Ok(()) };
+        let Ok(near) = upgrade.await?.downcast::<TokioIo<TcpStream>>() else { return Ok(()) };
+        far.write_all(&{ near.read_buf }).await?;
+        Ok(tunnel::join(near.io.into_inner(), far, &self.pulse).await?)
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        self.pulse.beat();
+        if request.method() == Method::CONNECT {
+            return self.connect(request).await;
+        }
+        match request.uri().scheme_str() {
+            None => self.ask_model(request).await,
+            Some("http") => match destination_of(request.uri(), Some(80))? {
+                // From a program that ignores NO_PROXY.
+                own if own == self.gateway.settings.address.into() => self.ask_model(request).await,
+                destination => self.forward(request, destination).await,
+            },
+            Some(_) => Err(Failure::malformed("the gateway does not open TLS; use a program that sends CONNECT")),
+        }
+    }
+
+    async fn connect(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        locked(&self.kept).take();
+        let far = self.access.open(&destination_of(request.uri(), None)?, "https").await?;
+        *locked(&self.tunnel) = Some((hyper::upgrade::on(request), far));
+        Ok(Response::new(whole("")))
+    }
+
+    async fn forward(&self, request: Request<Incoming>, to: Destination) -> Result<Response<Body>, Failure> {
+        let url = request.uri().clone();
+        self.exchange(Purpose::Host(to), readdressed(request, url, &self.pulse)).await
+    }
+
+    /// A redirect goes back to the sandbox, which has no key to follow it with.
+    async fn ask_model(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        let endpoint = self.access.endpoint().await?;
+        // TRACE would send the key back.
+        let url = endpoint.url_for(request.uri()).filter(|_| request.method() != Method::TRACE);
+        let url =
+            url.ok_or_else(|| Failure::forbidden(format!("the model takes requests below {BASE_PATH}/ alone")))?;
+        let mut request = readdressed(request, url, &self.pulse);
+        let headers = request.headers_mut();
+        headers.remove(header::AUTHORIZATION);
+        let login = endpoint.key.as_ref().and_then(|key| HeaderValue::try_from(format!("Bearer {key}")).ok());
+        headers.extend(login.map(|login| (header::AUTHORIZATION, login)));
+        // The key could not be found in a compressed answer.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let response = self.exchange(Purpose::Model(endpoint.clone()), request).await?;
+        Ok(without_key(response, endpoint.key.as_deref()))
+    }
+
+    async fn exchange(&self, purpose: Purpose, request: Request<Body>) -> Result<Response<Body>, Failure> {
+        let mut upstream = match (self.kept_for(&purpose).await, &purpose) {
+            (Some(upstream), _) => upstream,
+            (None, Purpose::Host(destination)) => self.access.open_plain(destination).await?,
+            (None, Purpose::Model(endpoint)) => self.access.open_model(endpoint).await?,
+        };
+        let response = upstream.pass_on(request, &self.pulse).await?;
+        *locked(&self.kept) = Some((purpose, upstream));
+        Ok(response)
+    }
+
+    async fn kept_for(&self, purpose: &Purpose) -> Option<Upstream> {
+        let (opened_for, mut upstream) = locked(&self.kept).take()?;
+        (opened_for == *purpose && upstream.can_take_another().await && self.access.still_holds()).then_some(upstream)
+    }
+}

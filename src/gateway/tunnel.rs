@@ -1,0 +1,52 @@
+//! Carries bytes between two sockets. The kernel moves them through a pipe, as copying them would halve the rate.
+
+use std::io;
+
+use nix::{
+    fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice},
+    unistd::pipe2,
+};
+use tokio::{
+    io::{AsyncWriteExt, Interest},
+    net::{
+        TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+};
+
+use super::limits::Pulse;
+
+const USUAL_PIPE: usize = 64 << 10;
+/// A user's pipes have a limit in all, so only a busy one gets this.
+const BUSY_PIPE: usize = 256 << 10;
+
+/// Until both have finished sending, or one fails.
+pub(super) async fn join(mut one: TcpStream, mut other: TcpStream, pulse: &Pulse) -> io::Result<()> {
+    let (from_one, to_one) = one.split();
+    let (from_other, to_other) = other.split();
+    tokio::try_join!(pump(from_one, to_other, pulse), pump(from_other, to_one, pulse)).map(drop)
+}
+
+async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pulse: &Pulse) -> io::Result<()> {
+    const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
+    let (outlet, inlet) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)?;
+    let source: &TcpStream = from.as_ref();
+    let mut is_busy = false;
+    loop {
+        let fill = || Ok(splice(source, None, &inlet, None, BUSY_PIPE, FLAGS)?);
+        let mut held = source.async_io(Interest::READABLE, fill).await?;
+        if held == 0 {
+            return to.shutdown().await;
+        }
+        if held >= USUAL_PIPE && !is_busy {
+            is_busy = true;
+            // Past the limit it stays as it is.
+            let _ = fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(BUSY_PIPE as i32));
+        }
+        let sink: &TcpStream = to.as_ref();
+        while held > 0 {
+            held -= sink.async_io(Interest::WRITABLE, || Ok(splice(&outlet, None, sink, None, held, FLAGS)?)).await?;
+            pulse.beat();
+        }
+    }
+}

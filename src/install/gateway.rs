@@ -1,0 +1,149 @@
+//! Whether a cluster can give pools a network, and the gateway's objects where it runs as a pod. Pure.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::options::Options;
+use crate::{
+    api::{self, PROFILE_NAMESPACE},
+    apply::plan::Plan,
+    cluster::abilities::Abilities,
+    config::share,
+    finding::{Finding, Reason},
+    gateway::{
+        addresses::{Reach, reach_of},
+        destination::MACHINE,
+    },
+    host::invocation::quoted,
+    id::Kind,
+    k8s::{json::text, kinds, object::Object, pod::ContainerFacts, workload::Workload},
+    ownership::installation::Installation,
+    profile::{definition::PoolFile, wanted::WantedPool},
+};
+
+/// k3d gives its cluster's DNS this name for Docker's host.
+const MACHINE_IN_K3D: &str = "host.k3d.internal";
+/// In a plan that is made afresh once the Service has its address.
+pub(super) const NO_ADDRESS_YET: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+
+pub(super) fn runs_as_pod(file: &PoolFile, abilities: &Abilities) -> bool {
+    file.asks_for_network() && !abilities.is_local()
+}
+
+fn ours(live: &Installation, kind: &Kind) -> Option<Object> {
+    let id = api::gateway_id(kind);
+    live.title(&id).and(live.object(&id)).cloned()
+}
+
+pub(super) fn address(live: &Installation) -> Option<IpAddr> {
+    ours(live, &kinds::SERVICE)?.text("/spec/clusterIP").parse().ok()
+}
+
+pub(super) fn image_of(deployment: &Object) -> Option<String> {
+    Workload::of_live(deployment).pod.containers.first().map(|container| container.image().into())
+}
+
+/// The one that an earlier run named stays until another is.
+fn image(file: &PoolFile, live: &Installation, abilities: &Abilities) -> Option<String> {
+    let on_nodes = abilities.builtin().filter(|_| abilities.is_k3d()).map(|images| images.runtime);
+    file.gateway_image.clone().or(on_nodes).or_else(|| image_of(&ours(live, &kinds::DEPLOYMENT)?))
+}
+
+pub(super) fn refusal(
+    cluster: &str,
+    file: &PoolFile,
+    options: &Options,
+    live: &Installation,
+    abilities: &Abilities,
+) -> Option<Plan> {
+    let asking = Vec::from_iter(file.pools.iter().filter(|pool| !pool.network.is_empty()));
+    let first = asking.first()?;
+    let problems = |pools: &[&WantedPool], why: &str| {
+        let about = |name: &str| Finding::about(&api::POOL.at(PROFILE_NAMESPACE, name), Reason::Unhealthy, why);
+        Vec::from_iter(pools.iter().map(|pool| about(&pool.name)))
+    };
+    let all = problems(&asking, "it asks for a network");
+    if abilities.is_local() {
+        let refusal = Plan::refusal(format!("{cluster} is offline"), all);
+        let way = "give it a way out, as whoever made the cluster";
+        return abilities.gateway().is_none().then(|| refusal.way_out("k3d-gpu up --online", way));
+    }
+    if image(file, live, abilities).is_none() {
+        let build =
+            format!("k3d-gpu image build -f {} {} -o gateway.tar", quoted(&file.path.to_string_lossy()), first.name);
+        let mut refusal = Plan::refusal(format!("{cluster} has no image for the gateway"), all);
+        if first.image.is_none() || !first.packages.is_empty() {
+            refusal = refusal.way_out(build, "write the built-in image, and push it to your registry");
+        }
+        return Some(
+            refusal.way_out(format!("{} --gateway-image REF", options.command()), "name the built-in image there"),
+        );
+    }
+    let to_machine = Vec::from_iter(asking.iter().copied().filter(|pool| pool.network.reaches_machine()));
+    if to_machine.is_empty() || abilities.is_k3d() {
+        return None;
+    }
+    let why =
+        "hostPorts, or a model on the loopback, needs a cluster on this machine; name a host that the nodes reach";
+    Some(Plan::refusal(format!("{cluster} has no way to this machine"), problems(&to_machine, why)))
+}
+
+pub(super) fn warnings(file: &PoolFile, abilities: &Abilities) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if file.gateway_image.is_some() && !runs_as_pod(file, abilities) {
+        let why = if abilities.is_local() { "a local cluster has its own" } else { "no pool asks for a network" };
+        warnings.push(format!("--gateway-image is not used, as {why}"));
+    }
+    for WantedPool { name, network, .. } in &file.pools {
+        for entry in network.allow.iter().filter(|entry| entry.is_this_machine()) {
+            warnings.push(format!("pool {name}: allow never leads to {entry}; hostPorts does, as {MACHINE}"));
+        }
+        if network.reaches_machine() && !abilities.is_local() {
+            warnings.push(format!(
+                "pool {name}: unless Docker runs in a virtual machine, k3d reaches only servers that also listen on Docker's network"
+            ));
+        }
+    }
+    warnings
+}
+
+/// With `NO_ADDRESS_YET`, all but the Service and the policy are only for show.
+pub(super) fn objects(
+    file: &PoolFile,
+    address: IpAddr,
+    live: &Installation,
+    abilities: &Abilities,
+) -> Result<Vec<Object>> {
+    let mut arguments = vec![format!("--address={address}")];
+    if abilities.is_k3d() {
+        arguments.push(format!("--machine={MACHINE_IN_K3D}"));
+    }
+    arguments.extend(public_ranges(live, abilities).iter().map(|range| format!("--cluster-range={range}")));
+    let patch = json!({"image": image(file, live, abilities).context("the gateway has no image")?, "args": arguments});
+
+    let mut objects = share::GATEWAY.objects()?;
+    let known = api::gateway_ids();
+    if let Some(other) = objects.iter().find(|object| !known.contains(&object.id)) {
+        anyhow::bail!("gateway.yml holds {}, which `down` would not find; remove it", other.id);
+    }
+    let containers = objects.iter_mut().filter_map(|it| it.body.pointer_mut("/spec/template/spec/containers/0"));
+    containers.for_each(|container| json_patch::merge(container, &patch));
+    Ok(objects)
+}
+
+/// Those of the cluster's own addresses that the gateway would else take for public ones.
+fn public_ranges(live: &Installation, abilities: &Abilities) -> Vec<IpNet> {
+    let mut stated = Vec::new();
+    for node in abilities.typed_nodes() {
+        stated.extend(node.spec.and_then(|spec| spec.pod_cidrs).unwrap_or_default());
+        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
+        stated.extend(addresses.into_iter().map(|it| it.address));
+    }
+    let of_services = live.all_of(kinds::SERVICE_RANGE).flat_map(|range| range.items("/spec/cidrs"));
+    stated.extend(of_services.map(|range: &Value| text(range).to_owned()));
+    let read = |text: &String| text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok();
+    IpNet::aggregate(&stated.iter().filter_map(read).filter(|range| reach_of(range.addr()) == Reach::Public).collect())
+}

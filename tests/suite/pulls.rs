@@ -1,0 +1,84 @@
+//! A local node pulls images, unless it is offline.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::support::{internet::*, *};
+
+/// Pushes an image of busybox to the registry on loopback, under each name that is given.
+const PUSH: &str = r#"set -e
+mkdir -p root/bin; cp /bin/busybox root/bin; for name in $(busybox --list); do [ -e root/bin/$name ] || ln -s busybox root/bin/$name; done
+digest() { echo "sha256:$(sha256sum <$1 | cut -c-64)"; }
+blob() { echo '{"mediaType":"application/vnd.oci.image.'$2'","digest":"'$(digest $1)'","size":'$(wc -c <$1)'}'; }
+for name; do
+  echo $name >root/name; tar -cf layer -C root .
+  echo '{"architecture":"'$(dpkg --print-architecture)'","os":"linux","config":{"Env":["PATH=/bin"]},"rootfs":{"type":"layers","diff_ids":["'$(digest layer)'"]}}' >config
+  for file in layer config; do
+    place=$(curl -fsS -X POST -o /dev/null -w '%header{location}' localhost:5000/v2/$name/blobs/uploads/)
+    curl -fsS -T $file "$place&digest=$(digest $file)"
+  done
+  echo '{"schemaVersion":2,"config":'$(blob config config.v1+json)',"layers":['$(blob layer layer.v1.tar)']}' |
+    curl -fsS -X PUT -H 'Content-Type: application/vnd.oci.image.manifest.v1+json' --data-binary @- localhost:5000/v2/$name/manifests/1
+done"#;
+
+/// All share one store.
+fn registry(cluster: &Cluster, address: &str, tls: Value) -> Background {
+    let storage = json!({"filesystem": {"rootdirectory": cluster.path("store")}});
+    let settings = json!({"version": 0.1, "storage": storage, "http": {"addr": address, "tls": tls}});
+    let mut command = cluster.tool("docker-registry", "serve");
+    command.arg(cluster.write(&format!("registry-{address}.json"), settings.to_string()));
+    let server =
+        Background::with_own_streams(command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()));
+    eventually("the registry", || std::net::TcpStream::connect(address).is_ok());
+    server
+}
+
+#[test]
+fn an_image_from_a_registry_runs_as_a_pool_once_the_cluster_is_online() {
+    on_own_machine(|cluster| {
+        let tls = json!({"certificate": cluster.path("site.crt"), "key": cluster.path("site.key")});
+        let _registries =
+            [registry(cluster, "127.0.0.1:5000", json!({})), registry(cluster, &format!("{PUBLIC}:443"), tls)];
+        run(cluster.tool("sh", "-c").args([PUSH, "sh", "far", "near", "proxied"])).ok();
+        let up = |flags: &str, proxy: &str| {
+            let mut command = cluster.command(&format!("up --driver local {flags}"));
+            run(command.env("SSL_CERT_FILE", cluster.path("ca.crt")).env("HTTPS_PROXY", proxy))
+        };
+
+        // As the last release left it, running.
+        up("--offline", "").ok();
+        let record = cluster.folder().join("cluster.json");
+        let earlier = fixtures::merged(yaml_file(&record), json!({"online": null, "nodeRevision": 2}));
+        std::fs::write(record, earlier.to_string()).unwrap();
+        up("--online", "").exits(1).says(&["has no gateway", "stop"]);
+        cluster.k3d("stop").ok();
+        up("", "").ok();
+        let pools = json!({"far": {"image": "registry.example.com/far:1"}, "near": {"image": "localhost:5000/near:1", "hostPorts": [5000]}});
+        cluster.up_pools("p.yaml", pools, "").exits(1).says(&["is offline", "up --online", "Nothing was changed"]);
+        cluster
+            .up_pools("far.yaml", json!({"far": {"image": "registry.example.com/far:1"}}), "")
+            .exits(1)
+            .says(&["ErrImageNeverPull"]);
+
+        up("--online", "").ok().says(&["is updated"]);
+        cluster.k3d("sandbox up -f p.yaml --verbose").ok().says(&["enforced: near-"]);
+        for pool in ["far", "near"] {
+            assert_eq!(cluster.shell_in(pool, "cat /name"), format!("{pool}\n"));
+        }
+
+        let proxy = Site::start(cluster, "127.0.0.1", 8080);
+        up("", "http://me:pass%40word@127.0.0.1:8080").ok().says(&["is updated"]);
+        up("", "http://me:pass%40word@127.0.0.1:8080").ok().says(&["already up"]);
+        let pools = json!({"proxied": {"image": "registry.example.com/proxied:1", "allow": ["registry.example.com"]}});
+        cluster.up_pools("q.yaml", pools, "").ok();
+        let login = BASE64_STANDARD.encode("me:pass@word");
+        assert!(proxy.requests().starts_with(&format!("CONNECT registry.example.com:443 Basic {login}\n")));
+        // A sandbox's own connection goes to the address that was judged.
+        let connect =
+            r"{ printf 'CONNECT registry.example.com:443 HTTP/1.1\r\n\r\n'; sleep 2; } | nc 10.42.0.1 3128 | head -n 1";
+        assert!(cluster.shell_in("proxied", &format!("cat /name; {connect}")).starts_with("proxied\nHTTP/1.1 200"));
+        assert!(proxy.requests().ends_with(&format!("CONNECT {PUBLIC}:443 Basic {login}\n")));
+        let shown =
+            run(&mut cluster.inside("sh -c 'find /var/log -type f -exec cat {} +; cat /proc/[0-9]*/cmdline'")).stdout;
+        assert!(shown.contains("proxied") && !shown.contains("pass%40word") && !shown.contains(&login));
+    });
+}
