@@ -33,6 +33,7 @@ pub mod cli {
     pub(crate) mod internal;
     pub(crate) mod invocation;
     pub(crate) mod list;
+    pub(crate) mod mcp;
     pub(crate) mod output;
     pub(crate) mod terminal;
     pub(crate) mod values;
@@ -42,6 +43,7 @@ pub mod cli {
         pub(crate) mod command;
         pub(crate) mod copy;
         pub(crate) mod down;
+        pub(crate) mod forward;
         pub(crate) mod job;
         pub(crate) mod list;
         pub(crate) mod pools;
@@ -54,6 +56,19 @@ pub mod cli {
     }
 
     pub use crate::compat::paths::cli::*;
+}
+
+/// A second front end: the tools of an MCP server.
+mod mcp {
+    pub(crate) mod capped;
+    pub(crate) mod catalogue;
+    pub(crate) mod commands;
+    pub(crate) mod files;
+    pub(crate) mod holdings;
+    pub(crate) mod interpreter;
+    pub(crate) mod server;
+    pub(crate) mod shell;
+    pub(crate) mod workshop;
 }
 
 /// Results as text and JSON.
@@ -140,8 +155,10 @@ mod sandbox {
     pub(crate) mod claim;
     pub(crate) mod command;
     pub(crate) mod copy;
+    pub(crate) mod ending;
     pub(crate) mod exec;
     pub(crate) mod find;
+    pub(crate) mod forward;
     pub(crate) mod handle;
     pub(crate) mod list;
     pub(crate) mod loss;
@@ -151,6 +168,7 @@ mod sandbox {
     pub(crate) mod traffic;
     pub(crate) mod unpack;
     pub(crate) mod usage;
+    pub(crate) mod variables;
     pub(crate) mod witness;
 }
 

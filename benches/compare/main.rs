@@ -1,8 +1,9 @@
 //! Sets k3d-gpu beside what a user would run instead. `docs/performance.md` has the method.
 //!
-//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [controller]
+//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [controller]
 //!        [--peer 'PROGRAM FLAGS'] [--earlier K3D_GPU]
 
+mod agent;
 mod commands;
 mod controller;
 mod gateway;
@@ -17,7 +18,7 @@ fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
     let earlier = arguments.iter().skip_while(|word| *word != "--earlier").nth(1);
-    let parts = ["commands", "scale", "start", "pools", "gateway", "controller"];
+    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     let mut table = table::Table::default();
     for part in if named.is_empty() { &parts[..] } else { &named } {
@@ -32,6 +33,7 @@ fn main() {
             }
             ("pools", _) => pools::compare(&mut table),
             ("gateway", _) => gateway::compare(&mut table),
+            ("agent", _) => agent::compare(&mut table),
             (_, Some(peer)) => controller::compare(&mut table, peer),
             (_, None) => eprintln!("the controller is not measured: name another's program with --peer"),
         }

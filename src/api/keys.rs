@@ -31,6 +31,10 @@ pub(crate) const NETWORK: &str = "k3d-gpu.io/network";
 pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
 /// On a pod: its limit on processes, which a local node enforces.
 pub(crate) const PROCESSES: &str = "k3d-gpu.io/processes";
+/// On a claim: the command and the user that made it.
+pub(crate) const MADE_BY: &str = "k3d-gpu.io/made-by";
+/// On a claim with a chosen name: which run made it.
+pub(crate) const REQUEST: &str = "k3d-gpu.io/request";
 /// On a kept claim: the UID of the pod that holds its files.
 pub(crate) const KEPT_POD: &str = "k3d-gpu.io/kept-pod";
 /// Beside it, the container's id, where the files would not outlast that.

@@ -76,7 +76,7 @@ pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
     Ok(existed)
 }
 
-pub(super) fn failure(write: &Write, error: &ApiError) -> Finding {
+pub(crate) fn failure(write: &Write, error: &ApiError) -> Finding {
     let verb = match write {
         Write::Create(_) => "create it",
         Write::Delete(_) | Write::Collect(_) => "delete it",

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use super::{cluster, global::Global, sandbox};
+use super::{cluster, global::Global, mcp, sandbox};
 
 /// A Kubernetes cluster on this machine, with a warm pool of agent sandboxes
 ///
@@ -33,4 +33,7 @@ pub(super) enum AnyCommand {
     /// Install agent-sandbox or adopt another's, run code in it, and remove only what is k3d-gpu's
     #[command(subcommand, long_about = sandbox::command::ABOUT, after_help = "Example:\n  k3d-gpu sandbox up --adopt --context prod")]
     Sandbox(sandbox::command::SandboxCommand),
+    /// Serve sandboxes to an agent, as an MCP server on stdin and stdout
+    #[command(after_help = mcp::HELP)]
+    Mcp(mcp::Flags),
 }

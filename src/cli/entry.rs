@@ -56,6 +56,7 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
             match command {
                 AnyCommand::Cluster(command) => command.run(invocation).await,
                 AnyCommand::Sandbox(command) => command.run(invocation).await,
+                AnyCommand::Mcp(flags) => flags.run(invocation).await,
             }
         })
     });

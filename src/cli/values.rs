@@ -33,6 +33,12 @@ pub(crate) fn sandbox_name(text: &str) -> Result<String, String> {
     is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox ls` shows it".into())
 }
 
+pub(crate) fn new_name(text: &str) -> Result<String, String> {
+    is_dns_label(text)
+        .then(|| text.into())
+        .ok_or_else(|| "write at most 63 lower-case letters, digits and dashes".into())
+}
+
 pub(crate) fn pool_name(text: &str) -> Result<String, String> {
     is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox pools` shows it".into())
 }

@@ -86,3 +86,9 @@ fn is_this_program(path: &Path) -> bool {
 fn own_path() -> String {
     std::env::current_exe().map_or(NAME.into(), |path| quoted(&path.to_string_lossy()))
 }
+
+/// Whoever typed the command, also through sudo.
+pub(crate) fn user_name() -> String {
+    let id = variables::sudo_caller().unwrap_or_else(geteuid);
+    nix::unistd::User::from_uid(id).ok().flatten().map_or_else(|| format!("user {id}"), |user| user.name)
+}

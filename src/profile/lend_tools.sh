@@ -1,6 +1,6 @@
 #!/bin/sh
 # Leaves busybox, its libraries and a script that copies folders of an image into their volumes, once for each pod.
-# With an argument, also the runtime and the programs that `sandbox cp` and `status` need.
+# With an argument, also the runtime and the programs that `sandbox cp`, `status` and `mcp` need.
 set -e
 cd /k3d-gpu/tools
 cp -f /bin/busybox sh
@@ -19,7 +19,7 @@ chmod +x fill
 
 mkdir -p bin runtime
 ln -f sh busybox
-for name in cat cp du grep mkdir mktemp mv nc rm sleep tar; do
+for name in cat cp du grep head mkdir mktemp mv nc rm sleep stat tar xargs; do
   printf '#!/bin/sh\nexec %s "$@"\n' "${loader:+$loader --library-path $PWD }$PWD/busybox $name" >"bin/$name"
 done
 # The image may have another C library, so the runtime comes with its own.

@@ -1,6 +1,6 @@
 //! Claims on the profile's pools. One that is not renewed expires, so a killed run leaks nothing.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Pod;
@@ -8,17 +8,19 @@ use serde_json::{Value, json};
 
 use super::{choice::NoSuchPool, find, handle::Handle, loss};
 use crate::{
-    api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool},
+    api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
     apply::{
         send::{discard, perform},
         write::Write,
     },
     finding::{Finding, Reason},
+    host::invocation,
     id::Id,
     k8s::{
         connection::Connection,
         error::ApiError,
         health, kinds,
+        meta::{Meta, controller_of},
         names::random_suffix,
         object::Object,
         pod::PodFacts,
@@ -42,9 +44,26 @@ const FINAL_REASONS: [&str; 7] = [
     "PodSucceeded",
 ];
 
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Maker {
+    #[default]
+    Run,
+    Mcp,
+}
+
+#[derive(Default)]
+pub(crate) struct Terms {
+    pub(crate) name: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) maker: Maker,
+}
+
 pub struct Claim<'a> {
     cluster: &'a Connection,
     pool: &'a str,
+    terms: Terms,
+    /// Tells our claim from another that has the chosen name.
+    request: String,
     id: RefCell<Option<Id>>,
     /// What `keep` records of the pod that `acquire` gave.
     record: RefCell<Value>,
@@ -52,15 +71,26 @@ pub struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     pub fn new(cluster: &'a Connection, pool: &'a str) -> Self {
-        Self { cluster, pool, id: RefCell::default(), record: RefCell::new(json!({})) }
+        Self::on_terms(cluster, pool, Terms::default())
+    }
+
+    pub(crate) fn on_terms(cluster: &'a Connection, pool: &'a str, terms: Terms) -> Self {
+        Self {
+            cluster,
+            pool,
+            terms,
+            request: random_suffix(12),
+            id: RefCell::default(),
+            record: RefCell::new(json!({})),
+        }
     }
 
     pub fn name(&self) -> String {
         self.id.borrow().as_ref().map(|id| id.name.clone()).unwrap_or_default()
     }
 
-    fn lifecycle(&self) -> Value {
-        let expiry = self.cluster.now().saturating_add(LIFE).unwrap_or(jiff::Timestamp::MAX);
+    fn lifecycle(&self, life: Duration) -> Value {
+        let expiry = self.cluster.now().saturating_add(life).unwrap_or(jiff::Timestamp::MAX);
         json!({"shutdownTime": format!("{expiry:.0}"), "shutdownPolicy": "Delete"})
     }
 
@@ -72,17 +102,7 @@ impl<'a> Claim<'a> {
             .await?
             .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
         loop {
-            let id = api::CLAIM.at(PROFILE_NAMESPACE, &format!("sb-{}", random_suffix(8)));
-            self.id.replace(Some(id.clone()));
-            let claim = Object::new(
-                id.clone(),
-                json!({"spec": {"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle()}}),
-            );
-            match perform(self.cluster, &Write::create(claim)).await {
-                // Our own request, sent twice.
-                Ok(_) | Err(ApiError { code: 409, .. }) => {}
-                Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "claim a sandbox")),
-            }
+            let id = self.create().await?;
             if let Some(sandbox) = self.renewing(self.sandbox(&id, &pool.id)).await? {
                 let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;
@@ -91,6 +111,45 @@ impl<'a> Claim<'a> {
             }
             self.release().await?;
         }
+    }
+
+    async fn create(&self) -> Result<Id> {
+        let name = self.terms.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
+        let id = api::CLAIM.at(PROFILE_NAMESPACE, &name);
+        let spec = json!({"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle(LIFE)});
+        let mut claim = Object::new(id.clone(), json!({"spec": spec}));
+        claim.meta.labels = Some(self.terms.labels.clone());
+        let command = match self.terms.maker {
+            Maker::Run => "run",
+            Maker::Mcp => "mcp",
+        };
+        claim.meta.set_annotation(keys::MADE_BY, &format!("{command} by {}", invocation::user_name()));
+        let is_taken =
+            || anyhow::anyhow!("there is a sandbox {name} already; choose another --name, or remove that one");
+        if self.terms.name.is_some() {
+            claim.meta.set_annotation(keys::REQUEST, &self.request);
+            // One that an earlier claim of this name left is on its way out.
+            let sandbox = self.cluster.get(&api::SANDBOX.at(PROFILE_NAMESPACE, &name), Detail::Metadata).await?;
+            let is_in_the_way = |it: Object| controller_of(&it.meta).is_none_or(|owner| owner.name != name);
+            anyhow::ensure!(!sandbox.is_some_and(is_in_the_way), is_taken());
+        }
+        self.id.replace(Some(id.clone()));
+        match perform(self.cluster, &Write::create(claim)).await {
+            Ok(_) => Ok(id),
+            // Our own request, sent twice.
+            Err(ApiError { code: 409, .. }) if self.is_ours(self.cluster, &id).await? => Ok(id),
+            Err(ApiError { code: 409, .. }) => Err(is_taken()),
+            Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "claim a sandbox")),
+        }
+    }
+
+    /// Nobody else has a name that was drawn.
+    async fn is_ours(&self, cluster: &Connection, id: &Id) -> Result<bool> {
+        if self.terms.name.is_none() {
+            return Ok(true);
+        }
+        let live = cluster.get(id, Detail::Metadata).await?;
+        Ok(live.is_some_and(|live| live.meta.annotation(keys::REQUEST) == Some(&self.request)))
     }
 
     /// The name of the claim's ready Sandbox; `None` if it would be quicker to claim again.
@@ -111,14 +170,21 @@ impl<'a> Claim<'a> {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 // Several tries fit in its life; if all fail, the command's end tells the user.
-                let _ = self.patch(json!({"spec": {"lifecycle": self.lifecycle()}})).await;
+                let _ = self.patch(json!({"spec": {"lifecycle": self.lifecycle(LIFE)}})).await;
             }
         };
         tokio::select! { outcome = work => outcome, never = renew => never }
     }
 
     pub async fn keep(&self) -> Result<()> {
-        let patch = json!({"metadata": {"annotations": *self.record.borrow()}, "spec": {"lifecycle": null}});
+        self.keep_for(None).await
+    }
+
+    /// With no `life`, until it is removed.
+    pub(crate) async fn keep_for(&self, life: Option<Duration>) -> Result<()> {
+        // Times are in whole seconds, and so is what we know of the server's clock.
+        let lifecycle = life.map(|life| self.lifecycle(life + Duration::from_secs(1)));
+        let patch = json!({"metadata": {"annotations": *self.record.borrow()}, "spec": {"lifecycle": lifecycle}});
         self.patch(patch).await.context("cannot keep the sandbox, so it will expire")
     }
 
@@ -137,7 +203,11 @@ impl<'a> Claim<'a> {
 
     pub async fn release(&self) -> Result<()> {
         let Some(id) = self.id.take() else { return Ok(()) };
-        discard(&self.cluster.within(RENEW_EVERY), &id).await.map(drop)
+        let cluster = self.cluster.within(RENEW_EVERY);
+        if self.is_ours(&cluster, &id).await? {
+            discard(&cluster, &id).await?;
+        }
+        Ok(())
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{
     copy::anchored,
     exec::{KILLED, Streams, capture, exec, new_mark, with_lent_tools},
     handle::{Breach, Death, Handle},
-    witness::{Exit, NotStarted},
+    variables,
+    witness::{Exit, NotStarted, Sender},
 };
 use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
 
@@ -16,8 +17,6 @@ use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
 const FILE_TOO_LARGE: u8 = 153;
 const AFTERMATH_WITHIN: Duration = Duration::from_secs(10);
 
-/// Variables reach the witness by a file, since a command's words end up in the API server's logs.
-const SAVE_VARIABLES: &str = r#"umask 077; cat >"/dev/shm/.k3d-gpu-$0""#;
 /// Every process of the command inherits its mark. The witness, which may be stuck on a full pipe, has it in its name.
 const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3; do
   for f in $(grep -l "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -l "k3d-gpu-witness-$0" /proc/[0-9]*/cmdline); do
@@ -30,6 +29,18 @@ pub struct Command {
     pub variables: Vec<(String, String)>,
     pub terminal: bool,
     pub time_limit: Option<Duration>,
+}
+
+impl Command {
+    /// One that starts this in the background, prints its process id, and says where its output goes.
+    pub(crate) fn detached(self) -> Self {
+        const START: &str = r#"command -v -- "$1" >/dev/null || { echo "error: $1: the sandbox has no such command" >&2; exit 127; }
+log=/tmp/k3d-gpu-$K3D_GPU_EXEC.log; : >"$log" || exit 125
+"$@" </dev/null >"$log" 2>&1 &
+echo "it runs on, with its output in $log" >&2; echo $!"#;
+        let words = ["sh", "-c", START, "sh"].map(String::from).into_iter().chain(self.words).collect();
+        Self { words, ..self }
+    }
 }
 
 /// What becomes of the sandbox afterwards.
@@ -126,26 +137,9 @@ async fn start(
     mark: &str,
     streams: Streams<'_>,
 ) -> Result<Exit> {
-    if !command.variables.is_empty() {
-        save_variables(cluster, sandbox, &command.variables, mark).await?;
-    }
+    variables::pass(cluster, sandbox, &command.variables, mark).await?;
     let words = Vec::from_iter(command.words.iter().map(String::as_str));
-    exec(cluster, sandbox, &words, folder.map(anchored).as_deref(), mark, streams).await
-}
-
-async fn save_variables(
-    cluster: &Connection,
-    sandbox: &Handle,
-    variables: &[(String, String)],
-    mark: &str,
-) -> Result<()> {
-    let export = |(name, value): &(String, String)| format!("export {name}='{}'\n", value.replace('\'', r"'\''"));
-    let script: String = variables.iter().map(export).collect();
-    match capture(cluster, sandbox, &["sh", "-c", &with_lent_tools(SAVE_VARIABLES), mark], script.as_bytes()).await {
-        Ok((0, _)) => Ok(()),
-        Err(error) if !error.is::<NotStarted>() => Err(error),
-        _ => bail!("cannot pass the variables; the image needs sh, cat and a writable /dev/shm"),
-    }
+    exec(cluster, sandbox, &words, Sender::User { folder: folder.map(anchored).as_deref() }, mark, streams).await
 }
 
 /// A pod's status follows a moment after its death.

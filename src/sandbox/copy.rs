@@ -34,17 +34,17 @@ if [ -d "$1" ]; then cd "$1"; exec tar -cf - .; fi
 cd "${1%/*}/"; exec tar -chf - "./${1##*/}""#;
 
 /// Never starts with a dash, and always has a slash.
-pub(super) fn anchored(remote: &str) -> String {
+pub(crate) fn anchored(remote: &str) -> String {
     if remote.starts_with('/') { remote.into() } else { format!("./{remote}") }
 }
 
 /// The last part of a path; `.` for one such as `src/.`, which stands for a folder's contents.
-fn last_part(path: &str) -> &str {
+pub(crate) fn last_part(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".."].contains(name)).unwrap_or(".")
 }
 
 /// `script` gets `arguments` from `$1` on.
-async fn transfer(
+pub(crate) async fn transfer(
     cluster: &Connection,
     sandbox: &Handle,
     script: &str,

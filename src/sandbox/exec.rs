@@ -20,7 +20,7 @@ use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
 use super::{
     handle::Handle,
-    witness::{self, Exit, NotStarted, Sieve},
+    witness::{self, Exit, NotStarted, Sender, Sieve},
 };
 use crate::{
     api::LENT_TOOLS,
@@ -80,11 +80,11 @@ pub(super) async fn exec(
     cluster: &Connection,
     sandbox: &Handle,
     words: &[&str],
-    folder: Option<&str>,
+    sender: Sender<'_>,
     mark: &str,
     mut streams: Streams<'_>,
 ) -> Result<Exit> {
-    let socket = connect(cluster, sandbox, &witness::around(words, folder, mark), streams.sizes.is_some()).await?;
+    let socket = connect(cluster, sandbox, &witness::around(words, sender, mark), streams.sizes.is_some()).await?;
     let status = match converse(socket, &mut streams, mark, true).await? {
         Word::Witnessed { testimony, stays_as } => {
             if let Some(process) = stays_as {
@@ -98,7 +98,7 @@ pub(super) async fn exec(
     match exit_code(&status) {
         // The image has no shell, so Kubernetes' word is all that there is.
         Err(error) if error.is::<NotStarted>() => {
-            ensure!(folder.is_none(), "-w needs sh in the image; leave it out");
+            ensure!(!matches!(sender, Sender::User { folder: Some(_) }), "-w needs sh in the image; leave it out");
             let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
             match converse(socket, &mut streams, mark, false).await? {
                 Word::Witnessed { testimony, .. } => Ok(testimony?),
@@ -305,7 +305,10 @@ pub(crate) async fn capture(
     let mut stderr = tokio::io::sink();
     let streams = Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None };
     let mark = new_mark();
-    let running = tokio::time::timeout(Duration::from_secs(15), exec(cluster, sandbox, command, None, &mark, streams));
+    let running = tokio::time::timeout(
+        Duration::from_secs(15),
+        exec(cluster, sandbox, command, Sender::Ourselves, &mark, streams),
+    );
     let exit = running.await.context("the sandbox does not answer")??;
     Ok((exit.code, stdout.text()))
 }
@@ -320,7 +323,7 @@ pub(crate) async fn feed(
 ) -> Result<()> {
     let mut complaint = Bounded::new();
     let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
-    let exit = exec(cluster, sandbox, command, None, &new_mark(), streams).await?;
+    let exit = exec(cluster, sandbox, command, Sender::Ourselves, &new_mark(), streams).await?;
     ensure!(exit.code == 0, "{}", complaint.text().trim());
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::{
     k8s::{
         connection::Connection,
         kinds,
-        meta::{controller_of, created_at},
+        meta::{Meta, controller_of, created_at},
         object::Object,
         source::Source,
     },
@@ -54,15 +54,31 @@ impl Listed {
     }
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Row {
+    #[serde(flatten)]
+    pub(crate) listed: Listed,
+    /// Our own command with its user, or else the SDK.
+    pub(crate) made_by: Option<String>,
+}
+
+impl Row {
+    fn of(claim: &Object) -> Self {
+        let made_by = claim.meta.annotation(keys::MADE_BY).or(claim.meta.label(keys::CREATED_BY));
+        Self { listed: Listed::of(claim), made_by: made_by.map(String::from) }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct SandboxListing {
-    pub(crate) sandboxes: Vec<Listed>,
+    pub(crate) sandboxes: Vec<Row>,
     /// A sentence for each that has lost files.
     pub(crate) losses: Vec<String>,
 }
 
 pub async fn list(cluster: &Connection) -> Result<Vec<Listed>> {
-    Ok(list_with_losses(cluster).await?.sandboxes)
+    Ok(list_with_losses(cluster).await?.sandboxes.into_iter().map(|row| row.listed).collect())
 }
 
 pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxListing> {
@@ -72,24 +88,25 @@ pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxList
         Ok(pods) => Vec::from_iter(pods.into_iter().map(|pod| Handle::new(pod, None))),
         Err(error) if Reason::of(&error) == Reason::Forbidden => {
             let losses = vec![format!("lost files are not shown: {error}")];
-            return Ok(SandboxListing { sandboxes: claims.iter().map(Listed::of).collect(), losses });
+            return Ok(SandboxListing { sandboxes: claims.iter().map(Row::of).collect(), losses });
         }
         Err(error) => return Err(error),
     };
     let mut listing = SandboxListing::default();
     for claim in &claims {
-        let mut listed = Listed::of(claim);
-        let pod =
-            pods.iter().find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == listed.sandbox));
+        let mut row = Row::of(claim);
+        let pod = pods
+            .iter()
+            .find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == row.listed.sandbox));
         match loss::of(&claim.meta, pod) {
             Some(Loss::All(message)) => {
-                listed.state = "FilesGone".into();
+                row.listed.state = "FilesGone".into();
                 listing.losses.push(message);
             }
             Some(Loss::Part(message)) => listing.losses.push(message),
             None => {}
         }
-        listing.sandboxes.push(listed);
+        listing.sandboxes.push(row);
     }
     Ok(listing)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::{
     Json, Router,
     body::Body,
@@ -12,22 +12,21 @@ use axum::{
     serve::ListenerExt,
 };
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{
     find::{self, StillWarm},
+    forward,
     handle::Handle,
 };
 use crate::{
-    api,
-    k8s::{connection::Connection, names::is_dns_label, typed::Typed},
+    api::{self, PROFILE_NAMESPACE, SandboxClaim},
+    k8s::{connection::Connection, names::is_dns_label},
 };
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(180);
-const NOT_PASSED_ON: [&str; 7] =
-    ["host", "authorization", "proxy-authorization", "connection", "keep-alive", "upgrade", "expect"];
+const NOT_PASSED_ON: [&str; 6] = ["host", "authorization", "proxy-authorization", "connection", "keep-alive", "expect"];
 
 struct Refusal(StatusCode, String);
 
@@ -74,46 +73,70 @@ async fn route(State(cluster): State<Connection>, request: Request) -> Result<Re
     // X-Sandbox-Pod-IP is not read: the pod is always the one that the Sandbox owns.
     let label = |text: &str| is_dns_label(text).then(|| text.to_owned());
     let name = field(headers, "ID", None, label)?;
-    let namespace = field(headers, "Namespace", Some("default".into()), label)?;
+    let namespace = field(headers, "Namespace", Some(None), |text| label(text).map(Some))?;
     let port = field(headers, "Port", Some(api::RUNTIME_PORT), |text| text.parse().ok().filter(|port| *port > 0))?;
     let limit =
         field(headers, "Timeout", Some(DEFAULT_LIMIT), |text| Duration::try_from_secs_f64(text.parse().ok()?).ok())?;
     let cluster = cluster.within(cluster.timeout());
-    match tokio::time::timeout(limit, forward(&cluster, &namespace, &name, port, request)).await {
+    match tokio::time::timeout(limit, pass_on(&cluster, namespace.as_deref(), &name, port, request)).await {
         Ok(Err(error)) if error.is::<StillWarm>() => Err(Refusal(StatusCode::FORBIDDEN, error.to_string())),
         Ok(answer) => answer.map_err(|error| Refusal(StatusCode::BAD_GATEWAY, format!("{error:#}"))),
         Err(_) => Err(Refusal(StatusCode::GATEWAY_TIMEOUT, format!("sandbox {name} did not answer within {limit:?}"))),
     }
 }
 
-async fn forward(
+/// By its Sandbox's name, or by its claim's, as `sandbox ls` shows it. With no namespace, the router's default comes first.
+async fn locate(cluster: &Connection, namespace: Option<&str>, name: &str) -> Result<Handle> {
+    let namespaces = namespace.map_or(vec!["default", PROFILE_NAMESPACE], |namespace| vec![namespace]);
+    for namespace in &namespaces {
+        if let Some(sandbox) = find::of_sandbox(cluster, namespace, name).await? {
+            return Ok(sandbox);
+        }
+        let claim = cluster.get_as::<SandboxClaim>(&api::CLAIM.at(namespace, name)).await?;
+        if let Some(name) = claim.as_ref().and_then(SandboxClaim::sandbox_name)
+            && let Some(sandbox) = find::of_sandbox(cluster, namespace, name).await?
+        {
+            return Ok(sandbox);
+        }
+    }
+    anyhow::bail!("there is no Sandbox {name} in namespace {}", namespaces.join(" or "))
+}
+
+async fn pass_on(
     cluster: &Connection,
-    namespace: &str,
+    namespace: Option<&str>,
     name: &str,
     port: u16,
     mut request: Request,
 ) -> Result<Response> {
-    let pod = find::of_sandbox(cluster, namespace, name).await?;
-    let Handle { pod, .. } = pod.with_context(|| format!("there is no Sandbox {name} in namespace {namespace}"))?;
-    ensure!(
-        pod.spec.as_ref().is_none_or(|spec| spec.host_network != Some(true)),
-        "sandbox {name} shares its node's network, so its ports are the node's"
-    );
-    let mut tunnel =
-        kube::Api::<Pod>::namespaced(cluster.upgradable()?, namespace).portforward(pod.name(), &[port]).await?;
-    let stream = tunnel.take_stream(port).context("the port-forward has no stream")?;
+    let (forward, stream) = forward::open(cluster, &locate(cluster, namespace, name).await?, port).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(async move {
-        // A failure here also fails the request or its body, where the caller sees it.
-        let _ = connection.await;
-        tunnel.abort();
-    });
+    // A failure here also fails the request or its body, where the caller sees it.
+    let driver = tokio::spawn(connection.with_upgrades());
+    let callers_end = hyper::upgrade::on(&mut request);
     *request.uri_mut() = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
+    let headers = request.headers_mut();
     for name in NOT_PASSED_ON {
-        request.headers_mut().remove(name);
+        headers.remove(name);
     }
-    request.headers_mut().insert(header::HOST, format!("{name}:{port}").parse()?);
-    let answer =
+    if headers.contains_key(header::UPGRADE) {
+        headers.insert(header::CONNECTION, "upgrade".parse()?);
+    }
+    // `is_local` has checked it, and a server may compare it with the host below.
+    if headers.contains_key(header::ORIGIN) {
+        headers.insert(header::ORIGIN, format!("http://{name}:{port}").parse()?);
+    }
+    headers.insert(header::HOST, format!("{name}:{port}").parse()?);
+    let mut answer =
         sender.send_request(request).await.with_context(|| format!("sandbox {name} does not answer on port {port}"))?;
+    let sandboxs_end = hyper::upgrade::on(&mut answer);
+    tokio::spawn(async move {
+        if let Ok((near, far)) = tokio::try_join!(callers_end, sandboxs_end) {
+            // Either side may go when it likes.
+            let _ = forward::join(TokioIo::new(near), TokioIo::new(far)).await;
+        }
+        let _ = driver.await;
+        drop(forward);
+    });
     Ok(answer.map(Body::new))
 }

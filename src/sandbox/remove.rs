@@ -1,41 +1,104 @@
-//! Removes kept sandboxes.
+//! Removes sandboxes that are in use.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use futures::future::try_join_all;
 
 use super::find::no_such_sandbox;
 use crate::{
     api::{self, PROFILE_NAMESPACE},
     apply::{
         report::{Outcome, Report},
-        send::discard,
+        send::{failure, perform},
         write::Write,
     },
-    finding::Reason,
-    k8s::{connection::Connection, source::Detail},
-    ownership::{judge::judge, verdict::Verdict},
+    finding::{Finding, Reason},
+    id::{Id, Kind},
+    k8s::{
+        connection::Connection,
+        error::ApiError,
+        kinds,
+        source::{Detail, Source},
+    },
+    ownership::{
+        dependents::{Resident, mark_volumes},
+        judge::judge,
+        verdict::{Title, Verdict},
+    },
 };
 
-/// Removes all of the named claims, or none if any is not ours.
+enum Right {
+    Ours(Title),
+    Withheld(Finding),
+    Gone,
+}
+
+/// Removes all of the named claims, or none if any is not ours to remove.
 pub async fn remove(cluster: &Connection, names: &[String]) -> Result<Report> {
     let mut report = Report::default();
-    let mut ours = Vec::new();
+    let mut titles = Vec::new();
     for name in names {
-        let id = api::CLAIM.at(PROFILE_NAMESPACE, name);
-        let live = cluster.get(&id, Detail::Metadata).await?.ok_or_else(|| no_such_sandbox(cluster, name))?;
-        match judge(&live) {
-            Verdict::Ours(title) => ours.push(title),
-            other => report.problems.extend(other.finding(&id, Reason::ForeignObject)),
+        match right_to(cluster, &api::CLAIM.at(PROFILE_NAMESPACE, name)).await? {
+            Right::Ours(title) => titles.push(title),
+            Right::Withheld(finding) => report.problems.push(finding),
+            Right::Gone => return Err(no_such_sandbox(cluster, name)),
         }
     }
     if !report.problems.is_empty() {
-        let summary = Some("k3d-gpu removes only the sandboxes that `sandbox run` made; ask their owner".into());
-        return Ok(Report { outcome: Outcome::Refused, summary, ..report });
+        let summary = "k3d-gpu removes only its own sandboxes, and plain claims on its own pools; ask their owner";
+        return Ok(Report { outcome: Outcome::Refused, summary: Some(summary.into()), ..report });
     }
-    for title in ours {
-        match discard(cluster, title.id()).await {
-            Ok(_) => report.changes.push(Write::Delete(title).change()),
+    for title in titles {
+        match delete(cluster, title.clone()).await {
+            Ok(()) => report.changes.push(Write::Delete(title).change()),
             Err(error) => report.fail(error),
         }
     }
     Ok(report)
+}
+
+/// One that has changed since is judged again, and a new one of that name is left.
+async fn delete(cluster: &Connection, mut title: Title) -> Result<()> {
+    loop {
+        let write = Write::Delete(title.clone());
+        match perform(cluster, &write).await {
+            Ok(_) => return Ok(()),
+            Err(ApiError { code: 409, .. }) => {}
+            Err(error) => bail!(failure(&write, &error)),
+        }
+        match right_to(cluster, title.id()).await? {
+            Right::Ours(now) if now.uid() == title.uid() => title = now,
+            Right::Withheld(finding) => bail!(finding),
+            Right::Ours(_) | Right::Gone => return Ok(()),
+        }
+    }
+}
+
+async fn right_to(cluster: &Connection, id: &Id) -> Result<Right> {
+    let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(Right::Gone) };
+    let verdict = judge(&live);
+    Ok(match (verdict.finding(id, Reason::ForeignObject), verdict) {
+        (_, Verdict::Ours(title)) => Right::Ours(title),
+        (Some(finding), Verdict::Unmarked) => as_use_of_our_pool(cluster, id, finding).await?,
+        (finding, _) => finding.map_or(Right::Gone, Right::Withheld),
+    })
+}
+
+/// The rule by which `down` takes a claim of the SDK's along with its pool. `otherwise` is why it stays if that does not apply.
+async fn as_use_of_our_pool(cluster: &Connection, id: &Id, otherwise: Finding) -> Result<Right> {
+    let kinds = api::KINDS.into_iter().chain([kinds::POD, kinds::VOLUME_CLAIM]);
+    let sources = Vec::from_iter(kinds.map(|kind| Source::within(&kind, PROFILE_NAMESPACE)));
+    let objects = try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.concat();
+    let mut residents = Vec::from_iter(objects.iter().cloned().map(Resident::new));
+    mark_volumes(&mut residents);
+    let Some((claim, facts)) = residents.iter().find(|it| it.id == *id).and_then(|it| Some((it, it.claim.as_ref()?)))
+    else {
+        return Ok(Right::Gone);
+    };
+    if facts.has_volume {
+        return Ok(Right::Withheld(Finding::about(id, Reason::ClaimHasVolume, "has a volume, which would go with it")));
+    }
+    let named = |kind: Kind| objects.iter().find(|it| it.id == kind.at(PROFILE_NAMESPACE, &facts.pool));
+    let pool = named(api::POOL).or_else(|| named(api::TEMPLATE)).map(judge);
+    let title = pool.as_ref().and_then(Verdict::title).and_then(|ours| claim.as_use_of(ours));
+    Ok(title.map_or(Right::Withheld(otherwise), Right::Ours))
 }

@@ -43,11 +43,22 @@ impl std::error::Error for NotStarted {}
 
 pub(super) type Testimony = Result<Exit, NotStarted>;
 
+/// Whose command it is. The variables of a kept sandbox, such as a PATH, must not reach k3d-gpu's own.
+#[derive(Clone, Copy)]
+pub(super) enum Sender<'a> {
+    User { folder: Option<&'a str> },
+    Ourselves,
+}
+
 /// The command line that runs `words` under the witness.
-pub(super) fn around(words: &[&str], folder: Option<&str>, mark: &str) -> Vec<String> {
+pub(super) fn around(words: &[&str], sender: Sender, mark: &str) -> Vec<String> {
+    let (whose, folder) = match sender {
+        Sender::User { folder } => ("user", folder.unwrap_or_default()),
+        Sender::Ourselves => ("own", ""),
+    };
     let lines = Vec::from_iter(SCRIPT.lines().map(str::trim).filter(|line| !line.starts_with('#')));
     let name = format!("k3d-gpu-witness-{mark}");
-    let witness = ["sh", "-c", &lines.join("\n"), &name, mark, folder.unwrap_or_default()].map(String::from);
+    let witness = ["sh", "-c", &lines.join("\n"), &name, mark, folder, whose].map(String::from);
     witness.into_iter().chain(words.iter().map(|word| (*word).into())).collect()
 }
 
@@ -167,7 +178,8 @@ mod tests {
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {
                 let mut command = std::process::Command::new(shell[0]);
-                let output = command.args(&shell[1..]).args(&around(words, None, "mark")[1..]).output().unwrap();
+                let output =
+                    command.args(&shell[1..]).args(&around(words, Sender::Ourselves, "mark")[1..]).output().unwrap();
                 for stream in [output.stdout, output.stderr] {
                     let mut sieve = Sieve::new("mark");
                     assert_eq!(sieve.pass(&stream), b"", "{shell:?} {words:?}");

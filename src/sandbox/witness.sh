@@ -1,13 +1,14 @@
 #!/bin/sh
 # Runs a command and signs how it ended; witness.rs reads the signs. $1 is the mark, $2 the folder to run it in
-# or empty, and the rest is the command.
+# or empty, $3 whose command it is, and the rest is the command.
 # The names have a prefix, since a variable that the command inherits must keep its value.
 # shellcheck disable=SC2030,SC2031 # The command itself gets PATH as it was.
 k3d_mark=$1
 k3d_folder=$2
+k3d_whose=$3
 k3d_stays=0
 k3d_tools=/k3d-gpu/tools/bin
-shift 2
+shift 3
 k3d_write() {
   # The command may have left a full pipe non-blocking.
   k3d_tries=0
@@ -64,7 +65,12 @@ k3d_before=$k3d_kills
 (
   [ -z "$SANDBOX_MAX_FILE_BYTES" ] || ulimit -f $((SANDBOX_MAX_FILE_BYTES / 512))
   k3d_file=/dev/shm/.k3d-gpu-$k3d_mark
-  [ ! -e "$k3d_file" ] || eval "$(PATH=$PATH:$k3d_tools && cat "$k3d_file" && rm -f "$k3d_file")"
+  k3d_given=
+  [ ! -e "$k3d_file" ] || k3d_given=$(PATH=$PATH:$k3d_tools && cat "$k3d_file" && rm -f "$k3d_file")
+  k3d_file=/tmp/.k3d-gpu-variables
+  # shellcheck source=/dev/null
+  [ "$k3d_whose" != user ] || [ ! -r $k3d_file ] || . $k3d_file
+  eval "$k3d_given"
   [ -z "$k3d_folder" ] || cd "$k3d_folder" || k3d_end D 125
   k3d_find "$1"
   k3d_check_interpreter

@@ -8,7 +8,7 @@ use std::{
 use super::fixtures::repository;
 
 /// Each may import only from those after it.
-const LAYERS: &str = "compat cli report checks install profile sandbox cluster node image apply controller gateway \
+const LAYERS: &str = "compat cli mcp report checks install profile sandbox cluster node image apply controller gateway \
                       runtime ownership api host config k8s process finding id";
 
 /// The code of each file, without its comments and tests, by a module path such as `k8s::write`.

@@ -3,7 +3,7 @@
 use crate::support::{fixtures::*, *};
 
 /// `fill` is a shell line that puts files in the current folder. Like most images, this one's command ends at once.
-fn import(cluster: &Cluster, tag: &str, fill: &str) {
+pub fn import(cluster: &Cluster, tag: &str, fill: &str) {
     let config = json!({"Cmd": ["sh"], "Env": ["PATH=/bin"]});
     let build = format!(
         r#"set -e; rm -rf root; mkdir -p root/bin root/app; echo shipped >root/app/note; (cd root; {fill})
@@ -19,7 +19,7 @@ fn import(cluster: &Cluster, tag: &str, fill: &str) {
 /// As Alpine: busybox, and no glibc.
 const BUSYBOX: &str =
     "cp /bin/busybox bin; for name in $(busybox --list); do [ -e bin/$name ] || ln -s busybox bin/$name; done";
-const SHELL_ALONE: &str = "cp /bin/sh bin; cp --parents $(ldd /bin/sh | grep -o '/[^ ]*') .";
+pub const SHELL_ALONE: &str = "cp /bin/sh bin; cp --parents $(ldd /bin/sh | grep -o '/[^ ]*') .";
 
 const SDK: &str = r#"import sys
 from k8s_agent_sandbox import SandboxClient

@@ -134,7 +134,7 @@ fn a_kept_sandbox_takes_commands_and_files_until_it_is_removed() {
     }
     assert!(fs::read(echoed).unwrap() == data && fs::read(cluster.path("copied")).unwrap() == data);
 
-    cluster.apply(&[claim("agent-sandbox", "theirs", "python-ecores")]);
+    cluster.apply(&[claim("agent-sandbox", "theirs", "their-pool")]);
     refused(&cluster, &format!("sandbox rm {kept} theirs")).lists("problems", &["unmarked SandboxClaim theirs"]);
     cluster.k3d(&format!("sandbox rm {kept}")).ok();
     exec("true").exits(125).says(&["sandbox ls"]);

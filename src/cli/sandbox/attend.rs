@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio::io::AsyncRead;
 
-use super::result::EndReason;
 use crate::{
     cli::terminal,
     k8s::connection::Connection,
@@ -12,6 +12,7 @@ use crate::{
     profile::limits::DISK,
     sandbox::{
         command::{self, Command, CommandEnd, Tenure},
+        ending::{EndReason, TIMED_OUT},
         exec::Streams,
         find,
         handle::{Breach, Death, Handle},
@@ -19,7 +20,6 @@ use crate::{
     },
 };
 
-const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const CLOSED_PIPE: u8 = 141;
@@ -45,11 +45,12 @@ pub(super) async fn attend(
     tenure: Tenure,
     command: &Command,
     folder: Option<&str>,
+    stdin: &mut (dyn AsyncRead + Unpin),
     stop: &mut Stop,
 ) -> Result<Attended> {
     let raw_terminal = command.terminal.then(terminal::Raw::enter);
     let streams = Streams {
-        stdin: &mut tokio::io::stdin(),
+        stdin,
         stdout: &mut unbuffered(std::io::stdout())?,
         stderr: &mut unbuffered(std::io::stderr())?,
         sizes: command.terminal.then(terminal::sizes).transpose()?,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{copy, down, list, pools, proxy, run, setup::ManifestFlag, traffic, up};
+use super::{copy, down, forward, list, pools, proxy, run, setup::ManifestFlag, traffic, up};
 use crate::{
     checks::status::status,
     cli::{invocation::Invocation, output::Output, values},
@@ -57,15 +57,18 @@ pub(crate) enum SandboxCommand {
     /// Run a command in a kept sandbox
     #[command(after_help = "Example:\n  k3d-gpu sandbox exec -t sb-4k2m9x1q -- sh")]
     Exec(run::ExecFlags),
-    /// Copy a file or folder into or out of a kept sandbox
+    /// Copy files and folders into or out of a kept sandbox
     #[command(
         after_help = "Examples:\n  k3d-gpu sandbox cp ./project sb-4k2m9x1q:/app\n  k3d-gpu sandbox cp sb-4k2m9x1q:/app/out.csv ."
     )]
     Cp(copy::Flags),
+    /// Carry a port of a kept sandbox to this machine's loopback, and print the address
+    #[command(after_help = "Example:\n  k3d-gpu sandbox forward sb-4k2m9x1q 9000:8000")]
+    Forward(forward::Flags),
     /// List the sandboxes in use
     #[command(after_help = "Example:\n  k3d-gpu sandbox ls")]
     Ls,
-    /// Remove kept sandboxes; refuses one that k3d-gpu did not make
+    /// Remove sandboxes that k3d-gpu made, or that the SDK claimed from its pools; refuses any other
     #[command(after_help = "Example:\n  k3d-gpu sandbox rm sb-4k2m9x1q")]
     Rm {
         #[arg(required = true, value_name = "NAME", value_parser = values::sandbox_name)]
@@ -98,6 +101,7 @@ impl SandboxCommand {
             Self::Run(flags) => flags.run(invocation).await,
             Self::Exec(flags) => flags.run(invocation).await,
             Self::Cp(flags) => flags.run(invocation).await,
+            Self::Forward(flags) => flags.run(invocation).await,
             Self::Pools => pools::run(invocation).await,
             Self::Traffic { pool } => traffic::run(pool.as_deref(), invocation).await,
             Self::Ls => list::run(invocation).await,

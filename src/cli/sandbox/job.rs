@@ -6,20 +6,22 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use tokio::io::{AsyncRead, empty, stdin};
 
 use super::{
     attend::attend,
-    result::{EndReason, RunResult, seconds},
+    result::{RunResult, seconds},
 };
 use crate::{
     k8s::connection::Connection,
     process::{progress::say, signal::Stop},
     sandbox::{
-        claim::Claim,
+        claim::{Claim, Terms},
         command::{Command, Tenure},
         copy,
+        ending::EndReason,
         handle::Handle,
-        usage,
+        usage, variables,
     },
 };
 
@@ -38,11 +40,25 @@ pub(crate) struct Job<'a> {
     pub(super) wait: Option<Duration>,
     /// That takes one more command in the sandbox.
     pub(super) reads_usage: bool,
+    pub(super) reads_stdin: bool,
+    /// For a sandbox that is kept.
+    pub(super) name: Option<&'a str>,
+    pub(super) life: Option<Duration>,
 }
 
 impl<'a> Job<'a> {
     pub(crate) fn of(command: &'a Command) -> Self {
-        Self { command, folder: None, uploads: &[], downloads: &[], wait: None, reads_usage: false }
+        Self {
+            command,
+            folder: None,
+            uploads: &[],
+            downloads: &[],
+            wait: None,
+            reads_usage: false,
+            reads_stdin: true,
+            name: None,
+            life: None,
+        }
     }
 
     /// Claims a sandbox and releases it afterwards, unless it is to be kept: then `kept` is told its name first.
@@ -57,13 +73,16 @@ impl<'a> Job<'a> {
         let queueing = self.wait.map_or_else(|| cluster.clone(), |wait| cluster.within(wait));
         // A short --timeout is then the command's alone, and must not cut a copy or a connection short.
         let cluster = &cluster.within(cluster.timeout().max(queueing.timeout()));
-        let claim = Claim::new(&queueing, pool);
+        let claim = Claim::on_terms(&queueing, pool, Terms { name: self.name.map(String::from), ..Terms::default() });
         let began = Instant::now();
         let mut waited = None;
         let furnished = async {
             let sandbox = claim.acquire().await?;
             waited = Some(seconds(began.elapsed()));
             result.sandbox = Some(claim.name());
+            if kept.is_some() {
+                variables::keep(cluster, &sandbox, &self.command.variables).await?;
+            }
             claim.renewing(self.furnish(cluster, &sandbox)).await.map(|()| sandbox)
         };
         let start = tokio::select! {
@@ -84,7 +103,7 @@ impl<'a> Job<'a> {
             let outcome = claim.renewing(self.run(cluster, &sandbox, Tenure::Released, stop, result)).await;
             return release(&claim, outcome).await;
         };
-        claim.keep().await?;
+        claim.keep_for(self.life).await?;
         tell_name(&claim.name());
         if self.command.words.is_empty() {
             result.reason = EndReason::Exited;
@@ -124,7 +143,8 @@ impl<'a> Job<'a> {
     ) -> Result<u8> {
         // A command that is cut short must not go on writing what is being copied.
         let tenure = if tenure == Tenure::Released && !self.downloads.is_empty() { Tenure::ReadFirst } else { tenure };
-        let attended = attend(cluster, sandbox, tenure, self.command, self.folder, stop).await?;
+        let stdin: &mut (dyn AsyncRead + Unpin) = if self.reads_stdin { &mut stdin() } else { &mut empty() };
+        let attended = attend(cluster, sandbox, tenure, self.command, self.folder, stdin, stop).await?;
         result.reason = attended.reason;
         result.run_seconds = seconds(attended.duration);
         let code = attended.code?;

@@ -3,9 +3,11 @@
 use anyhow::{Context, Result};
 
 use crate::{
+    api::{self, PROFILE_NAMESPACE},
     cli::{invocation::Invocation, output::Output},
+    k8s::connection::Connection,
     process::{progress::say, signal::Stop},
-    sandbox::proxy::serve,
+    sandbox::{choice::only_pool, proxy::serve},
 };
 
 pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
@@ -13,10 +15,33 @@ pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
     let mut stop = Stop::catch()?;
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    invocation.announce("url", &format!("http://{}", listener.local_addr()?));
+    let url = format!("http://{}", listener.local_addr()?);
+    invocation.announce("url", &url);
+    let advising = async {
+        say(python_for(&url, &default_pool(&cluster).await));
+        std::future::pending().await
+    };
     tokio::select! {
-        served = serve(cluster, listener) => served?,
+        served = serve(cluster.clone(), listener) => served?,
+        never = advising => never,
         _ = stop.received() => say("the proxy is stopped; sandboxes are left as they are"),
     }
     Ok(Output::Exit(0))
+}
+
+/// With several pools the default one stands for any.
+async fn default_pool(cluster: &Connection) -> String {
+    only_pool(cluster).await.ok().flatten().unwrap_or(api::CPU_POOL.into())
+}
+
+fn python_for(url: &str, pool: &str) -> String {
+    format!(
+        r#"# In Python, with KUBECONFIG naming this cluster, as `k3d-gpu kubeconfig` prints it:
+from k8s_agent_sandbox import SandboxClient
+from k8s_agent_sandbox.models import SandboxDirectConnectionConfig
+client = SandboxClient(connection_config=SandboxDirectConnectionConfig(api_url="{url}"))
+sandbox = client.create_sandbox("{pool}", namespace="{PROFILE_NAMESPACE}")
+print(sandbox.commands.run("echo hello").stdout)
+sandbox.terminate()"#
+    )
 }

@@ -10,45 +10,10 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::sandbox::{command::CommandEnd, handle::Breach};
+use crate::sandbox::ending::EndReason;
 
 /// For `run` and `exec`, where every smaller code may be the command's own.
 pub(crate) const OWN_FAILURE: u8 = 125;
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum EndReason {
-    Exited,
-    Timeout,
-    OutOfMemory,
-    DiskFull,
-    Interrupted,
-    SandboxLost,
-    #[default]
-    NotStarted,
-}
-
-impl EndReason {
-    pub(super) fn of<C>(ending: &CommandEnd<C>) -> Self {
-        match ending {
-            // A command that got over the loss of a process has not ended by it.
-            CommandEnd::Exited { code: 0, .. } | CommandEnd::Exited { breach: None, .. } => Self::Exited,
-            CommandEnd::Exited { breach: Some(breach), .. } => Self::of_breach(*breach),
-            CommandEnd::NotStarted(_) => Self::NotStarted,
-            CommandEnd::TimedOut => Self::Timeout,
-            CommandEnd::Cancelled(_) | CommandEnd::OutputClosed => Self::Interrupted,
-            CommandEnd::Failed(_) => Self::SandboxLost,
-            CommandEnd::SandboxDied(death) => death.limit.map_or(Self::SandboxLost, Self::of_breach),
-        }
-    }
-
-    pub(super) fn of_breach(breach: Breach) -> Self {
-        match breach {
-            Breach::Memory => Self::OutOfMemory,
-            Breach::Disk => Self::DiskFull,
-        }
-    }
-}
 
 /// Filled in as the run goes on.
 #[derive(Default, Serialize)]

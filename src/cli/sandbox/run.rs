@@ -8,7 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::{
     attend,
     job::{Download, Job},
-    result::{EndReason, ResultFile, RunResult},
+    result::{ResultFile, RunResult},
 };
 use crate::{
     api,
@@ -25,6 +25,7 @@ use crate::{
         choice::{NoSuchPool, only_pool},
         command::Command,
         copy,
+        ending::EndReason,
     },
 };
 
@@ -75,9 +76,15 @@ pub(crate) struct RunFlags {
     /// Copy a file or folder out afterwards, whatever the exit code [default DEST: .]
     #[arg(long, value_name = "PATH[:DEST]", value_parser = download, requires = "words")]
     download: Vec<Download>,
-    /// Keep the sandbox and print its name: on stderr, or on stdout if there is no command
+    /// Keep the sandbox, with the variables of -e, and print its name: on stderr, or on stdout if there is no command
     #[arg(long)]
     keep: bool,
+    /// Call the kept sandbox this
+    #[arg(long, requires = "keep", value_parser = values::new_name)]
+    name: Option<String>,
+    /// Remove the kept sandbox after this time
+    #[arg(long, value_name = "DURATION", requires = "keep", value_parser = values::timeout)]
+    ttl: Option<Duration>,
     #[command(flatten)]
     manner: Manner,
     /// The command and its arguments; no shell reads them
@@ -90,6 +97,9 @@ pub(crate) struct ExecFlags {
     /// As `sandbox ls` shows it
     #[arg(value_parser = values::sandbox_name)]
     name: String,
+    /// Leave the command running, and print its process id; its output goes to a file in /tmp
+    #[arg(short, long, conflicts_with = "tty")]
+    detach: bool,
     #[command(flatten)]
     manner: Manner,
     /// The command and its arguments; no shell reads them
@@ -159,8 +169,14 @@ impl RunFlags {
         for local in &self.upload {
             copy::source_of(local)?;
         }
-        let job =
-            Job { uploads: &self.upload, downloads: &self.download, wait: self.wait, ..self.manner.job(&command) };
+        let job = Job {
+            uploads: &self.upload,
+            downloads: &self.download,
+            wait: self.wait,
+            name: self.name.as_deref(),
+            life: self.ttl,
+            ..self.manner.job(&command)
+        };
         let tell = |name: &str| {
             if command.words.is_empty() {
                 invocation.announce("name", name)
@@ -193,7 +209,10 @@ impl ExecFlags {
     }
 
     async fn attempt(&self, invocation: &Invocation, result: &mut RunResult) -> Result<u8> {
-        let command = self.manner.command(&self.words, invocation)?;
+        let mut command = self.manner.command(&self.words, invocation)?;
+        if self.detach {
+            command = command.detached();
+        }
         let cluster = invocation.connect()?;
         let stop = &mut Stop::catch()?;
         result.sandbox = Some(self.name.clone());
@@ -204,6 +223,6 @@ impl ExecFlags {
                 return Ok(code);
             }
         };
-        self.manner.job(&command).in_kept(&cluster, &sandbox, stop, result).await
+        Job { reads_stdin: !self.detach, ..self.manner.job(&command) }.in_kept(&cluster, &sandbox, stop, result).await
     }
 }

@@ -1,0 +1,37 @@
+//! `mcp`.
+
+use anyhow::Result;
+
+use super::{invocation::Invocation, output::Output, values};
+use crate::{
+    mcp::server::serve,
+    process::{progress::say, signal::Stop},
+};
+
+pub(super) const HELP: &str = r#"Example:
+  k3d-gpu mcp --pool data
+
+In an MCP client's settings:
+  {"mcpServers": {"k3d-gpu": {"command": "k3d-gpu", "args": ["mcp"]}}}
+
+The model gets only the sandboxes that it makes here. They go when the client does."#;
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// Offer this pool alone [default: all of k3d-gpu's]
+    #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
+    pool: Option<String>,
+}
+
+impl Flags {
+    /// stdout is the protocol's, so no report is printed.
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let mut stop = Stop::catch()?;
+        let stopped = async {
+            stop.received().await;
+        };
+        let connect = || invocation.connect_and_say();
+        let outcome = serve(tokio::io::stdin(), tokio::io::stdout(), &connect, self.pool.as_deref(), stopped).await;
+        Ok(Output::Exit(outcome.inspect_err(|error| say(format!("error: {error:#}"))).map_or(1, |()| 0)))
+    }
+}

@@ -1,0 +1,81 @@
+//! `sandbox forward`.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::attend::find_kept;
+use crate::{
+    cli::{invocation::Invocation, output::Output, values},
+    k8s::connection::Connection,
+    process::{progress::say, signal::Stop},
+    sandbox::{find, forward},
+};
+
+#[derive(Clone, Copy)]
+struct Ports {
+    local: Option<u16>,
+    remote: u16,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// As `sandbox ls` shows it
+    #[arg(value_parser = values::sandbox_name)]
+    name: String,
+    /// The sandbox's port, after the one to listen on; 0 takes a free one [default LOCAL: the same, if it is free]
+    #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
+    ports: Ports,
+}
+
+fn ports(text: &str) -> Result<Ports, &'static str> {
+    const SHAPE: &str = "write a port such as 8000, or two such as 9000:8000";
+    let (local, remote) = match text.split_once(':') {
+        Some(("", remote)) => (Some(0), remote),
+        Some((local, remote)) => (Some(local.parse().or(Err(SHAPE))?), remote),
+        None => (None, text),
+    };
+    Ok(Ports { local, remote: remote.parse().ok().filter(|port| *port > 0).ok_or(SHAPE)? })
+}
+
+impl Flags {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let cluster = invocation.connect()?;
+        forward::require_own_network(&find_kept(&cluster, &self.name).await?)?;
+        let mut stop = Stop::catch()?;
+        let listener = self.listen().await?;
+        invocation.announce("address", &listener.local_addr()?.to_string());
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => open.push(self.carry(&cluster, accepted.context("cannot accept a connection")?.0)),
+                Some(outcome) = open.next() => outcome.unwrap_or_else(|error| say(format!("warning: {error:#}"))),
+                _ = stop.received() => return Ok(Output::Exit(0)),
+            }
+        }
+    }
+
+    async fn listen(&self) -> Result<TcpListener> {
+        let port = self.ports.local.unwrap_or(self.ports.remote);
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+            Err(_) if self.ports.local.is_none() => Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?),
+            listener => listener.with_context(|| format!("cannot listen on port {port}; choose another, or 0")),
+        }
+    }
+
+    /// The sandbox is found anew each time, since another may have taken its pod's name.
+    async fn carry(&self, cluster: &Connection, caller: TcpStream) -> Result<()> {
+        let Self { name, ports: Ports { remote, .. } } = self;
+        let cluster = cluster.within(cluster.timeout());
+        caller.set_nodelay(true)?;
+        let (forward, far) = forward::open(&cluster, &find::named(&cluster, name).await?.handle, *remote).await?;
+        // A caller may go when it likes.
+        let _ = forward::join(caller, far).await;
+        match forward.complaint(*remote).await {
+            Some(why) if why.contains("refused") => anyhow::bail!("nothing listens on port {remote} in {name}"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The sandboxes that this server made. A model gets no other.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{interpreter::Interpreter, shell::Shell};
+use crate::{
+    api::{self, PROFILE_NAMESPACE, SandboxClaim},
+    apply::send::discard,
+    id::Id,
+    k8s::{connection::Connection, health, names, object::Object, pod::PodFacts},
+    ownership::{judge::judge, verdict::LABEL},
+    process::progress::say,
+    sandbox::{
+        claim::{Claim, Maker, Terms},
+        find,
+        handle::Handle,
+    },
+};
+
+const RELEASE_WITHIN: Duration = Duration::from_secs(10);
+
+pub(super) struct Holding {
+    pub(super) name: String,
+    /// The one that it was made on, even if a later call finds another cluster.
+    cluster: Connection,
+    pub(super) interpreter: Mutex<Interpreter>,
+    pub(super) idle_shell: Cell<Option<Shell>>,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings(RefCell<HashMap<String, Rc<Holding>>>);
+
+pub(super) struct Order<'a> {
+    pub(super) pool: &'a str,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) wait: Duration,
+    pub(super) life: Duration,
+}
+
+/// A label could make the claim another installer's, or steer a controller.
+fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
+    for (key, value) in labels {
+        ensure!(
+            names::is_label_key(key) && names::is_label_value(value),
+            "{key:.80} is no Kubernetes label; use up to 63 letters, digits, dots and dashes for its name and its value"
+        );
+        let mut claim = Object::new(api::CLAIM.at(PROFILE_NAMESPACE, "any"), json!({}));
+        claim.meta.labels = Some([(key.clone(), value.clone())].into());
+        let is_reserved = key == LABEL || ["agents.x-k8s.io/", "k3d-gpu.io/"].iter().any(|domain| key.contains(domain));
+        ensure!(!is_reserved && judge(&claim).owner().is_none(), "the label {key} is reserved; choose another");
+    }
+    Ok(())
+}
+
+impl Holdings {
+    /// It expires at the end of its life, so a server that is killed leaks nothing.
+    pub(super) async fn create(
+        &self,
+        cluster: &Connection,
+        order: Order<'_>,
+        cancelled: &CancellationToken,
+    ) -> Result<Rc<Holding>> {
+        check_labels(&order.labels)?;
+        let queueing = cluster.within(order.wait);
+        let claim =
+            Claim::on_terms(&queueing, order.pool, Terms { name: None, labels: order.labels, maker: Maker::Mcp });
+        let made = async {
+            claim.acquire().await?;
+            claim.keep_for(Some(order.life)).await
+        };
+        let outcome = cancelled.run_until_cancelled(made).await.unwrap_or_else(|| Err(anyhow!("cancelled")));
+        if let Err(error) = outcome {
+            // One that cannot be released expires.
+            let _ = claim.release().await;
+            bail!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room");
+        }
+        let holding = Rc::new(Holding {
+            name: claim.name(),
+            cluster: cluster.clone(),
+            interpreter: Mutex::default(),
+            idle_shell: Cell::default(),
+        });
+        self.0.borrow_mut().insert(claim.name(), holding.clone());
+        Ok(holding)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Rc<Holding>> {
+        let holding = self.0.borrow().get(name).cloned();
+        holding.with_context(|| format!("this server has no sandbox {name:.80}; create_sandbox gives you one"))
+    }
+
+    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+        let holding = self.get(name)?;
+        discard(&holding.cluster.within(RELEASE_WITHIN), &holding.id()).await?;
+        self.0.borrow_mut().remove(name);
+        Ok(())
+    }
+
+    pub(super) async fn delete_all(&self) {
+        let names = Vec::from_iter(self.0.borrow().keys().cloned());
+        for error in join_all(names.iter().map(|name| self.delete(name))).await.into_iter().filter_map(Result::err) {
+            say(format!("warning: a sandbox is left to expire: {error:#}"));
+        }
+    }
+}
+
+impl Holding {
+    fn id(&self) -> Id {
+        api::CLAIM.at(PROFILE_NAMESPACE, &self.name)
+    }
+
+    pub(super) fn cluster(&self) -> Connection {
+        self.cluster.within(self.cluster.timeout())
+    }
+
+    async fn claim(&self) -> Result<Option<SandboxClaim>> {
+        self.cluster().get_as(&self.id()).await
+    }
+
+    pub(super) async fn find(&self) -> Result<Handle> {
+        let error = match find::named(&self.cluster(), &self.name).await {
+            Ok(kept) => return Ok(kept.handle),
+            Err(error) => error,
+        };
+        if self.claim().await?.is_none() {
+            bail!("sandbox {} has expired or was deleted, with its files; create_sandbox gives you another", self.name);
+        }
+        bail!("{error:#}. Try again in a moment, or else call create_sandbox")
+    }
+
+    pub(super) async fn status(&self) -> Result<Value> {
+        let claim = self.claim().await?;
+        let expiry = claim.as_ref().and_then(|claim| claim.shutdown_time()).map(|time| time.as_text());
+        let (status, message) = match self.find().await {
+            Ok(sandbox) if sandbox.pod.is_ready() => {
+                ("SandboxReady", format!("it expires at {}", expiry.unwrap_or("no set time")))
+            }
+            Ok(sandbox) => ("SandboxNotReady", health::of_pod(&sandbox.pod).reason()),
+            Err(error) if claim.is_some() => ("SandboxNotReady", format!("{error:#}")),
+            Err(error) => ("SandboxNotFound", format!("{error:#}")),
+        };
+        Ok(json!({"status": status, "ready": status == "SandboxReady", "message": message}))
+    }
+}

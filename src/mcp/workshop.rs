@@ -1,0 +1,176 @@
+//! Carries out the calls of tools.
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    catalogue::{Request, seconds},
+    commands,
+    files::Place,
+    holdings::{Holding, Holdings, Order},
+    interpreter::Cell,
+};
+use crate::{
+    api,
+    k8s::connection::Connection,
+    ownership::verdict::US,
+    profile::listing::{self, ListedPool},
+};
+
+const USUAL_WAIT: f64 = 180.0;
+const LONGEST_CALL: f64 = 600.0;
+const LONGEST_LIFE: f64 = 86_400.0;
+/// For a sandbox that is used once, beyond its code's time.
+const SPARE_LIFE: Duration = Duration::from_secs(45);
+
+pub(super) struct Workshop<'a> {
+    connect: &'a dyn Fn() -> Result<Connection>,
+    /// Dropped after a failure, since the cluster may have been made anew.
+    cluster: RefCell<Option<Connection>>,
+    only_pool: Option<&'a str>,
+    pub(super) holdings: Holdings,
+}
+
+fn plain(result: Value) -> Cell {
+    Cell { result, images: Vec::new() }
+}
+
+impl<'a> Workshop<'a> {
+    pub(super) fn new(connect: &'a dyn Fn() -> Result<Connection>, only_pool: Option<&'a str>) -> Self {
+        Self { connect, cluster: RefCell::default(), only_pool, holdings: Holdings::default() }
+    }
+
+    pub(super) fn cluster(&self) -> Result<Connection> {
+        let cluster = self.cluster.take().map_or_else(self.connect, Ok).map_err(for_the_user)?;
+        Ok(self.cluster.borrow_mut().insert(cluster.within(cluster.timeout())).clone())
+    }
+
+    pub(super) async fn carry_out(&self, request: Request, cancelled: &CancellationToken) -> Result<Cell> {
+        let time_limit = |given: Option<f64>| seconds("timeout", given, 60.0, LONGEST_CALL);
+        match request {
+            Request::ListPools {} => self.list_pools().await.map(plain),
+            Request::CreateSandbox { warmpool, sandbox_ready_timeout, shutdown_after_seconds, labels } => {
+                let wait = seconds("sandbox_ready_timeout", sandbox_ready_timeout, USUAL_WAIT, LONGEST_CALL)?;
+                let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
+                let pool = self.choose_pool(warmpool).await?;
+                let order = Order { pool: &pool, labels, wait, life };
+                let holding = self.holdings.create(&self.cluster()?, order, cancelled).await?;
+                Ok(plain(
+                    json!({"sandbox_claim_name": holding.name, "warmpool": pool, "expires_in_seconds": life.as_secs()}),
+                ))
+            }
+            Request::DeleteSandbox { sandbox_claim_name } => {
+                self.holdings.delete(&sandbox_claim_name).await.map(|()| plain(json!({})))
+            }
+            Request::GetSandboxStatus { sandbox_claim_name } => {
+                self.holdings.get(&sandbox_claim_name)?.status().await.map(plain)
+            }
+            Request::ExecuteCommand { sandbox_claim_name, command, timeout } => {
+                let holding = self.holdings.get(&sandbox_claim_name)?;
+                commands::execute(&holding, &command, time_limit(timeout)?, cancelled).await.map(plain)
+            }
+            Request::RunCode { code, sandbox_claim_name: Some(name), timeout, .. } => {
+                run_code(&*self.holdings.get(&name)?, &code, time_limit(timeout)?, cancelled).await
+            }
+            Request::RunCode { code, sandbox_claim_name: None, warmpool, timeout } => {
+                self.run_code_once(warmpool, &code, time_limit(timeout)?, cancelled).await
+            }
+            Request::UploadFile { sandbox_claim_name, path, content, binary } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.write(&content, binary).await).await
+            }
+            Request::DownloadFile { sandbox_claim_name, path, binary } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.read(binary).await).await
+            }
+            Request::ListFiles { sandbox_claim_name, path, max_entries } => {
+                let most = max_entries.unwrap_or(1000);
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.list(most).await).await
+            }
+            Request::FileExists { sandbox_claim_name, path } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.exists().await).await
+            }
+        }
+    }
+
+    async fn at(
+        &self,
+        name: &str,
+        path: &str,
+        cancelled: &CancellationToken,
+        work: impl AsyncFnOnce(Place<'_>) -> Result<Value>,
+    ) -> Result<Cell> {
+        let holding = self.holdings.get(name)?;
+        let working =
+            async { work(Place { cluster: &holding.cluster(), sandbox: &holding.find().await?, path }).await };
+        cancelled.run_until_cancelled(working).await.unwrap_or_else(|| Err(anyhow!("cancelled"))).map(plain)
+    }
+
+    /// Another's pool may give its sandboxes any rights, so only the user can choose one.
+    async fn pools(&self) -> Result<Vec<ListedPool>> {
+        let listed = listing::list(&self.cluster()?).await.inspect_err(|_| drop(self.cluster.take()));
+        let mut pools = listed.map_err(for_the_user)?;
+        pools.retain(|pool| self.only_pool.map_or(pool.owner.as_deref() == Some(US), |name| name == pool.name));
+        let lack = self.only_pool.map_or("no pool".into(), |name| format!("no pool {name}"));
+        ensure!(!pools.is_empty(), "the cluster has {lack}; ask the user to run `k3d-gpu sandbox up`, and call again");
+        Ok(pools)
+    }
+
+    async fn list_pools(&self) -> Result<Value> {
+        let pools = self.pools().await?;
+        let describe = |ListedPool { name, ready, description: it, .. }: &ListedPool| {
+            let limits =
+                json!({"cpu": it.cpu, "memory": it.memory, "disk": it.disk, "processes": it.processes, "gpu": it.gpu});
+            json!({"name": name, "ready": ready, "image": it.image, "packages": it.packages, "limits": limits, "network": it.network})
+        };
+        Ok(json!({"pools": Value::from_iter(pools.iter().map(describe)), "default": default_of(&pools)}))
+    }
+
+    async fn choose_pool(&self, asked: Option<String>) -> Result<String> {
+        let pools = self.pools().await?;
+        let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str()));
+        match asked.as_deref().or(default_of(&pools)) {
+            Some(name) if names.contains(&name) => Ok(name.into()),
+            _ => bail!("call again with one of these as warmpool: {}", names.join(", ")),
+        }
+    }
+
+    async fn run_code_once(
+        &self,
+        pool: Option<String>,
+        code: &str,
+        time_limit: Duration,
+        cancelled: &CancellationToken,
+    ) -> Result<Cell> {
+        let pool = self.choose_pool(pool).await?;
+        let wait = Duration::from_secs_f64(USUAL_WAIT);
+        let order = Order { pool: &pool, labels: BTreeMap::new(), wait, life: time_limit + SPARE_LIFE };
+        let holding = self.holdings.create(&self.cluster()?, order, cancelled).await?;
+        let cell = run_code(&holding, code, time_limit, cancelled).await;
+        // One that cannot be deleted expires.
+        let _ = self.holdings.delete(&holding.name).await;
+        cell
+    }
+}
+
+fn for_the_user(error: anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "there is no cluster to use: {error:#}. Ask the user to start it with `k3d-gpu up` and `k3d-gpu sandbox up`"
+    )
+}
+
+fn default_of(pools: &[ListedPool]) -> Option<&str> {
+    match pools {
+        [only] => Some(&only.name),
+        _ => pools.iter().map(|pool| pool.name.as_str()).find(|name| *name == api::CPU_POOL),
+    }
+}
+
+/// The cells of one sandbox take turns.
+async fn run_code(holding: &Holding, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
+    let Some(mut interpreter) = cancelled.run_until_cancelled(holding.interpreter.lock()).await else {
+        bail!("cancelled")
+    };
+    interpreter.run(&holding.cluster(), holding.find(), code, time_limit, cancelled).await
+}

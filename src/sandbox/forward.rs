@@ -1,0 +1,83 @@
+//! Carries TCP to a port of a sandbox, through the API server.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::Portforwarder;
+use tokio::{
+    io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::handle::Handle;
+use crate::k8s::{connection::Connection, typed::Typed};
+
+/// Kubernetes cannot pass on that a caller has finished sending. So it then gets the answer until that pauses this long.
+const LAST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Its connection ends with it.
+pub(crate) struct Forward(Portforwarder);
+
+impl Drop for Forward {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(crate) fn require_own_network(sandbox: &Handle) -> Result<()> {
+    let is_own = sandbox.pod.spec.as_ref().is_none_or(|spec| spec.host_network != Some(true));
+    ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
+    Ok(())
+}
+
+pub(crate) async fn open(
+    cluster: &Connection,
+    sandbox: &Handle,
+    port: u16,
+) -> Result<(Forward, impl AsyncRead + AsyncWrite + Unpin + use<>)> {
+    require_own_network(sandbox)?;
+    let id = sandbox.pod.id();
+    let pods = kube::Api::<Pod>::namespaced(cluster.upgradable()?, id.namespace.as_deref().unwrap_or_default());
+    let mut forward = Forward(pods.portforward(&id.name, &[port]).await?);
+    let stream = forward.0.take_stream(port).context("the port-forward has no stream")?;
+    Ok((forward, stream))
+}
+
+/// Until the sandbox closes the connection, or the caller has gone.
+pub(crate) async fn join(near: impl AsyncRead + AsyncWrite, far: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+    let (mut from_caller, mut to_caller) = io::split(near);
+    let (mut from_sandbox, mut to_sandbox) = io::split(far);
+    let has_sent_all = CancellationToken::new();
+    let inward = async {
+        // What the sandbox has already answered must still be passed on.
+        let _ = io::copy(&mut from_caller, &mut to_sandbox).await;
+        has_sent_all.cancel();
+        std::future::pending().await
+    };
+    let outward = async {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let paused = async {
+                has_sent_all.cancelled().await;
+                sleep(LAST_PAUSE).await;
+            };
+            tokio::select! {
+                count = from_sandbox.read(&mut buffer) => match count? {
+                    0 => return to_caller.shutdown().await,
+                    count => to_caller.write_all(&buffer[..count]).await?,
+                },
+                () = paused => return Ok(()),
+            }
+        }
+    };
+    tokio::select! { outcome = outward => outcome, never = inward => never }
+}
+
+impl Forward {
+    /// What the node said, as when nothing listens on the port.
+    pub(crate) async fn complaint(mut self, port: u16) -> Option<String> {
+        tokio::time::timeout(Duration::from_millis(200), self.0.take_error(port)?).await.ok()?
+    }
+}

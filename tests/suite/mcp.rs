@@ -1,0 +1,54 @@
+//! `mcp`, driven by the official client. The stories are in `support/agent.py`.
+
+use std::{fs, path::Path};
+
+use k3d_gpu::host::programs::{search_path, tools};
+
+use crate::{
+    images,
+    support::{fixtures::*, *},
+};
+
+/// The client starts the server from the settings in the manual.
+fn tell_story(cluster: &Cluster, story: &str) {
+    let manual = fs::read_to_string(repository().join("docs/agents.md")).unwrap();
+    let settings = manual.split_once("```json\n").unwrap().1.split_once("```").unwrap().0;
+    let mut client = isolated(tools().join("sdk/bin/python"), cluster.home.path(), "");
+    let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), search_path().display());
+    client.env("K3D_GPU_CLUSTER", &cluster.name).env("PATH", path);
+    run(client.arg(repository().join("tests/suite/support/agent.py")).args([story, settings])).ok();
+}
+
+#[test]
+fn each_tool_works_and_none_reaches_what_the_server_did_not_make() {
+    let cluster = Cluster::with_sandboxes("");
+    images::import(&cluster, "example.com/bare:1", images::SHELL_ALONE);
+    cluster.up_pools("p.yaml", json!({"bare": {"image": "example.com/bare:1"}}), "").ok();
+    cluster.apply(&[pool("agent-sandbox", "foreign", "python-ecores", 0)]);
+    tell_story(&cluster, "tools");
+}
+
+#[test]
+fn python_keeps_its_variables_and_says_when_they_are_gone() {
+    let cluster = Cluster::up();
+    cluster.write("p.yaml", "pools: {data: {packages: [matplotlib], memory: 300Mi}}");
+    let mut up = cluster.command("sandbox up -f p.yaml");
+    run(up.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools().join("wheels"))).ok();
+    tell_story(&cluster, "code");
+}
+
+#[test]
+fn a_flood_ten_calls_at_once_a_cancelled_call_and_a_killed_server_leave_nothing_behind() {
+    let cluster = Cluster::up();
+    cluster.up_pools("p.yaml", json!({"p": {}}), "").ok();
+    tell_story(&cluster, "strain");
+}
+
+#[test]
+fn the_server_starts_with_no_cluster_and_works_after_adopt() {
+    tell_story(&Cluster::planned(), "no_cluster");
+    let cluster = Cluster::up();
+    install_eat(&cluster);
+    cluster.k3d("sandbox up --adopt --cpu 200m").ok();
+    tell_story(&cluster, "adopted");
+}
