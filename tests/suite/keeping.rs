@@ -126,6 +126,9 @@ fn beside_ten_thousand_sandboxes_down_stays_small_and_brief() {
     let cluster = Cluster::for_many_installs();
     // This controller's image cannot be pulled, so nobody makes pods for them.
     cluster.k3d("sandbox up --no-wait --controller upstream").ok();
+    // Most of it is the program's own file.
+    let (_, beside_none) =
+        with_peak_memory(&cluster.command("sandbox down --dry-run -o json"), Stdio::null(), Stdio::piped());
     cluster.create_all((0..count).map(|index| sandbox("default", &format!("theirs-{index}"))));
 
     let (text, _) = with_peak_memory(&cluster.command("sandbox down --dry-run"), Stdio::null(), Stdio::piped());
@@ -135,5 +138,5 @@ fn beside_ten_thousand_sandboxes_down_stays_small_and_brief() {
         json.ok().entries("kept").iter().filter(|entry| entry.starts_with("sandbox-object Sandbox theirs-")).count(),
         count
     );
-    assert!(megabytes < 64.0, "{megabytes} MB");
+    assert!(megabytes - beside_none < 24.0, "{megabytes} MB, and {beside_none} MB beside none");
 }

@@ -119,6 +119,9 @@ fn a_kept_sandbox_takes_commands_and_files_until_it_is_removed() {
     let mut data = vec![0; 100 << 20];
     fastrand::Rng::with_seed(1).fill(&mut data);
     let (sent, echoed) = (cluster.write("sent", &data), cluster.path("echoed"));
+    // Most of it is the program's own file.
+    let (_, with_no_data) =
+        with_peak_memory(&cluster.command(&format!("sandbox exec {kept} -- true")), Stdio::null(), Stdio::null());
     for (line, stdin, stdout) in [
         (
             format!("sandbox exec {kept} -- cat"),
@@ -130,7 +133,7 @@ fn a_kept_sandbox_takes_commands_and_files_until_it_is_removed() {
     ] {
         let (ran, megabytes) = with_peak_memory(&cluster.command(&line), stdin, stdout);
         ran.ok();
-        assert!(megabytes < 50.0, "{line}: {megabytes} MB");
+        assert!(megabytes - with_no_data < 20.0, "{line}: {megabytes} MB, and {with_no_data} MB with no data");
     }
     assert!(fs::read(echoed).unwrap() == data && fs::read(cluster.path("copied")).unwrap() == data);
 

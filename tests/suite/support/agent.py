@@ -87,6 +87,10 @@ def server_id():
     return int(only)
 
 
+def peak_kilobytes():
+    return int(Path(f"/proc/{server_id()}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 async def gone(name):
     async with asyncio.timeout(120):
         while name in in_use():
@@ -211,12 +215,12 @@ async def code():
 async def strain():
     async with connected() as agent:
         box = await agent.create(shutdown_after_seconds=900)
+        at_first = peak_kilobytes()
         flood = has(await box.shell("echo start; head -c 100000000 /dev/zero; echo end", timeout=600), truncated=True)
         printed = has(await box.python("print('start'); print('x' * 10**8); print('end')", timeout=600), truncated=True)
         for text in flood["stdout"], printed["stdout"]:
             assert len(text) < 25_000 and text.startswith("start") and text.endswith("end\n") and "are cut here" in text
-        status = Path(f"/proc/{server_id()}/status").read_text()
-        assert int(status.split("VmHWM:")[1].split()[0]) < 90_000, status
+        assert peak_kilobytes() - at_first < 30_000
 
         # None of them ends until all have begun.
         meet = "mkdir -p met; touch met/{0}; until [ $(ls met | wc -l) = 10 ]; do sleep 0.2; done; echo {0}"
