@@ -18,7 +18,18 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
     cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 120), malformed]);
     let pool_is_full = || cluster.get("swp p")["status"]["readyReplicas"] == 120;
     eventually("a full pool", pool_is_full);
-    let _standby = start(&cluster, &builtin(), "");
+    let mut standby = start(&cluster, &builtin(), "");
+    // On a busy machine a leader can miss its renewals. It exits then, and kubelet starts it again.
+    let mut supervised = |what: &str, holds: &dyn Fn() -> bool| {
+        eventually(what, || {
+            if standby.child().try_wait().unwrap().is_some() {
+                let log = std::fs::read_to_string(cluster.path("controller.log")).unwrap();
+                assert!(log.trim_end().ends_with("two controllers never write at once"), "{log}");
+                standby = start(&cluster, &builtin(), "");
+            }
+            holds()
+        });
+    };
 
     std::thread::scope(|scope| {
         scope.spawn(|| cluster.create_all((0..200).map(|index| claim("default", &format!("c-{index}"), "p"))));
@@ -26,8 +37,8 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
         leader.child().kill().unwrap();
     });
     assert!(!cluster.collection(CLAIMS).iter().all(is_ready));
-    eventually("every claim", || cluster.collection(CLAIMS).iter().filter(|claim| is_ready(claim)).count() == 200);
-    eventually("a full pool and nothing more", || {
+    supervised("every claim", &|| cluster.collection(CLAIMS).iter().filter(|claim| is_ready(claim)).count() == 200);
+    supervised("a full pool and nothing more", &|| {
         pool_is_full() && cluster.collection(SANDBOXES).len() == 200 + 120 + 1
     });
     let told = BTreeSet::from_iter(
@@ -56,7 +67,7 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
         )
     };
     let only_lease = |writes: Vec<String>| !writes.is_empty() && writes.iter().all(|write| write.contains("/leases/"));
-    eventually("quiet", || only_lease(writes_in(3)));
+    supervised("quiet", &|| only_lease(writes_in(3)));
     assert!(only_lease(writes_in(10)));
 }
 
