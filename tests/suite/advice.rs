@@ -60,7 +60,7 @@ fn status_passes_while_the_pool_refills_and_fails_when_that_is_stuck() {
     }
 
     cluster.keep();
-    let report = cluster.k3d("sandbox status -o json").exits(1).says(&["Insufficient cpu"]).json();
+    let report = cluster.await_failing_status("Insufficient cpu");
     let fix = fix_of(&report, "SandboxWarmPool");
     assert!(text(&fix).contains("--cpu ") && text(&fix).contains("--memory 300Mi"), "{fix}");
     cluster.paste(&cluster.command(""), text(&fix)).ok();
@@ -68,5 +68,5 @@ fn status_passes_while_the_pool_refills_and_fails_when_that_is_stuck() {
     cluster.kubectl("create quota none --hard pods=0 -n agent-sandbox");
     eventually("the quota", || cluster.get("quota none -n agent-sandbox")["status"]["hard"].is_object());
     cluster.k3d("sandbox run -- true").ok();
-    cluster.k3d("sandbox status").exits(1).says(&["exceeded quota"]);
+    cluster.await_failing_status("exceeded quota");
 }

@@ -27,8 +27,7 @@ fn up_succeeds_only_when_the_ready_sandboxes_match_the_flags() {
     // With no wait there is no trial either.
     for (flags, reason) in [("--image example.com/absent:1", "ErrImageNeverPull"), ("--cpu 4000", "Insufficient cpu")] {
         cluster.k3d(&format!("sandbox up {flags} --no-wait")).ok();
-        eventually(reason, || cluster.k3d("sandbox status").all().contains(reason));
-        cluster.k3d("sandbox status").exits(1).says(&[reason]);
+        cluster.await_failing_status(reason);
     }
     cluster
         .k3d("sandbox up --controller upstream -o json")

@@ -186,6 +186,18 @@ impl Cluster {
         self.get(what)
     }
 
+    /// A pod counts as starting until the scheduler, admission or kubelet has said why it cannot. Returns the report.
+    #[track_caller]
+    pub fn await_failing_status(&self, reason: &str) -> Value {
+        let mut report = Value::Null;
+        eventually(&format!("a status that fails with {reason:?}"), || {
+            let status = self.k3d("sandbox status -o json");
+            report = status.json();
+            status.code == Some(1) && status.stdout.contains(reason)
+        });
+        report
+    }
+
     pub fn await_crds(&self) {
         self.kubectl("wait --for condition=Established crd --all --timeout 60s");
     }
