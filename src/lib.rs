@@ -335,6 +335,8 @@ mod gateway {
     #[cfg(target_os = "linux")]
     pub(crate) mod access;
     pub(crate) mod addresses;
+    #[cfg(target_os = "linux")]
+    pub(crate) mod bulk;
     pub(crate) mod destination;
     #[cfg(target_os = "linux")]
     pub(crate) mod dial;

@@ -1,14 +1,23 @@
 //! One connection to the gateway: plain requests, requests to the model, or a tunnel.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering},
+};
 
 use http::{HeaderValue, Method, Request, Response, Uri, header};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::OnUpgrade};
+use hyper::{
+    body::{Body as _, Incoming},
+    server::conn::http1,
+    service::service_fn,
+    upgrade::OnUpgrade,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::{io::AsyncWriteExt, net::TcpStream, sync::mpsc};
 
 use super::{
     access::{Access, Caller},
+    bulk::{self, Bulk},
     destination::{Destination, Host},
     endpoint::{BASE_PATH, ModelEndpoint},
     failure::{Body, Failure, whole},
@@ -33,6 +42,10 @@ struct Session {
     kept: Mutex<Option<(Purpose, Upstream)>>,
     /// It starts once hyper has sent the answer and given up the caller's socket.
     tunnel: Mutex<Option<(OnUpgrade, TcpStream)>>,
+    /// The caller's socket is taken from hyper for an answer that is sent here.
+    bulk: mpsc::Sender<Bulk>,
+    /// Until then, hyper has sent each answer whole before it reads the next request, and so can give up the socket.
+    has_uploaded: AtomicBool,
 }
 
 fn server(limits: &Limits) -> http1::Builder {
@@ -47,18 +60,21 @@ fn server(limits: &Limits) -> http1::Builder {
 
 /// A caller that goes away is no fault of the gateway's, so nothing is reported.
 pub(super) async fn attend(gateway: Arc<Gateway>, caller: Caller, stream: TcpStream) {
+    let (bulk, bulks) = mpsc::channel(1);
     let session = Session {
         access: Access::new(gateway.clone(), caller),
         gateway,
         pulse: Pulse::new(),
         kept: Mutex::default(),
         tunnel: Mutex::default(),
+        bulk,
+        has_uploaded: AtomicBool::new(false),
     };
     tokio::select! {
         biased;
         () = session.access.revoked() => {}
         () = session.pulse.stops_for(session.gateway.settings.limits.idle_time) => {}
-        _ = session.converse(stream) => {}
+        _ = session.converse(stream, bulks) => {}
     }
 }
 
@@ -78,9 +94,17 @@ fn destination_of(url: &Uri, usual_port: Option<u16>) -> Result<Destination, Fai
 }
 
 impl Session {
-    async fn converse(&self, stream: TcpStream) -> anyhow::Result<()> {
+    async fn converse(&self, stream: TcpStream, mut bulks: mpsc::Receiver<Bulk>) -> anyhow::Result<()> {
         let service = service_fn(|request| async { self.answer(request).await.or_else(Failure::into_response) });
-        server(&self.gateway.settings.limits).serve_connection(TokioIo::new(stream), service).with_upgrades().await?;
+        let limits = &self.gateway.settings.limits;
+        let mut connection = server(limits).serve_connection(TokioIo::new(stream), service).with_upgrades();
+        tokio::select! {
+            served = &mut connection => served?,
+            Some(bulk) = bulks.recv() => {
+                let Some(near) = connection.into_parts().map(|parts| parts.io.into_inner()) else { return Ok(()) };
+                return Ok(bulk.carry(near, &self.pulse, limits.header_time).await?);
+            }
+        }
         let Some((upgrade, mut far)) = locked(&self.tunnel).take() else { return Ok(()) };
         let Ok(near) = upgrade.await?.downcast::<TokioIo<TcpStream>>() else { return Ok(()) };
         far.write_all(&{ near.read_buf }).await?;
@@ -89,6 +113,9 @@ impl Session {
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         self.pulse.beat();
+        if !request.body().is_end_stream() {
+            self.has_uploaded.store(true, Ordering::Relaxed);
+        }
         if request.method() == Method::CONNECT {
             return self.connect(request).await;
         }
@@ -140,6 +167,13 @@ impl Session {
             (None, Purpose::Model(endpoint)) => self.access.open_model(endpoint).await?,
         };
         let response = upstream.pass_on(request, &self.pulse).await?;
+        // A model's answer is searched for its key.
+        let is_unread = matches!(purpose, Purpose::Host(_));
+        if is_unread && bulk::is_large(&response) && !self.has_uploaded.load(Ordering::Relaxed) {
+            // `converse` listens for as long as this runs, and ends it.
+            let _ = self.bulk.try_send(Bulk::take_over(response, upstream).await?);
+            return std::future::pending().await;
+        }
         *locked(&self.kept) = Some((purpose, upstream));
         Ok(response)
     }

@@ -24,20 +24,29 @@ const BUSY_PIPE: usize = 256 << 10;
 pub(super) async fn join(mut one: TcpStream, mut other: TcpStream, pulse: &Pulse) -> io::Result<()> {
     let (from_one, to_one) = one.split();
     let (from_other, to_other) = other.split();
-    tokio::try_join!(pump(from_one, to_other, pulse), pump(from_other, to_one, pulse)).map(drop)
+    tokio::try_join!(pump(from_one, to_other, None, pulse), pump(from_other, to_one, None, pulse)).map(drop)
 }
 
-async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pulse: &Pulse) -> io::Result<()> {
+/// Until `from` has finished, or has sent `most` bytes.
+pub(super) async fn pump(
+    from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    most: Option<u64>,
+    pulse: &Pulse,
+) -> io::Result<()> {
     const FLAGS: SpliceFFlags = SpliceFFlags::SPLICE_F_NONBLOCK;
     let (outlet, inlet) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)?;
     let source: &TcpStream = from.as_ref();
     let mut is_busy = false;
-    loop {
-        let fill = || Ok(splice(source, None, &inlet, None, BUSY_PIPE, FLAGS)?);
+    let mut left = most.unwrap_or(u64::MAX);
+    while left > 0 {
+        let wanted = left.min(BUSY_PIPE as u64) as usize;
+        let fill = || Ok(splice(source, None, &inlet, None, wanted, FLAGS)?);
         let mut held = source.async_io(Interest::READABLE, fill).await?;
         if held == 0 {
-            return to.shutdown().await;
+            break;
         }
+        left -= held as u64;
         if held >= USUAL_PIPE && !is_busy {
             is_busy = true;
             // Past the limit it stays as it is.
@@ -49,4 +58,5 @@ async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, pulse: &Pulse) -> io::R
             pulse.beat();
         }
     }
+    to.shutdown().await
 }

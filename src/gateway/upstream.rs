@@ -1,6 +1,6 @@
 //! Passes HTTP requests on to one server.
 
-use std::{future::ready, io::ErrorKind, sync::Arc};
+use std::{any::Any, future::ready, io::ErrorKind, sync::Arc};
 
 use futures::StreamExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, Version, header};
@@ -11,6 +11,7 @@ use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::{
     io::{self, AsyncRead, AsyncWrite},
     net::TcpStream,
+    sync::oneshot,
 };
 use tokio_rustls::TlsConnector;
 use tokio_util::{
@@ -46,8 +47,13 @@ pub(super) struct Upstream {
     /// The other end, where that is not the server itself.
     proxy: Option<Proxy>,
     was_used: bool,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
+    /// It ends with the connection, or with hyper's parts of it once it is told to `let_go`.
+    driver: AbortOnDropHandle<Option<Box<dyn Any + Send>>>,
+    let_go: oneshot::Sender<()>,
 }
+
+/// A connection with no TLS, and what hyper has read from it and not passed on.
+pub(super) type PlainSocket = http1::Parts<TokioIo<TcpStream>>;
 
 /// It trusts this machine's authorities, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 pub(crate) fn tls_of_this_machine() -> anyhow::Result<TlsConnector> {
@@ -94,9 +100,15 @@ impl Upstream {
         destination: &Destination,
     ) -> Result<Self, Failure> {
         let handshake = http1::Builder::new().max_buf_size(BUFFER).handshake(TokioIo::new(stream)).await;
-        let (sender, connection) = handshake.map_err(|error| broken(destination, error))?;
-        let driver = AbortOnDropHandle::new(tokio::spawn(connection));
-        Ok(Self { destination: destination.clone(), sender, proxy: None, was_used: false, _driver: driver })
+        let (sender, mut connection) = handshake.map_err(|error| broken(destination, error))?;
+        let (let_go, is_told) = oneshot::channel();
+        let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::select! {
+                _ = &mut connection => None,
+                _ = is_told => Some(Box::new(connection.into_parts()) as Box<dyn Any + Send>),
+            }
+        }));
+        Ok(Self { destination: destination.clone(), sender, proxy: None, was_used: false, driver, let_go })
     }
 
     pub(super) async fn plain(stream: TcpStream, destination: &Destination) -> Result<Self, Failure> {
@@ -115,6 +127,13 @@ impl Upstream {
     pub(super) async fn behind(proxy: Proxy, destination: &Destination) -> Result<Self, Failure> {
         let upstream = Self::over(proxy.connect().await?, destination).await?;
         Ok(Self { proxy: Some(proxy), ..upstream })
+    }
+
+    pub(super) async fn into_socket(self) -> Result<PlainSocket, Failure> {
+        // If nobody listens, the connection has ended, and that is told below.
+        let _ = self.let_go.send(());
+        let socket = self.driver.await.ok().flatten().and_then(|parts| parts.downcast().ok());
+        socket.map(|socket| *socket).ok_or_else(|| broken(&self.destination, "it closed the connection"))
     }
 
     pub(super) async fn can_take_another(&mut self) -> bool {

@@ -297,3 +297,80 @@ fn the_manual_states_the_limits() {
         assert!(manual.contains(&format!("| {limit} |")), "{limit}");
     }
 }
+
+fn large_body() -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(2);
+    Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(5 << 20))
+}
+
+/// Answers the next request with `sent`, under a head that states `length`.
+async fn answer_with(far: &mut TcpStream, length: usize, sent: &[u8]) {
+    head(far).await;
+    let head =
+        format!("HTTP/1.1 206 A Part\r\nContent-Length: {length}\r\nX-Two: a\r\nX-Two: b\r\nKeep-Alive: 5\r\n\r\n");
+    // The gateway may close once it has `length` bytes.
+    let _ = far.write_all(&[head.as_bytes(), sent].concat()).await;
+}
+
+#[tokio::test]
+async fn a_large_answer_arrives_whole_and_alone_and_ends_its_connection() {
+    let scene = Scene::new(Limits::STATED).await;
+    let body = large_body();
+    let overlong = [&body[..], b"HTTP/1.1 200 Unasked\r\n\r\n"].concat();
+    let cut_short = &body[..body.len() / 2];
+    for (sent, expected) in [(&body[..], &body[..]), (&overlong, &body), (cut_short, cut_short)] {
+        let get = format!("GET http://{}/ HTTP/1.1\r\n\r\n", scene.machine());
+        let mut near = scene.send(OURS, &get.repeat(2)).await;
+        let server = async {
+            let mut far = scene.accept().await;
+            answer_with(&mut far, 5, b"small").await;
+            answer_with(&mut far, body.len(), sent).await;
+        };
+        let sandbox = async {
+            assert!(!until(&mut near, "small").await.contains("close"));
+            let head = head(&mut near).await;
+            // As apt does, it asks on before it has read all.
+            near.write_all(get.as_bytes()).await.unwrap();
+            let mut received = Vec::new();
+            near.read_to_end(&mut received).await.unwrap();
+            (head, received)
+        };
+        let ((), (head, received)) = timeout(PATIENCE, async { tokio::join!(server, sandbox) }).await.unwrap();
+        let mut lines = Vec::from_iter(head.trim_end().lines());
+        lines.sort();
+        assert_eq!(
+            lines,
+            ["HTTP/1.1 206 A Part", "connection: close", "content-length: 5242880", "x-two: a", "x-two: b"]
+        );
+        assert!(received == expected, "{} bytes for {}", received.len(), expected.len());
+    }
+}
+
+#[tokio::test]
+async fn a_large_answer_of_the_model_has_no_key_and_one_after_an_upload_keeps_its_connection() {
+    let scene = Scene::new(Limits::STATED).await;
+    let body = [&large_body()[..], KEY.as_bytes()].concat();
+    let upload = format!("POST http://{}/ HTTP/1.1\r\nContent-Length: 1\r\n\r\nx", scene.machine());
+    for (request, shows_key) in [("GET /v1/models HTTP/1.1\r\n\r\n", false), (&upload, true)] {
+        let mut near = scene.send(OURS, request).await;
+        let mut far = scene.accept().await;
+        let mut received = vec![0; body.len()];
+        let sandbox = async {
+            assert!(!head(&mut near).await.contains("close"));
+            near.read_exact(&mut received).await.unwrap();
+        };
+        timeout(PATIENCE, async { tokio::join!(answer_with(&mut far, body.len(), &body), sandbox) }).await.unwrap();
+        assert_eq!(received.ends_with(KEY.as_bytes()), shows_key);
+    }
+}
+
+#[tokio::test]
+async fn a_large_answer_ends_when_its_host_is_no_longer_allowed() {
+    let scene = Scene::new(Limits::STATED).await;
+    let mut near = scene.send(OURS, &format!("GET http://{}/ HTTP/1.1\r\n\r\n", scene.machine())).await;
+    let mut far = scene.accept().await;
+    answer_with(&mut far, 1 << 30, b"start").await;
+    until(&mut near, "start").await;
+    scene.directory.send_modify(|directory| directory.rules = Some(HashMap::new()));
+    assert!(is_closed(&mut near).await && is_closed(&mut far).await);
+}
