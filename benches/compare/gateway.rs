@@ -19,7 +19,7 @@ use crate::{
     table::{Side, Table},
 };
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 21;
 const THROUGH: &str = "host.k3d-gpu.internal:8000";
 const DIRECT: &str = "10.42.0.1:8000";
 const GIGABYTE: usize = 1 << 30;
