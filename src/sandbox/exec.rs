@@ -267,12 +267,16 @@ async fn release<'a>(stdout: &mut Outlet<'a>, stderr: &mut Option<Outlet<'a>>) -
 fn exit_code(status: &Value) -> Result<u8> {
     let code = items(&status["details"]["causes"]).iter().find(|cause| cause["reason"] == "ExitCode");
     let message = text(&status["message"]);
-    let says = |signs: &[&str]| message.contains("exec: \"") && signs.iter().any(|sign| message.contains(sign));
+    // runc's first, then crun's.
+    let is_about_the_program = ["exec: \"", "executable file `", "the path `"].iter().any(|it| message.contains(it));
+    let says = |signs: &[&str]| is_about_the_program && signs.iter().any(|sign| message.contains(sign));
     match code.and_then(|cause| text(&cause["message"]).parse().ok()) {
         Some(code) => Ok(code),
         None if status["status"] == "Success" => Ok(0),
         None if says(&["not found", "no such file"]) => bail!(NotStarted::Missing),
-        None if says(&["permission denied", "is a directory"]) => bail!(NotStarted::NotExecutable),
+        None if says(&["permission denied", "is a directory", "not executable", "not a regular file"]) => {
+            bail!(NotStarted::NotExecutable)
+        }
         None => bail!("the sandbox could not run the command: {message}"),
     }
 }
@@ -326,4 +330,25 @@ pub(crate) async fn feed(
     let exit = exec(cluster, sandbox, command, Sender::Ourselves, &new_mark(), streams).await?;
     ensure!(exit.code == 0, "{}", complaint.text().trim());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_runtime_is_understood_when_it_cannot_start_a_program() {
+        use NotStarted::{Missing, NotExecutable};
+        for (message, expected) in [
+            (r#"exec: "nope": executable file not found in $PATH"#, Some(Missing)),
+            (r#"exec: "/etc/passwd": permission denied"#, Some(NotExecutable)),
+            ("executable file `nope` not found in $PATH: No such file or directory", Some(Missing)),
+            ("the path `/etc/passwd` exists but it is not executable: Operation not permitted", Some(NotExecutable)),
+            ("the path `/etc` is not a regular file", Some(NotExecutable)),
+            ("container not found", None),
+        ] {
+            let status = json!({"status": "Failure", "message": format!("OCI runtime exec failed: {message}")});
+            assert_eq!(exit_code(&status).unwrap_err().downcast::<NotStarted>().ok(), expected, "{message}");
+        }
+    }
 }
