@@ -307,6 +307,7 @@ pub mod controller {
     pub(crate) mod handover;
     pub(crate) mod key;
     pub(crate) mod lead;
+    pub(crate) mod line;
     pub(crate) mod metrics;
     pub(crate) mod pod_metadata;
     pub(crate) mod pool;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api::Truth,
+    api::{POD_SCHEDULED, Truth},
     id::Kind,
     k8s::{kinds, meta::Meta, typed::Typed},
 };
@@ -69,14 +69,21 @@ impl Pod {
         ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
-    /// It has an address and is not on its way out.
-    pub(super) fn usable(&self) -> bool {
-        !self.metadata.terminating() && !self.finished() && !self.status.addresses.is_empty()
+    /// It runs or is about to, and is not on its way out.
+    pub(super) fn is_placed(&self) -> bool {
+        let has_node = self.spec.node_name.is_some() || !self.status.addresses.is_empty();
+        has_node && !self.metadata.terminating() && !self.finished()
+    }
+
+    /// The scheduler's words, if it has found no node.
+    pub(super) fn lack_of_room(&self) -> Option<String> {
+        let scheduled = self.condition(POD_SCHEDULED).filter(|scheduled| scheduled.reason == "Unschedulable")?;
+        Some(scheduled.message.clone())
     }
 
     pub(super) fn ready(&self) -> bool {
         let passes_probes = self.condition("Ready").is_some_and(|ready| ready.truth() == Truth::True);
-        self.usable() && self.status.phase == "Running" && passes_probes
+        self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == "Running" && passes_probes
     }
 }
 

@@ -4,7 +4,7 @@
 use std::{fs, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     action::{Action, until},
@@ -14,18 +14,26 @@ use super::{
     claim_status,
     handover::Offer,
     key::Key,
+    line::Turn,
     queue::Again,
     routes::route,
     shared::Shared,
     trouble::{Cause, Trouble, code},
 };
 use crate::{
-    api::{self, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Strategy, keys},
+    api::{self, Conditioned, READY, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Strategy, keys},
     id::Id,
-    k8s::{meta::Meta, typed::Typed},
+    k8s::{
+        meta::{Meta, created_at},
+        typed::Typed,
+    },
 };
 
 const AFTER_CONFLICT: Duration = Duration::from_millis(20);
+/// The first in line is also woken by the pool's pods.
+const IN_LINE: Duration = Duration::from_secs(1);
+/// A claim that waits for no longer than this, with room for its pod, is spared a write.
+const SHORT_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 enum Provision {
     Done,
@@ -38,9 +46,54 @@ struct PoolWithTemplate {
     template: Rc<SandboxTemplate>,
 }
 
-/// Expires the claim if it is due. Otherwise provides for it, and then reports how that went.
+/// A claim that needs a warm Sandbox is attended to only when its turn has come.
 pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
-    let Some(claim) = shared.caches.claims.live(&key) else { return Ok(None) };
+    let Some(claim) = shared.caches.claims.live(&key) else {
+        leave_line(shared, &key);
+        return Ok(None);
+    };
+    if needs_warm_sandbox(shared, &claim) {
+        let turn = shared.lines.turn_of(&claim, &shared.caches);
+        if turn != Turn::Now {
+            // A failure must not put off its next look, for all behind it would wait too.
+            let _ = report_waiting(shared, &claim, turn).await;
+            return Ok(Some(IN_LINE));
+        }
+    } else {
+        leave_line(shared, &key);
+    }
+    attend(shared, claim).await
+}
+
+fn leave_line(shared: &Shared, claim: &Key) {
+    if let Some(next) = shared.lines.leave(claim) {
+        shared.queues.claims.push(next);
+    }
+}
+
+/// One that has expired, or is to be refused, has nothing to wait for.
+fn needs_warm_sandbox(shared: &Shared, claim: &SandboxClaim) -> bool {
+    owned(shared, claim).is_empty()
+        && claim_decision::can_start_warm(claim)
+        && claim_status::expiry(claim).is_none_or(|time| time > Timestamp::now())
+        && blueprint::check_metadata(&claim.spec.additional_pod_metadata, &label_domains(shared, claim)).is_ok()
+}
+
+async fn report_waiting(shared: &Shared, claim: &SandboxClaim, turn: Turn) -> Result<()> {
+    let is_new = created_at(&claim.metadata).is_some_and(|born| Timestamp::now().duration_since(born) < SHORT_WAIT);
+    let in_line = format!("in line for pool {}", claim.spec.warm_pool_ref.name);
+    let says_so = claim.condition(READY).is_some_and(|ready| ready.message.starts_with(&in_line));
+    let message = match turn {
+        Turn::WhenThereIsRoom(why) => format!("{in_line}, whose next pod has no room: {why}"),
+        _ if says_so || (is_new && claim.condition(READY).is_none()) => return Ok(()),
+        _ => in_line,
+    };
+    report(shared, claim, Some(&Trouble { cause: Cause::SandboxCreatePending, message })).await
+}
+
+/// Expires the claim if it is due. Otherwise provides for it, and then reports how that went.
+async fn attend(shared: &Shared, claim: Rc<SandboxClaim>) -> Result<Again> {
+    let key = claim.key();
     let expiry = claim_status::expiry(&claim);
     if expiry.is_some_and(|time| time <= Timestamp::now()) {
         shared.carry_out(claim_status::expire(&claim, &owned(shared, &claim), Timestamp::now())).await?;
@@ -51,6 +104,10 @@ pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
         Ok(Provision::TryAgainIn(pause)) => return Ok(Some(pause)),
         Err(trouble) => Some(trouble),
     };
+    // One whose write lost a race keeps its place.
+    if !trouble.as_ref().is_some_and(|trouble| matches!(trouble.cause, Cause::AdoptionConflict)) {
+        leave_line(shared, &key);
+    }
     let latest = shared.caches.claims.get(&key).filter(|latest| latest.metadata.uid == claim.metadata.uid);
     report(shared, &latest.unwrap_or(claim), trouble.as_ref()).await?;
     if let Some(trouble) = trouble.filter(|trouble| trouble.cause.may_pass()) {
@@ -102,6 +159,9 @@ async fn provide(shared: &Shared, claim: &SandboxClaim) -> Result<Provision, Tro
         Offer::Nothing => Supply::Nothing(&origin.template),
     };
     let provision = act(shared, claim, &supply).await?;
+    if let Supply::Warm(..) = supply {
+        shared.lines.give_hope(&origin.pool.key());
+    }
     if let Provision::Done = provision {
         shared.metrics.claim_served(claim, &origin.template, matches!(supply, Supply::Warm(..)));
     }

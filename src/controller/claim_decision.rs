@@ -18,7 +18,7 @@ use crate::{
     k8s::meta::{Meta, created_at},
 };
 
-/// How long a claim waits for a warm pod's address before it starts cold.
+/// How long a claim waits for a warm pod to get a node before it starts cold.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(2);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
@@ -27,7 +27,7 @@ pub(super) enum Supply<'a> {
     /// It has its Sandbox. The template may be gone.
     Own(&'a Sandbox, Option<&'a SandboxTemplate>),
     Warm(&'a Sandbox, &'a SandboxTemplate),
-    /// The pool has members, but none has an address yet.
+    /// The pool has members, but none has a node yet.
     Soon(&'a SandboxTemplate),
     Nothing(&'a SandboxTemplate),
 }

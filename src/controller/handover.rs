@@ -44,7 +44,7 @@ impl Drop for Hold<'_> {
 
 pub(super) enum Offer<'a> {
     Warm(Hold<'a>),
-    /// Members exist, but none has an address yet.
+    /// Members exist, but none has a node yet.
     Soon,
     Nothing,
 }
@@ -62,7 +62,7 @@ impl Handover {
         let pool = &pool.key();
         let free = |it: &Sandbox| !it.metadata.terminating() && !self.held.borrow().contains(&it.key()) && fits(it);
         // A Sandbox's status trails its pod, so the pod itself is asked.
-        let pod = |it: &Sandbox| caches.pods.group(pool, it.metadata.uid()).pop().filter(|pod| pod.usable());
+        let pod = |it: &Sandbox| caches.pods.group(pool, it.metadata.uid()).pop().filter(|pod| pod.is_placed());
         let ready = |it: &Sandbox| it.is(READY) && pod(it).is_some_and(|pod| pod.ready());
 
         let mut lines = self.lines.borrow_mut();
@@ -78,7 +78,8 @@ impl Handover {
             let mut members = caches.sandboxes.group(pool, pool_uid);
             members.retain(|member| free(member));
             *line = line_up(members.iter().filter(|member| ready(member)));
-            chosen = next(line).or_else(|| members.iter().find(|member| pod(member).is_some()).cloned());
+            let starting = members.iter().filter(|member| pod(member).is_some());
+            chosen = next(line).or_else(|| starting.min_by_key(|member| &member.metadata.creation_timestamp).cloned());
             if chosen.is_none() && !members.is_empty() {
                 return Offer::Soon;
             }

@@ -22,7 +22,9 @@ const LARGEST_WAVE: usize = 16;
 pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
     tokio::time::sleep(GATHER).await;
     shared.handover.give_way().await;
-    if let Some(rest) = shared.handover.refill_pause(&key, shared.settings.replenish_delay) {
+    if let Some(rest) = shared.handover.refill_pause(&key, shared.settings.replenish_delay)
+        && shared.lines.first_for(&key).is_none()
+    {
         return Ok(Some(rest));
     }
     let Some(pool) = shared.caches.pools.live(&key) else { return Ok(None) };

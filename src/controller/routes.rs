@@ -69,7 +69,8 @@ impl Routed for SandboxClaim {
     fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
         shared.metrics.claim_changed(old, new);
         collect(shared, old, new, &shared.caches.sandboxes);
-        new.into_iter().for_each(|claim| shared.queues.claims.push(claim.key()));
+        // One that is gone may have been in line.
+        new.or(old).into_iter().for_each(|claim| shared.queues.claims.push(claim.key()));
     }
 }
 
@@ -96,9 +97,20 @@ impl Routed for SandboxTemplate {
     }
 }
 
+/// A member's pod that gets a node is for the first in its pool's line.
+fn wake_first_in_line(shared: &Shared, pod: &Pod) -> Option<()> {
+    let sandbox = shared.caches.sandboxes.get(&pod.key().sibling(&controller_of(&pod.metadata)?.name))?;
+    let pool = controller_of(&sandbox.metadata).filter(|owner| api::POOL.is_named_by(owner))?;
+    shared.queues.claims.push(shared.lines.first_for(&pod.key().sibling(&pool.name))?);
+    Some(())
+}
+
 impl Routed for Pod {
     fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
         wake_owners(shared, old, new);
+        if let Some(pod) = new {
+            wake_first_in_line(shared, pod);
+        }
     }
 }
 

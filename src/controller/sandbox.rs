@@ -33,6 +33,9 @@ pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
         Err(error) => fail(shared, &observed, error.into()).await,
         Ok(()) if comes_back => Ok(None),
         Ok(()) => {
+            if let Some(pause) = sandbox_status::held_back_for(&observed, Timestamp::now()) {
+                return Ok(Some(pause));
+            }
             report(shared, &observed, None).await?;
             shared.metrics.sandbox_seen(&observed.sandbox, shared.caches.sandboxes.get(&key).as_deref());
             Ok(observed.shutdown_time().and_then(|time| until(time, Timestamp::now())))

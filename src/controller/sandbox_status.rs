@@ -1,5 +1,7 @@
 //! A Sandbox's status. Clients compare these reasons and messages letter for letter.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
@@ -11,10 +13,12 @@ use crate::{
         Truth::{self, False, True},
         keys,
     },
-    k8s::meta::Meta,
+    k8s::meta::{Meta, created_at},
 };
 
 pub(super) const EXPIRED: &str = "SandboxExpired";
+/// Most pods are ready by then.
+const USUAL_START: Duration = Duration::from_secs(3);
 
 /// What one condition says.
 struct Statement {
@@ -25,6 +29,18 @@ struct Statement {
 
 fn statement(truth: Truth, reason: &str, message: &str) -> Statement {
     Statement { truth, reason: reason.into(), message: message.into() }
+}
+
+/// A new Sandbox whose pod is on its way says nothing yet: each step would cost the API server a write.
+pub(super) fn held_back_for(observed: &Surroundings, now: Timestamp) -> Option<Duration> {
+    let sandbox = &*observed.sandbox;
+    let pod = observed.only_pod()?;
+    let is_refused_a_node = pod.condition(POD_SCHEDULED).is_some_and(|scheduled| scheduled.truth() == False);
+    let has_news = pod.ready() || pod.finished() || pod.metadata.terminating() || is_refused_a_node;
+    if has_news || sandbox.status.is_some() || observed.suspended() || observed.has_expired(now) {
+        return None;
+    }
+    USUAL_START.checked_sub(now.duration_since(created_at(&sandbox.metadata)?).unsigned_abs())
 }
 
 pub(super) fn status(
@@ -171,6 +187,25 @@ mod tests {
         }
         let trouble = Trouble { cause: Cause::InvalidConfiguration, message: "why".into() };
         assert_eq!(said(&around(&[], &[pod(same())]), Some(&trouble)), ": why");
+    }
+
+    #[test]
+    fn only_the_first_steps_of_an_ordinary_start_go_untold() {
+        let starting = || json!({"status": {"phase": "Pending"}});
+        let refused =
+            json!({"status": {"phase": "Pending", "conditions": [{"type": POD_SCHEDULED, "status": "False"}]}});
+        for (changes, state, seconds) in [
+            (vec![born(1)], starting(), Some(2)),
+            (vec![born(4)], starting(), None),
+            (vec![born(-600)], starting(), None),
+            (vec![born(1), ready()], starting(), None),
+            (vec![born(1)], same(), None),
+            (vec![born(1)], refused, None),
+            (vec![born(1)], json!({"status": {"phase": "Failed"}}), None),
+        ] {
+            let pause = held_back_for(&around(&changes, &[pod(state.clone())]), NOW);
+            assert_eq!(pause, seconds.map(Duration::from_secs), "{changes:?} {state}");
+        }
     }
 
     #[test]

@@ -6,7 +6,8 @@ use kube::Client;
 use tokio::sync::Notify;
 
 use super::{
-    action::Action, caches::Caches, handover::Handover, key::Key, metrics::Metrics, queue::Queue, settings::Settings,
+    action::Action, caches::Caches, handover::Handover, key::Key, line::Lines, metrics::Metrics, queue::Queue,
+    settings::Settings,
 };
 
 #[derive(Default)]
@@ -23,6 +24,7 @@ pub(super) struct Shared {
     pub(super) caches: Caches,
     pub(super) queues: Queues,
     pub(super) handover: Handover,
+    pub(super) lines: Lines,
     pub(super) metrics: Metrics,
     pub(super) stalled_pools: RefCell<HashSet<Key>>,
     pub(super) started: Instant,
@@ -38,6 +40,7 @@ impl Shared {
             caches: Caches::default(),
             queues: Queues::default(),
             handover: Handover::default(),
+            lines: Lines::default(),
             metrics: Metrics::new(),
             stalled_pools: RefCell::default(),
             started: Instant::now(),

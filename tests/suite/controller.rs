@@ -240,3 +240,34 @@ fn a_claimed_pod_has_its_claims_uid() {
         eventually(pool, || cluster.get(&pod)["metadata"]["labels"][label] == claim["metadata"]["uid"]);
     }
 }
+
+#[test]
+fn claims_that_wait_for_room_are_served_in_order_and_say_why_they_wait() {
+    let cluster = Cluster::up();
+    let cores: u32 = text(&cluster.node()["status"]["allocatable"]["cpu"]).parse().unwrap();
+    cluster.k3d(&format!("sandbox up --cpu {}m", cores * 600)).ok();
+    let mut holder = cluster.keep();
+    let named = |name: &str| format!("sandboxclaim {name} -n agent-sandbox");
+    for name in ["m", "z", "gives-up", "a", "q"] {
+        cluster.apply(&[claim("agent-sandbox", name, "python-ecores")]);
+        eventually("the reason", || cluster.get(&named(name))["status"].to_string().contains("Insufficient cpu"));
+    }
+    cluster
+        .k3d("sandbox run --wait 10s -- true")
+        .exits(125)
+        .says(&["in line for pool python-ecores", "Insufficient cpu"]);
+    cluster.kubectl(&format!("delete {}", named("gives-up")));
+
+    for next in ["m", "z", "a", "q"] {
+        cluster.kubectl(&format!("delete {}", named(&holder)));
+        let mut served = Vec::new();
+        eventually("a claim with a sandbox", || {
+            served = cluster.list("sandboxclaims -n agent-sandbox");
+            served.retain(|claim| !sandbox_of(claim).is_empty());
+            !served.is_empty()
+        });
+        assert_eq!(Vec::from_iter(served.iter().map(|claim| text(&claim["metadata"]["name"]))), [next]);
+        holder = next.into();
+    }
+    cluster.await_ready(&named(&holder));
+}

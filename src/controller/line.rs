@@ -1,0 +1,159 @@
+//! The claims that wait for a pool's next Sandbox, in the order in which they came.
+//!
+//! Each could start a pod of its own, but where there is room for only some, the scheduler would pick among them in no
+//! order. So the pool's new members are the only pods that wait for a node, and each goes to the first in line.
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{blueprint::Pattern, cache::Cached, caches::Caches, key::Key};
+use crate::{
+    api::{Sandbox, SandboxClaim},
+    k8s::meta::{Meta, created_at},
+};
+
+/// A line that has not moved for this long, and not for want of room, starts its claims cold. Each then tells what is wrong.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Lines(RefCell<Vec<Waiter>>);
+
+struct Waiter {
+    claim: Key,
+    pool: Key,
+    born: Option<Timestamp>,
+    /// When it joined, or when its line last moved or was seen to lack room.
+    hopeful_since: Instant,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Turn {
+    Now,
+    Later,
+    /// With the scheduler's words on the pool's next pod.
+    WhenThereIsRoom(String),
+}
+
+struct Standing {
+    ahead: usize,
+    /// Members that have a node.
+    on_hand: usize,
+    lack_of_room: Option<String>,
+    stalled_for: Duration,
+}
+
+impl Standing {
+    fn turn(self) -> Turn {
+        if self.on_hand > self.ahead {
+            Turn::Now
+        } else if let Some(why) = self.lack_of_room {
+            Turn::WhenThereIsRoom(why)
+        } else if self.ahead == 0 && self.stalled_for >= PATIENCE {
+            Turn::Now
+        } else {
+            Turn::Later
+        }
+    }
+}
+
+impl Lines {
+    /// Puts the claim in its pool's line, unless that pool will make it no Sandbox.
+    pub(super) fn turn_of(&self, claim: &SandboxClaim, caches: &Caches) -> Turn {
+        let key = claim.key().sibling(&claim.spec.warm_pool_ref.name);
+        let Some(pool) = caches.pools.live(&key).filter(|pool| pool.spec.replicas > 0) else { return Turn::Now };
+        let Some(template) = caches.templates.get(&key.sibling(&pool.spec.sandbox_template_ref.name)) else {
+            return Turn::Now;
+        };
+        let (ahead, stalled_for) = self.join(claim.key(), &key, created_at(&claim.metadata));
+
+        let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
+        members.retain(|member| !member.metadata.terminating());
+        let pod = |member: &Sandbox| caches.pods.group(&key, member.metadata.uid()).pop();
+        let placed = members.iter().filter(|member| pod(member).is_some_and(|pod| pod.is_placed()));
+        let on_hand = placed.take(ahead + 1).count();
+        let mut lack_of_room = None;
+        if on_hand <= ahead {
+            // A pod from the template as it is now may fit where an older one does not.
+            let is_current = |member: &Sandbox| !Pattern::of(&template).has_outdated(member);
+            lack_of_room = members.iter().find_map(|it| pod(it)?.lack_of_room().filter(|_| is_current(it)));
+        }
+        if lack_of_room.is_some() {
+            self.give_hope(&key);
+        }
+        Standing { ahead, on_hand, lack_of_room, stalled_for }.turn()
+    }
+
+    /// Returns how many are ahead, and for how long the line has not moved. A new leader meets claims in any order, so their
+    /// age comes first.
+    fn join(&self, claim: Key, pool: &Key, born: Option<Timestamp>) -> (usize, Duration) {
+        let mut waiters = self.0.borrow_mut();
+        waiters.retain(|waiter| waiter.claim != claim || (waiter.pool == *pool && waiter.born == born));
+        let place = waiters.iter().position(|waiter| waiter.claim == claim).unwrap_or_else(|| {
+            let place = waiters.partition_point(|waiter| waiter.born <= born);
+            waiters.insert(place, Waiter { claim, pool: pool.clone(), born, hopeful_since: Instant::now() });
+            place
+        });
+        let ahead = waiters[..place].iter().filter(|waiter| waiter.pool == *pool).count();
+        (ahead, waiters[place].hopeful_since.elapsed())
+    }
+
+    pub(super) fn give_hope(&self, pool: &Key) {
+        let now = Instant::now();
+        self.0.borrow_mut().iter_mut().filter(|it| it.pool == *pool).for_each(|it| it.hopeful_since = now);
+    }
+
+    /// Returns the claim that is then the first in that line.
+    pub(super) fn leave(&self, claim: &Key) -> Option<Key> {
+        let mut waiters = self.0.borrow_mut();
+        let place = waiters.iter().position(|waiter| waiter.claim == *claim)?;
+        let left = waiters.remove(place);
+        waiters.iter().find(|waiter| waiter.pool == left.pool).map(|waiter| waiter.claim.clone())
+    }
+
+    pub(super) fn first_for(&self, pool: &Key) -> Option<Key> {
+        self.0.borrow().iter().find(|waiter| waiter.pool == *pool).map(|waiter| waiter.claim.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(name: &str) -> Key {
+        Key { namespace: String::new(), name: name.into() }
+    }
+
+    #[test]
+    fn a_claim_passes_another_only_when_there_is_enough_for_both() {
+        let full = || Some("full".to_owned());
+        for (ahead, on_hand, lack_of_room, seconds, expected) in [
+            (0, 1, None, 0, Turn::Now),
+            (1, 1, None, 0, Turn::Later),
+            (1, 2, full(), 0, Turn::Now),
+            (0, 0, None, 4, Turn::Later),
+            (0, 0, None, 5, Turn::Now),
+            (1, 0, None, 60, Turn::Later),
+            (0, 0, full(), 60, Turn::WhenThereIsRoom("full".into())),
+        ] {
+            let standing = Standing { ahead, on_hand, lack_of_room, stalled_for: Duration::from_secs(seconds) };
+            assert_eq!(standing.turn(), expected, "{ahead} {on_hand} {seconds}");
+        }
+    }
+
+    #[test]
+    fn each_pool_has_its_own_line_by_age_and_then_by_arrival() {
+        let lines = Lines::default();
+        let ahead = |claim, pool, second| lines.join(key(claim), &key(pool), Timestamp::from_second(second).ok()).0;
+        assert_eq!([ahead("z", "p", 5), ahead("other", "q", 5), ahead("a", "p", 5)], [0, 0, 1]);
+        assert_eq!([ahead("old", "p", 4), ahead("z", "p", 5), ahead("a", "p", 5)], [0, 1, 2]);
+        assert_eq!(lines.leave(&key("old")), Some(key("z")));
+        // Made anew under its old name, it starts at the back.
+        assert_eq!(ahead("z", "p", 6), 1);
+        assert_eq!(lines.first_for(&key("p")), Some(key("a")));
+        assert_eq!(lines.leave(&key("other")), None);
+    }
+}
