@@ -11,15 +11,22 @@ use super::{
     record::Record,
     snapshotter::snapshotter,
 };
-use crate::image::builtin;
+use crate::{host::programs, image::builtin};
 
 pub(super) fn configure(record: &Record) -> Result<()> {
     const RUNC: &str = "io.containerd.runc.v2";
-    let mut runtimes = json!({"runc": {"runtime_type": RUNC}});
+    let mut plain = json!({"runtime_type": RUNC});
+    // It starts a container with a third of runc's CPU time. Not one from PATH: older ones refuse hybrid cgroups.
+    let crun = programs::tools().join("bin/crun");
+    if crun.is_file() {
+        plain["options"] = json!({"BinaryName": crun});
+    }
+    let mut runtimes = json!({"runc": plain});
     for handler in handlers::wanted_by(record) {
         let spec_file = format!("/run/{}.json", handler.class);
         (handler.spec)(record)?.save(&spec_file)?;
-        runtimes[handler.class] = json!({"runtime_type": RUNC, "base_runtime_spec": spec_file});
+        runtimes[handler.class] = plain.clone();
+        runtimes[handler.class]["base_runtime_spec"] = spec_file.into();
         if let Some(write_runtime) = handler.runtime {
             runtimes[handler.class]["options"] = json!({"BinaryName": write_runtime()?});
         }

@@ -61,7 +61,7 @@ pub fn set_up() -> Result<()> {
         std::os::unix::fs::symlink(installed.join(plugin), Path::new(PLUGINS).join(plugin))?;
     }
     let ours = Path::new(PLUGINS).join("k3d-gpu");
-    fs::write(&ours, "#!/bin/sh\nexec /proc/1/exe local cni\n")?;
+    fs::write(&ours, "#!/bin/sh\n[ \"$CNI_COMMAND\" != ADD ] || exec /proc/1/exe local cni\n")?;
     fs::set_permissions(ours, fs::Permissions::from_mode(0o755))?;
     // After a restart the API shows each pod's old address for a moment. The gateway goes by those, so the count goes on
     // from where it was.

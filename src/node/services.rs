@@ -29,6 +29,18 @@ pub(crate) const NAMES: [&str; 9] = [
     "gateway",
 ];
 
+/// The API server reads these from etcd each time. A cache takes memory, and wakes every second, even while it is empty.
+const SELDOM_USED: &str = "apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io
+    controllerrevisions.apps cronjobs.batch csidrivers.storage.k8s.io csinodes.storage.k8s.io
+    csistoragecapacities.storage.k8s.io daemonsets.apps deviceclasses.resource.k8s.io endpoints
+    endpointslices.discovery.k8s.io flowschemas.flowcontrol.apiserver.k8s.io horizontalpodautoscalers.autoscaling
+    ingressclasses.networking.k8s.io ingresses.networking.k8s.io ipaddresses.networking.k8s.io jobs.batch
+    persistentvolumeclaims persistentvolumes poddisruptionbudgets.policy podtemplates priorityclasses.scheduling.k8s.io
+    prioritylevelconfigurations.flowcontrol.apiserver.k8s.io replicationcontrollers resourceclaims.resource.k8s.io
+    resourceclaimtemplates.resource.k8s.io resourceslices.resource.k8s.io runtimeclasses.node.k8s.io
+    servicecidrs.networking.k8s.io statefulsets.apps storageclasses.storage.k8s.io volumeattachments.storage.k8s.io
+    volumeattributesclasses.storage.k8s.io";
+
 /// What must answer before a service starts.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Needs {
@@ -60,12 +72,15 @@ fn command_line(name: &str, node: &str) -> (Needs, String) {
     let client = format!("--kubeconfig={INSIDE}/{SERVICES_KUBECONFIG}");
     let unthrottled = "--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
     let etcd = format!("https://127.0.0.1:{ETCD_PORT}");
+    let uncached = Vec::from_iter(SELDOM_USED.split_whitespace().map(|resource| format!("{resource}#0"))).join(",");
     match name {
-        // With one member, a short election only makes the start quicker.
+        // With one member, an election only delays the start, and each heartbeat costs an idle cluster CPU. A write is safe
+        // once it is in the log, however late its batch reaches the database.
         "etcd" => (
             Needs::Nothing,
             format!(
-                "--data-dir=etcd --heartbeat-interval=20 --election-timeout=100 --logger=zap --log-level=warn
+                "--data-dir=etcd --heartbeat-interval=100 --election-timeout=500 --backend-batch-interval=2s
+                 --logger=zap --log-level=warn
                  --listen-client-urls={etcd} --advertise-client-urls={etcd} --client-cert-auth
                  --cert-file=pki/etcd.crt --key-file=pki/etcd.key --trusted-ca-file=pki/etcd-ca.crt
                  --listen-peer-urls=https://127.0.0.1:2380 --peer-client-cert-auth
@@ -85,7 +100,8 @@ fn command_line(name: &str, node: &str) -> (Needs, String) {
                  --service-account-signing-key-file=pki/tokens.key --kubelet-preferred-address-types=InternalIP
                  --kubelet-certificate-authority=pki/ca.crt --kubelet-client-certificate=pki/services.crt
                  --kubelet-client-key=pki/services.key --disable-admission-plugins=TaintNodesByCondition
-                 --audit-policy-file=/run/audit.json --audit-log-path=log/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1"
+                 --audit-policy-file=/run/audit.json --audit-log-path=log/audit.log --audit-log-maxsize=32 --audit-log-maxbackup=1
+                 --watch-cache-sizes={uncached}"
             ),
         ),
         "kubelet" => (
@@ -134,6 +150,8 @@ pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
         "singleProcessOOMKill": true,
         "podPidsLimit": PROCESSES_IN_A_POD,
         "resolvConf": "",
+        // Pods get this server in any case, but with none named, kubelet writes an event each time that it looks at one.
+        "clusterDNS": ["127.0.0.1"],
         "volumePluginDir": "/run/volume-plugins",
         // An image that is collected cannot be pulled again.
         "imageGCHighThresholdPercent": 100,
