@@ -26,7 +26,7 @@ use super::{
     limits::Pulse,
 };
 
-/// For each connection. A larger one carries more in a second.
+/// For each connection, so 200 downloads at once hold 200 of them.
 pub(super) const BUFFER: usize = 64 << 10;
 /// These are about one hop, and so are those that `Connection` names.
 const OF_ONE_HOP: [&str; 9] = [
