@@ -1,7 +1,7 @@
 //! Sets k3d-gpu beside what a user would run instead. `docs/performance.md` has the method.
 //!
-//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [controller]
-//!        [--peer 'PROGRAM FLAGS'] [--earlier K3D_GPU]
+//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [stream] [controller]
+//!        [--peer 'PROGRAM FLAGS'] [--engine PROGRAM] [--earlier K3D_GPU]
 
 mod agent;
 mod commands;
@@ -9,6 +9,7 @@ mod controller;
 mod gateway;
 mod pools;
 mod scale;
+mod stream;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
@@ -16,9 +17,13 @@ mod table;
 
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    if arguments.first().is_some_and(|word| word == stream::TIME) {
+        return stream::print_times(&arguments[1..]);
+    }
+    let engine = arguments.iter().skip_while(|word| *word != "--engine").nth(1);
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
     let earlier = arguments.iter().skip_while(|word| *word != "--earlier").nth(1);
-    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "controller"];
+    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     let mut table = table::Table::default();
     for part in if named.is_empty() { &parts[..] } else { &named } {
@@ -34,6 +39,12 @@ fn main() {
             ("pools", _) => pools::compare(&mut table),
             ("gateway", _) => gateway::compare(&mut table),
             ("agent", _) => agent::compare(&mut table),
+            ("stream", _) => match engine {
+                Some(program) => stream::compare(&mut table, program.as_ref()),
+                None => {
+                    eprintln!("runs are not set against Docker's: name a program that starts an engine with --engine")
+                }
+            },
             (_, Some(peer)) => controller::compare(&mut table, peer),
             (_, None) => eprintln!("the controller is not measured: name another's program with --peer"),
         }
