@@ -11,22 +11,17 @@ use super::{
     record::Record,
     snapshotter::snapshotter,
 };
-use crate::{host::programs, image::builtin};
+use crate::image::builtin;
 
 pub(super) fn configure(record: &Record) -> Result<()> {
+    // crun is quicker, but an exec does not get its container's oom_score_adj there. A command that passes the memory limit
+    // would then end the sandbox, and not itself.
     const RUNC: &str = "io.containerd.runc.v2";
-    let mut plain = json!({"runtime_type": RUNC});
-    // It starts a container with a third of runc's CPU time. Not one from PATH: older ones refuse hybrid cgroups.
-    let crun = programs::tools().join("bin/crun");
-    if crun.is_file() {
-        plain["options"] = json!({"BinaryName": crun});
-    }
-    let mut runtimes = json!({"runc": plain});
+    let mut runtimes = json!({"runc": {"runtime_type": RUNC}});
     for handler in handlers::wanted_by(record) {
         let spec_file = format!("/run/{}.json", handler.class);
         (handler.spec)(record)?.save(&spec_file)?;
-        runtimes[handler.class] = plain.clone();
-        runtimes[handler.class]["base_runtime_spec"] = spec_file.into();
+        runtimes[handler.class] = json!({"runtime_type": RUNC, "base_runtime_spec": spec_file});
         if let Some(write_runtime) = handler.runtime {
             runtimes[handler.class]["options"] = json!({"BinaryName": write_runtime()?});
         }
