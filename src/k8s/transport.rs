@@ -1,13 +1,22 @@
 //! HTTP clients for the API server. kube's own lacks HTTP/2 and `TCP_NODELAY`, and retries where we must decide.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::header::{AUTHORIZATION, HeaderValue};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy::{
+        self,
+        connect::{HttpConnector, capture_connection},
+    },
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
@@ -15,10 +24,13 @@ use kube::{
     client::{Body, ConfigExt},
     config::ExecConfig,
 };
+use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceBuilder};
 
 use super::credential;
 use crate::finding::Finding;
+
+const FIRST_DIAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -83,11 +95,45 @@ fn build(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> 
     let tls = tls.enable_http1();
     let multiplexed = protocol == Protocol::Multiplexed && secure;
     let connector = if multiplexed { tls.enable_http2().wrap_connector(tcp) } else { tls.wrap_connector(tcp) };
+    let pool = legacy::Client::builder(TokioExecutor::new()).timer(TokioTimer::new()).build(connector);
+    let first_dial = FirstDial::default();
+    let send = tower::service_fn(move |mut request: http::Request<Body>| {
+        let pool = pool.clone();
+        let first_dial = first_dial.clone();
+        async move {
+            if multiplexed {
+                first_dial.lead_or_await(&mut request).await;
+            }
+            pool.request(request).await
+        }
+    });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).timer(TokioTimer::new()).build(connector));
+        .service(send);
     Ok(Client::new(service, config.default_namespace))
+}
+
+/// Until a connection stands, the pool cannot know that requests may share it, and would pay a handshake for each.
+#[derive(Clone, Default)]
+struct FirstDial {
+    has_begun: Arc<AtomicBool>,
+    over: CancellationToken,
+}
+
+impl FirstDial {
+    async fn lead_or_await(self, request: &mut http::Request<Body>) {
+        if self.has_begun.swap(true, Ordering::Relaxed) {
+            let _ = tokio::time::timeout(FIRST_DIAL, self.over.cancelled()).await;
+            return;
+        }
+        let mut connection = capture_connection(request);
+        tokio::spawn(async move {
+            // This also ends when the request fails or is dropped.
+            drop(connection.wait_for_connection_metadata().await);
+            self.over.cancel();
+        });
+    }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod advice;
+mod connections;
 mod controller;
 mod controller_load;
 mod faults;
