@@ -144,6 +144,11 @@ impl Sieve {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        io::{Read, Write},
+        process::{Command, Stdio},
+    };
+
     use super::*;
 
     #[test]
@@ -169,6 +174,25 @@ mod tests {
     }
 
     #[test]
+    fn the_witness_signs_at_once_and_takes_input_until_its_end() {
+        for (program, ending) in [("true", Ok(0)), ("no-such-program", Err(NotStarted::Missing))] {
+            let mut command = Command::new("sh");
+            command.args(&around(&[program], Sender::Ourselves, "mark")[1..]);
+            let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+            let mut sieve = Sieve::new("mark");
+            while sieve.ending.is_none() {
+                let mut byte = [0];
+                shell.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
+                sieve.pass(&byte);
+            }
+            assert_eq!(sieve.ending.map(|it| it.map(|exit| exit.code)), Some(ending));
+            // More than a pipe holds, so it fails unless the shell reads.
+            shell.stdin.take().unwrap().write_all(&vec![b'y'; 2 << 20]).unwrap();
+            shell.wait().unwrap();
+        }
+    }
+
+    #[test]
     fn every_shell_signs_the_same() {
         for shell in [&["sh"][..], &["bash", "--posix"]] {
             for (words, ending) in [
@@ -177,7 +201,7 @@ mod tests {
                 (&["exit"], Err(NotStarted::Missing)),
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {
-                let mut command = std::process::Command::new(shell[0]);
+                let mut command = Command::new(shell[0]);
                 let output =
                     command.args(&shell[1..]).args(&around(words, Sender::Ourselves, "mark")[1..]).output().unwrap();
                 for stream in [output.stdout, output.stderr] {

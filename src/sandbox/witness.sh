@@ -14,11 +14,18 @@ k3d_write() {
   k3d_tries=0
   until printf '\377%s%s%03d%07d' "$k3d_mark" "$1" "$2" "$k3d_stays" || [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
 }
-k3d_end() {
+k3d_sign() {
   k3d_write "$@" >&3
   k3d_write "$@"
-  [ "$k3d_stays" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
+}
+k3d_end() {
+  k3d_sign "$@"
   exit "$2"
+}
+# Input that comes after this shell has ended, even the end of input, makes Kubernetes drop the signs that are still on their
+# way. A terminal's input has no end.
+k3d_outlast_input() {
+  if [ -t 0 ]; then sleep 1; else cat >/dev/null; fi
 }
 # When this shell ends, Kubernetes drops the output that a slow reader has not yet taken. So after more than a pipe's worth
 # it stays, and gives its process id to be ended by.
@@ -88,5 +95,7 @@ k3d_code=$?
 PATH=$PATH:$k3d_tools
 k3d_decide_to_stay
 k3d_count_kills
-[ "$k3d_kills" = "$k3d_before" ] || k3d_end M "$k3d_code"
-k3d_end E "$k3d_code"
+if [ "$k3d_kills" = "$k3d_before" ]; then k3d_sign E "$k3d_code"; else k3d_sign M "$k3d_code"; fi
+[ "$k3d_stays" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
+k3d_outlast_input
+exit "$k3d_code"

@@ -201,6 +201,19 @@ fn the_command_that_up_offers_and_the_manuals_kept_sandbox_work_when_pasted() {
 }
 
 #[test]
+fn a_command_that_ends_while_input_still_comes_keeps_its_output_and_leaves_nothing() {
+    let cluster = Cluster::with_sandboxes("");
+    let kept = cluster.keep();
+    // The race needs a busy node.
+    let line = format!("seq 120 | xargs -P8 -I. sh -c 'yes | k3d-gpu sandbox exec {kept} -- head -1'");
+    assert_eq!(cluster.paste(&cluster.command(""), &line).ok().stdout, "y\n".repeat(120));
+    eventually("the end of each witness", || {
+        let processes = cluster.k3d(&format!("sandbox exec {kept} -- ps -o comm")).ok().stdout;
+        Vec::from_iter(processes.lines()) == ["COMMAND", "k3d-gpu", "k3d-gpu", "sh", "ps"]
+    });
+}
+
+#[test]
 fn a_slow_reader_gets_all_of_the_output_and_nothing_stays_behind() {
     let cluster = Cluster::with_sandboxes("");
     let kept = cluster.keep();
