@@ -21,8 +21,12 @@ use crate::{
     cluster::abilities::{Abilities, no_gpu},
     finding::{Finding, Reason},
     id::{Id, Kind},
+    image::builtin,
     k8s::{health, kinds, meta::Meta, object::Object, wait::Wait},
-    ownership::installation::Installation,
+    ownership::{
+        controller::image_of,
+        installation::{Holder, Installation},
+    },
     profile::{
         definition::{PoolFile, Profile},
         options::Options as ProfileOptions,
@@ -32,7 +36,7 @@ use crate::{
 };
 
 /// Refuses, or waits for what is terminating. Otherwise labels, applies the manifest unless it adopts, waits for the
-/// controller, and applies the profile.
+/// controller, applies the profile, and waits for the pools.
 pub fn plan_up(
     cluster: &str,
     manifest: &Manifest,
@@ -72,8 +76,16 @@ pub fn plan_up(
     } else {
         planner.apply_manifest(manifest)?
     };
-    planner.await_manifest(&controller);
-    planner.apply_profile(profile)?;
+    planner.await_crds();
+    let pools = if is_first_builtin(&controller, &live) {
+        let pools = planner.apply_profile(profile)?;
+        planner.await_controller(&controller);
+        pools
+    } else {
+        planner.await_controller(&controller);
+        planner.apply_profile(profile)?
+    };
+    planner.await_pools(pools);
 
     let plan = planner.plan;
     if !plan.problems.is_empty() {
@@ -82,6 +94,12 @@ pub fn plan_up(
         return Ok(refusal.way_out("have the owner remove or migrate each of these", "then run the command again"));
     }
     Ok(Plan { summary: Some(summary(cluster, options, &controller.id)), ..plan })
+}
+
+/// It has no webhook that the profile needs, and no predecessor that would act on the profile. So it can fill the pools as
+/// soon as it runs, which is up to a second before kubelet says so.
+fn is_first_builtin(controller: &Object, live: &Installation) -> bool {
+    live.holder() == Holder::Nobody && image_of(controller).starts_with(builtin::CONTROLLER)
 }
 
 /// For what is plain before any object is compared.
@@ -217,19 +235,29 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn await_manifest(&mut self, controller: &Object) {
+    fn await_crds(&mut self) {
         let is_awaited = |id: &Id| match self.live.object(id) {
             Some(crd) => !crd.is("Established"),
             None => !self.options.adopt,
         };
         let crds = Vec::from_iter(api::KINDS.iter().map(api::crd_id).filter(is_awaited));
         self.plan.wait(crd::established(crds));
+    }
+
+    fn await_controller(&mut self, controller: &Object) {
         if self.options.wait {
             self.plan.wait(health::rolled_out(controller));
         }
     }
 
-    fn apply_profile(&mut self, profile: &Profile) -> Result<()> {
+    fn await_pools(&mut self, pools: Vec<Id>) {
+        if self.options.wait {
+            self.plan.wait(pools::filled(pools));
+        }
+    }
+
+    /// Returns its pools.
+    fn apply_profile(&mut self, profile: &Profile) -> Result<Vec<Id>> {
         let options = self.profile_options();
         if options.remote.is_some() && self.abilities.is_local() && self.abilities.gateway().is_none() {
             self.plan.warnings.push(format!("{}; `k3d-gpu up --online` gives it one", remote::OFFLINE));
@@ -263,11 +291,7 @@ impl<'a> Planner<'a> {
         {
             self.plan.write([Write::Delete(secret.clone())]);
         }
-        if self.options.wait {
-            let ids = objects.into_iter().map(|object| object.id);
-            self.plan.wait(pools::filled(ids.filter(|id| id.kind == api::POOL).collect()));
-        }
-        Ok(())
+        Ok(of_stage(Stage::Pools).map(|pool| pool.id).collect())
     }
 
     /// Sandboxes have no DNS, so their templates need the address that the server gives the Service.

@@ -1,6 +1,10 @@
 //! Properties of plans, over generated clusters.
 
-use k3d_gpu::install::Options;
+use k3d_gpu::{
+    api,
+    apply::Step,
+    install::{Controller, Options},
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::world::*;
@@ -22,6 +26,27 @@ fn dependents() -> impl Strategy<Value = Vec<Vec<Parent>>> {
 fn volumes() -> impl Strategy<Value = Option<Volume>> {
     use Volume::*;
     prop::option::of(prop::sample::select(&[Nowhere, Claim, Template, Sandbox, Pod, Adopted][..]))
+}
+
+#[test]
+fn only_a_first_builtin_controller_gets_its_pools_before_it_is_ready() {
+    let builtin = format!("{}:1", crate::image::builtin::CONTROLLER);
+    for (maker, image, are_pools_first) in [
+        (Maker::Nobody, builtin.as_str(), true),
+        (Maker::Nobody, THEIR_IMAGE, false),
+        (Maker::Us, builtin.as_str(), false),
+    ] {
+        let mut world = World::new(&[maker; 16], &[]);
+        world.objects.retain(|id, _| id.kind != api::POOL);
+        let plan =
+            world.up(&Options { controller: Some(Controller::Image(image.into())), wait: true, ..Options::default() });
+        let pools = plan.steps.iter().position(|step| match step {
+            Step::Write(writes) => writes.iter().any(|write| write.id().kind == api::POOL),
+            _ => false,
+        });
+        let rollout = plan.steps.iter().position(|step| format!("{step:?}") == "Wait(waiting for the controller)");
+        assert_eq!(pools.unwrap() < rollout.unwrap(), are_pools_first, "{maker:?} {image}");
+    }
 }
 
 proptest! {
