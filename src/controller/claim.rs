@@ -210,7 +210,11 @@ async fn act(shared: &Shared, claim: &SandboxClaim, supply: &Supply<'_>) -> Resu
             Err(error) if code(&error) == Some(409) => return Ok(Provision::TryAgainIn(AFTER_CONFLICT)),
             outcome => outcome?,
         },
-        Next::Adopt(write) => serve(shared, claim, &write, "SandboxAdopted", Cause::AdoptionConflict).await?,
+        Next::Adopt(write) => {
+            // Beside the hand-over it adds no wait. If it fails, the report writes it.
+            let recording = shared.carry_out(Vec::from_iter(claim_status::record(claim, &write.id.name)));
+            tokio::join!(serve(shared, claim, &write, "SandboxAdopted", Cause::AdoptionConflict), recording).0?
+        }
         Next::StartCold(write) => {
             serve(shared, claim, &write, "SandboxProvisioned", Cause::SandboxCreatePending).await?
         }

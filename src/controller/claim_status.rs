@@ -37,6 +37,7 @@ pub(super) fn decide(
     let is_ready = trouble.is_none() && sandbox.is_some_and(|sandbox| sandbox.is(READY));
     let mut account = Account { actions: Vec::new(), note: None, is_ready };
     if let Some(update) = Action::status(claim, claim.status.as_ref(), &status(claim, sandbox, trouble, now)) {
+        account.actions.extend(sandbox.and_then(|sandbox| record(claim, sandbox.name())));
         account.actions.push(update);
         account.note = note(claim, sandbox, notes_times, now);
     }
@@ -47,7 +48,16 @@ pub(super) fn decide(
     account
 }
 
-/// The claim's own annotations. Nothing waits on them: a Sandbox is found by its owner reference, also after a crash.
+/// Names a warm Sandbox on its claim. Clients read that as soon as the claim is ready, so it comes before the status.
+pub(super) fn record(claim: &SandboxClaim, sandbox: &str) -> Option<Action> {
+    let warm = |name: &&str| *name != claim.name();
+    let wanted = Some(sandbox).filter(warm);
+    let patch = json!({"metadata": {"annotations": {keys::SANDBOX_NAME: wanted}}});
+    (claim.metadata.annotation(keys::SANDBOX_NAME).filter(warm) != wanted)
+        .then(|| Action::amend(claim, Verb::Patch, patch))
+}
+
+/// The claim's times, which nothing waits on.
 fn note(claim: &SandboxClaim, sandbox: Option<&Sandbox>, notes_times: bool, now: Timestamp) -> Option<Action> {
     let mut notes = Strings::new();
     let mut note_once = |key: &str| {
@@ -58,11 +68,6 @@ fn note(claim: &SandboxClaim, sandbox: Option<&Sandbox>, notes_times: bool, now:
     note_once(keys::FIRST_OBSERVED);
     if sandbox.is_some_and(|sandbox| sandbox.is(READY)) {
         note_once(keys::FIRST_READY);
-    }
-    if let Some(warm) = sandbox.map(|sandbox| sandbox.name()).filter(|name| *name != claim.name())
-        && claim.metadata.annotation(keys::SANDBOX_NAME) != Some(warm)
-    {
-        notes.insert(keys::SANDBOX_NAME.into(), warm.into());
     }
     if notes.is_empty() {
         return None;
@@ -124,6 +129,10 @@ mod tests {
     use super::*;
     use crate::controller::samples::*;
 
+    fn recorded(name: &str) -> serde_json::Value {
+        json!({"metadata": {"annotations": {keys::SANDBOX_NAME: name}}})
+    }
+
     #[test]
     fn a_claim_mirrors_its_sandbox_unless_there_is_trouble() {
         let lost = Trouble { cause: Cause::AdoptionConflict, message: String::new() };
@@ -136,7 +145,7 @@ mod tests {
             (vec![ready.clone()], None, "DependenciesReady", true),
             (vec![ready], Some(&lost), "AdoptionConflict", false),
         ] {
-            let first = decide(&claim(&[]), &sandboxes, trouble, true, NOW);
+            let first = decide(&claim(&[recorded("warm")]), &sandboxes, trouble, true, NOW);
             assert_eq!(told(&first.actions), "Status SandboxClaim claim");
             assert_eq!(first.actions[0].body["status"]["conditions"][0]["reason"], reason);
             assert_eq!(first.is_ready, is_ready, "{reason}");
@@ -149,8 +158,15 @@ mod tests {
     #[test]
     fn a_second_sandbox_goes_and_the_first_is_noted() {
         let account = decide(&claim(&[]), &[sandbox("told", &[]), sandbox("lost", &[])], None, false, NOW);
-        assert_eq!(told(&account.actions), "Status SandboxClaim claim, Delete Sandbox lost");
-        assert_eq!(account.note.unwrap().body["metadata"]["annotations"], json!({keys::SANDBOX_NAME: "told"}));
+        assert_eq!(told(&account.actions), "Patch SandboxClaim claim, Status SandboxClaim claim, Delete Sandbox lost");
+        assert_eq!(account.actions[0].body["metadata"]["annotations"], json!({keys::SANDBOX_NAME: "told"}));
+    }
+
+    #[test]
+    fn a_cold_start_clears_the_record_of_a_warm_sandbox_that_another_won() {
+        let cleared = record(&claim(&[recorded("warm")]), "claim").unwrap();
+        assert_eq!(cleared.body["metadata"]["annotations"], json!({keys::SANDBOX_NAME: null}));
+        assert!(record(&claim(&[]), "claim").is_none());
     }
 
     #[test]

@@ -1,6 +1,13 @@
 //! The built-in controller under load and failure, outside the cluster, with a stand-in for kubelet.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use k3d_gpu::api::CLAIM;
+use kube::{
+    Api,
+    api::{DynamicObject, WatchEvent},
+};
 
 use crate::support::{controller::*, fixtures::*, *};
 
@@ -76,6 +83,26 @@ fn with_crds() -> Cluster {
     cluster.apply(&crds());
     cluster.await_crds();
     cluster
+}
+
+#[test]
+fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
+    let cluster = with_crds();
+    let _controller = start(&cluster, &builtin(), "");
+    let _kubelet = Kubelet::start(&cluster);
+    cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 1)]);
+    eventually("a warm sandbox", || cluster.get("swp p")["status"]["readyReplicas"] == 1);
+    let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, "default", &CLAIM.api_resource());
+    let changes = block_on(claims.watch(&Default::default(), "0")).unwrap();
+    cluster.apply(&[claim("default", "c", "p")]);
+    let mut ready = pin!(changes.filter_map(async |change| match change.unwrap() {
+        WatchEvent::Added(claim) | WatchEvent::Modified(claim) => Some(json!(claim)).filter(is_ready),
+        _ => None,
+    }));
+    let first = block_on(ready.next()).unwrap();
+    let name = text(&first["status"]["sandbox"]["name"]);
+    assert!(name.starts_with("p-"), "{first}");
+    assert_eq!(first["metadata"]["annotations"]["agents.x-k8s.io/sandbox-name"], name);
 }
 
 #[test]
