@@ -5,6 +5,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
     fmt,
+    hash::{BuildHasher, RandomState},
     rc::Rc,
 };
 
@@ -42,8 +43,10 @@ pub(super) struct CacheChange<T> {
 }
 
 pub(super) struct Cache<T> {
-    objects: RefCell<BTreeMap<Key, Rc<T>>>,
-    groups: RefCell<BTreeSet<(Key, String)>>,
+    objects: RefCell<BTreeMap<Rc<Key>, Rc<T>>>,
+    /// By a hash of namespace and group, since most groups have one member and their names would take more memory.
+    groups: RefCell<BTreeSet<(u64, Rc<Key>)>>,
+    hasher: RandomState,
     samples: RefCell<VecDeque<Rc<T>>>,
     /// While the watch lists afresh: what it has not shown yet.
     unlisted: RefCell<HashSet<Key>>,
@@ -57,6 +60,7 @@ impl<T> Default for Cache<T> {
         Self {
             objects: RefCell::default(),
             groups: RefCell::default(),
+            hasher: RandomState::new(),
             samples: RefCell::default(),
             unlisted: RefCell::default(),
             watched: Cell::new(0),
@@ -84,15 +88,20 @@ impl<T: Cached> Cache<T> {
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
-        self.objects.borrow().keys().cloned().collect()
+        self.objects.borrow().keys().map(|key| Key::clone(key)).collect()
     }
 
     /// The objects of a group in the namespace of `near`.
     pub(super) fn group(&self, near: &Key, group: &str) -> Vec<Rc<T>> {
         let groups = self.groups.borrow();
-        let group = near.sibling(group);
-        let members = groups.range((group.clone(), String::new())..).take_while(|(key, _)| *key == group);
-        members.filter_map(|(_, name)| self.get(&near.sibling(name))).collect()
+        let hash = self.hash_of(near, group);
+        let entries = groups.range((hash, Rc::new(near.sibling("")))..);
+        let entries = entries.take_while(|(other, key)| *other == hash && key.namespace == near.namespace);
+        entries.filter_map(|(_, key)| self.get(key)).filter(|object| object.group() == Some(group)).collect()
+    }
+
+    fn hash_of(&self, near: &Key, group: &str) -> u64 {
+        self.hasher.hash_one((&near.namespace, group))
     }
 
     /// Takes in the server's answer to a request, unless the watch is already past it.
@@ -168,11 +177,11 @@ impl<T: Cached> Cache<T> {
     }
 
     fn replace(&self, key: &Key, new: Option<Rc<T>>) -> CacheChange<T> {
-        let old = match &new {
-            Some(new) => self.objects.borrow_mut().insert(key.clone(), new.clone()),
-            None => self.objects.borrow_mut().remove(key),
-        };
-        let entry = |object: &Option<Rc<T>>| Some((key.sibling(object.as_ref()?.group()?), key.name.clone()));
+        let key = Rc::new(key.clone());
+        // An insert alone would keep the old key, which the index would then not share.
+        let old = self.objects.borrow_mut().remove(&key);
+        self.objects.borrow_mut().extend(new.clone().map(|new| (key.clone(), new)));
+        let entry = |object: &Option<Rc<T>>| Some((self.hash_of(&key, object.as_ref()?.group()?), key.clone()));
         if let Some(entry) = entry(&old) {
             self.groups.borrow_mut().remove(&entry);
         }
@@ -248,6 +257,8 @@ mod tests {
         for (told, expected) in [(Told::Watched(1), [1, 0]), (Told::Watched(2), [0, 1]), (Told::Deleted(3), [0, 0])] {
             tell(&cache, told);
             assert_eq!(sizes(), expected, "{told:?}");
+            let elsewhere = Key { namespace: "other".into(), name: "a".into() };
+            assert!(cache.group(&elsewhere, "owner-1").is_empty());
         }
     }
 }
