@@ -10,6 +10,10 @@ use crate::{
 };
 
 const ROUNDS: usize = 3;
+/// `owner` is so short that one hiccup of the machine's doubles it.
+const OWNERS_IN_A_ROUND: usize = 5;
+/// kubelet looks at its pods once a second, which moves either side by that much.
+const STARTS: usize = 7;
 const UNCHANGED: &str = "`sandbox up`, nothing to do / kubectl";
 const UNCHANGED_HELM: &str = "`sandbox up`, nothing to do / Helm";
 const FIRST: &str = "first `sandbox up --no-wait` / kubectl";
@@ -98,14 +102,16 @@ pub fn compare(table: &mut Table) {
         bench.measure(&[FIRST, FIRST_HELM], Side::Ours, || ours("sandbox up --no-wait"));
         ours("sandbox up");
         bench.measure(&[UNCHANGED, UNCHANGED_HELM], Side::Ours, || ours("sandbox up"));
-        bench.measure(&[OWNER], Side::Ours, || ours("sandbox owner"));
+        for _ in 0..OWNERS_IN_A_ROUND {
+            bench.measure(&[OWNER], Side::Ours, || ours("sandbox owner"));
+            bench.measure(&[OWNER], Side::Peer, reads);
+        }
         bench.measure(&[RUN], Side::Ours, || ours("sandbox run -- true"));
         bench.measure(&[DOWN, DOWN_AT_ONCE], Side::Ours, || ours("sandbox down --strict"));
 
         bench.measure(&[FIRST], Side::Peer, || install(false));
         await_pool();
         bench.measure(&[UNCHANGED], Side::Peer, || install(true));
-        bench.measure(&[OWNER], Side::Peer, reads);
         bench.measure(&[RUN], Side::Peer, || {
             kubectl("create -f claim.yml");
             let pod = cluster.kubectl("wait -f claim.yml --for condition=Ready -o jsonpath={.status.sandbox.name}");
@@ -132,7 +138,7 @@ pub fn from_nothing(table: &mut Table) {
     const ROW: &str = "`up`, `sandbox up` and `run` / a first ready pod, ms";
     let template = write_peers_files(&Cluster::up());
     let pod = object("v1", "Pod", "default", "first", json!({"spec": template["spec"]["podTemplate"]["spec"]}));
-    for _ in 0..ROUNDS {
+    for _ in 0..STARTS {
         let cluster = Cluster::planned();
         let up = milliseconds(|| drop(cluster.k3d("up --driver local").ok()));
         let rest =

@@ -14,6 +14,7 @@ mod stream;
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 mod table;
+mod usage;
 
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));

@@ -9,16 +9,22 @@ use std::{
     time::Duration,
 };
 
+use k3d_gpu::object::random_suffix;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, runtime::wait::await_condition};
+
 use crate::{
-    support::*,
+    support::{fixtures::object, *},
     table::{Side, Table, milliseconds, percentile},
+    usage::{self, Usage},
 };
 
 const ROUNDS: usize = 3;
 const WARM: usize = 8;
 const RUNS: usize = 64;
 const AT_ONCE: usize = 8;
-const IDLE: Duration = Duration::from_secs(30);
+const SETTLE: Duration = Duration::from_secs(30);
+const IDLE: Duration = Duration::from_secs(60);
 const WORK: &str = "python3 -c pass";
 const LIMITS: &str = "--cpus 1 --memory 1g --pids-limit 2048 --cap-drop ALL --security-opt no-new-privileges";
 
@@ -93,54 +99,65 @@ fn await_calm() {
 }
 
 /// `time` makes so many runs, so many at once, and returns how long each took.
-fn measure(table: &mut Table, side: Side, time: impl Fn(usize, usize) -> Vec<f64>) {
+fn measure_few(table: &mut Table, side: Side, time: impl Fn(usize, usize) -> Vec<f64>) {
     await_calm();
     table.add("one run, idle, ms", side, time(1, 1)[0]);
     await_calm();
     table.add("eight in a row, the median, ms", side, percentile(&time(WARM, 1), 0.5));
-    await_calm();
-    let before = busy_milliseconds();
-    measure_many(table, side, "", &time);
-    await_calm();
-    table.add("the machine's CPU time for each run, ms", side, (busy_milliseconds() - before) / RUNS as f64);
 }
 
-fn measure_many(table: &mut Table, side: Side, of: &str, time: impl Fn(usize, usize) -> Vec<f64>) {
+/// Adds rows for each of `labels`. Returns the CPU time of each run, with all that it leaves to do.
+fn measure_many(
+    table: &mut Table,
+    cluster: &Cluster,
+    side: Side,
+    labels: &[&str],
+    time: impl Fn(usize, usize) -> Vec<f64>,
+) -> Usage {
+    await_calm();
+    let (machine_before, cluster_before) = (busy_milliseconds(), Usage::of_cpu(cluster));
     let mut times = Vec::new();
     let whole = milliseconds(|| times = time(RUNS, AT_ONCE));
-    table.add(&format!("64 runs, 8 at a time{of}, a second"), side, RUNS as f64 * 1000.0 / whole);
+    await_calm();
+    let mut usage = Usage::of_cpu(cluster).since(&cluster_before);
+    let of_machine = busy_milliseconds() - machine_before;
     let evenness = percentile(&times, 1.0) / percentile(&times, 0.5);
-    table.add(&format!("the longest of those{of}, over the median"), side, evenness);
-}
-
-/// The CPU time in milliseconds, and the proportional memory in megabytes, of all the cluster's processes.
-fn usage_of(cluster: &Cluster) -> (f64, f64) {
-    let number = |text: &str| text.split_whitespace().next()?.parse::<f64>().ok();
-    let processes = fs::read_dir(format!("/proc/{}/root/proc", cluster.folder().init().unwrap().pid)).unwrap();
-    let (mut nanoseconds, mut kilobytes) = (0.0, 0.0);
-    for process in processes.flatten().map(|entry| entry.path()) {
-        for task in fs::read_dir(process.join("task")).into_iter().flatten().flatten() {
-            nanoseconds +=
-                number(&fs::read_to_string(task.path().join("schedstat")).unwrap_or_default()).unwrap_or(0.0);
-        }
-        let memory = fs::read_to_string(process.join("smaps_rollup")).unwrap_or_default();
-        kilobytes += memory.lines().find_map(|line| number(line.strip_prefix("Pss:")?)).unwrap_or(0.0);
+    for label in labels {
+        table.add(&format!("{label}: 64, 8 at a time, a second"), side, RUNS as f64 * 1000.0 / whole);
+        table.add(&format!("{label}: the longest over the median"), side, evenness);
+        table.add(&format!("{label}: the machine's CPU time for each, ms"), side, of_machine / RUNS as f64);
     }
-    (nanoseconds / 1e6, kilobytes / 1024.0)
+    usage.add("outside the cluster: clients and kernel threads", of_machine - usage.total());
+    usage.over(RUNS as f64)
 }
 
-fn report_idle(cluster: &Cluster) {
+/// In percent of a core.
+fn idle_cpu(cluster: &Cluster) -> Usage {
+    thread::sleep(SETTLE);
+    let before = Usage::of_cpu(cluster);
     thread::sleep(IDLE);
-    let (before, _) = usage_of(cluster);
-    thread::sleep(IDLE);
-    let (after, megabytes) = usage_of(cluster);
-    let percent = (after - before) / IDLE.as_secs_f64() / 10.0;
-    eprintln!("an idle cluster with the default pool: {percent:.1}% of a core, {megabytes:.0} MB");
+    Usage::of_cpu(cluster).since(&before).over(IDLE.as_secs_f64() * 10.0)
+}
+
+/// The least that a fresh sandbox can cost on Kubernetes: its pod comes and goes, with no claim, no Sandbox and no command.
+fn start_and_end(pods: &Api<Pod>, spec: &Value) {
+    let name = format!("bare-{}", random_suffix(8));
+    let pod = serde_json::from_value(object("v1", "Pod", "default", &name, json!({"spec": spec}))).unwrap();
+    let is_ready = |pod: Option<&Pod>| fixtures::is_ready(&json!(pod));
+    block_on(async {
+        pods.create(&Default::default(), &pod).await.unwrap();
+        await_condition(pods.clone(), &name, is_ready).await.unwrap();
+        pods.delete(&name, &Default::default()).await.unwrap();
+    });
 }
 
 pub fn compare(table: &mut Table, engine: &Path) {
-    let cluster = &Cluster::with_sandboxes("");
-    report_idle(cluster);
+    let cluster = &Cluster::up();
+    let mut profile = vec![("idle with no pod, % of a core", idle_cpu(cluster))];
+    cluster.k3d("sandbox up --cpu 200m").ok();
+    profile.push(("idle with the default pool, % of a core", idle_cpu(cluster)));
+    profile.push(("the same, MB", Usage::of_memory(cluster)));
+
     let engine = Engine::start(engine);
     let image = cluster.builtin().runtime;
     let archive = engine.folder.path().join("images.tar");
@@ -155,14 +172,32 @@ pub fn compare(table: &mut Table, engine: &Path) {
         }
     };
 
-    measure_many(table, Side::Ours, " on the default pool", of_pool("python-ecores"));
-    await_calm();
-    measure_many(table, Side::Peer, " on the default pool", of_docker);
+    measure_many(table, cluster, Side::Ours, &["the default pool"], of_pool("python-ecores"));
+    measure_many(table, cluster, Side::Peer, &["the default pool"], of_docker);
 
     cluster.k3d("sandbox up --replicas 0").ok();
     cluster.up_pools("p.yaml", json!({"p": {"replicas": WARM, "cpuRequest": "50m"}}), "").ok();
+    let pods = Api::namespaced(cluster.api().client, "default");
+    let spec = &cluster.get("sandboxtemplate p -n agent-sandbox")["spec"]["podTemplate"]["spec"];
+    let of_bare_pods = |runs, at_once| time_each(runs, at_once, || start_and_end(&pods, spec));
+    let (mut of_a_run, mut of_a_pod) = (Usage::default(), Usage::default());
     for _ in 0..ROUNDS {
-        measure(table, Side::Ours, of_pool("p"));
-        measure(table, Side::Peer, of_docker);
+        measure_few(table, Side::Ours, of_pool("p"));
+        measure_few(table, Side::Peer, of_docker);
+        of_a_run.absorb(measure_many(table, cluster, Side::Ours, &["runs"], of_pool("p")));
+        measure_many(table, cluster, Side::Peer, &["runs", "bare pods"], of_docker);
+        of_a_pod.absorb(measure_many(table, cluster, Side::Ours, &["bare pods"], of_bare_pods));
+    }
+    profile.push(("a run, ms", of_a_run.over(ROUNDS as f64)));
+    profile.push(("a bare pod, ms", of_a_pod.over(ROUNDS as f64)));
+    usage::print(&profile);
+
+    let name = cluster.k3d("sandbox run --pool p --keep").ok().stdout;
+    let of_exec = || drop(cluster.k3d(&format!("sandbox exec {} -- {WORK}", name.trim())).ok());
+    for _ in 0..ROUNDS {
+        const ROW: &str = "eight in a row in one kept sandbox, the median, ms";
+        await_calm();
+        table.add(ROW, Side::Ours, percentile(&time_each(WARM, 1, of_exec), 0.5));
+        table.add(ROW, Side::Peer, percentile(&of_docker(WARM, 1), 0.5));
     }
 }
