@@ -27,6 +27,9 @@ pub(super) trait Cached: Typed + Clone + fmt::Debug {
         self.meta().controller()
     }
 
+    /// Gives up the memory that the controller can do without.
+    fn trim(&mut self) {}
+
     /// Uses the memory of a part that one of `others` has too. Returns whether it has a part that none of them has.
     fn share<'a>(&mut self, _others: impl Iterator<Item = &'a Self>) -> bool {
         false
@@ -158,6 +161,7 @@ impl<T: Cached> Cache<T> {
             return None;
         }
         object.meta_mut().managed_fields = None;
+        object.trim();
         let mut samples = self.samples.borrow_mut();
         let is_unlike = object.share(samples.iter().map(|sample| &**sample));
         // A copy has none of the spare capacity that parsing leaves in every list.

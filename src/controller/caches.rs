@@ -51,6 +51,10 @@ impl Cached for SandboxTemplate {}
 
 impl Cached for Pod {
     const LABEL: Option<&str> = Some(keys::NAME_HASH);
+
+    fn trim(&mut self) {
+        self.shrink();
+    }
 }
 
 impl Cached for Service {

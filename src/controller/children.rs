@@ -3,10 +3,11 @@
 use k8s_openapi::api::{core::v1 as core, networking::v1::NetworkPolicy};
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::pod_metadata;
 use crate::{
-    api::{POD_SCHEDULED, Truth},
+    api::{Opaque, POD_SCHEDULED, PodMetadata, READY, Truth},
     id::Kind,
     k8s::{kinds, meta::Meta, typed::Typed},
 };
@@ -14,10 +15,13 @@ use crate::{
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = core::Pod)]
 pub(super) struct Pod {
+    /// In the cache it has no labels and no annotations: `marks` gives them.
     pub(super) metadata: ObjectMeta,
     pub(super) spec: PodSpec,
     #[serde(default)]
     pub(super) status: PodStatus,
+    #[serde(skip)]
+    marks_as_text: Option<Opaque<PodMetadata>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -61,6 +65,21 @@ impl PodCondition {
 }
 
 impl Pod {
+    pub(super) fn marks(&self) -> PodMetadata {
+        match &self.marks_as_text {
+            Some(text) => text.read().unwrap_or_default(),
+            None => pod_metadata::of(&self.metadata),
+        }
+    }
+
+    /// Maps of a few entries, and conditions that nothing reads, would be half of a pod's memory.
+    pub(super) fn shrink(&mut self) {
+        self.marks_as_text = Some(Opaque::new(&json!(self.marks())));
+        self.metadata.labels = None;
+        self.metadata.annotations = None;
+        self.status.conditions.retain(|condition| [POD_SCHEDULED, READY].contains(&condition.name.as_str()));
+    }
+
     pub(super) fn condition(&self, name: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
     }
@@ -82,7 +101,7 @@ impl Pod {
     }
 
     pub(super) fn ready(&self) -> bool {
-        let passes_probes = self.condition("Ready").is_some_and(|ready| ready.truth() == Truth::True);
+        let passes_probes = self.condition(READY).is_some_and(|ready| ready.truth() == Truth::True);
         self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == "Running" && passes_probes
     }
 }
@@ -121,4 +140,22 @@ impl Typed for Policy {
 
 impl Typed for VolumeClaim {
     const KIND: Kind = kinds::VOLUME_CLAIM;
+}
+
+#[test]
+fn a_pod_that_has_shrunk_tells_the_same() {
+    let marks = json!({"labels": {"a": "b"}, "annotations": {"c": "\"d\"\n"}});
+    let conditions = json!([
+        {"type": "Initialized", "status": "True"},
+        {"type": READY, "status": "True"},
+        {"type": POD_SCHEDULED, "reason": "Unschedulable", "message": "no room"},
+    ]);
+    let status = json!({"phase": "Running", "podIPs": [{"ip": "10.0.0.2"}], "conditions": conditions});
+    let mut pod: Pod = serde_json::from_value(json!({"metadata": marks, "spec": {}, "status": status})).unwrap();
+    for _ in 0..3 {
+        assert_eq!(json!(pod.marks()), marks);
+        assert!(pod.ready());
+        assert_eq!(pod.lack_of_room().as_deref(), Some("no room"));
+        pod.shrink();
+    }
 }

@@ -70,7 +70,7 @@ fn keep_pod(observed: &Surroundings) -> Result<Vec<Action>, Trouble> {
         ([pod], _) if pod.metadata.terminating() => Vec::new(),
         ([pod], _) if recreate && pod.status.phase == "Failed" => vec![Action::delete(&**pod)],
         ([pod], _) => {
-            let now = pod_metadata::of(&pod.metadata);
+            let now = pod.marks();
             let wanted = pod_metadata::wanted(sandbox, now.clone());
             let patch = json!({"metadata": pod_metadata::patch(&now, &wanted)});
             let update = (now != wanted).then(|| Action::amend(&**pod, Verb::Patch, patch));
