@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::{
-    Api,
-    core::DeserializeGuard,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, core::DeserializeGuard, runtime::watcher};
 
 use super::{
     cache::Cache,
@@ -15,6 +11,11 @@ use super::{
     routes::{Routed, route},
     shared::Shared,
 };
+
+/// The API server refuses the first watch of a new CRD, just when the first claim is due. kube's own pauses start near a
+/// second and grow to a minute.
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(2);
 
 pub(super) async fn all(shared: &Shared) {
     let Caches { sandboxes, claims, pools, templates, pods, services, policies } = &shared.caches;
@@ -41,11 +42,22 @@ pub(super) async fn filled(shared: &Shared) {
 async fn feed<T: Routed>(shared: &Shared, cache: &Cache<T>) {
     let api = Api::<DeserializeGuard<T>>::all(shared.client.clone());
     let config = watcher::Config::default().labels(T::LABEL.unwrap_or_default()).page_size(50);
-    let mut events = watcher(api, config).default_backoff().boxed_local();
+    let mut events = watcher(api, config).boxed_local();
+    let mut pause = FIRST_RETRY;
     while let Some(event) = events.next().await {
         match event {
-            Ok(event) => route(shared, cache.absorb(event)),
-            Err(error) => tracing::warn!("watching {}: {error}", T::KIND.plural),
+            Ok(event) => {
+                // The others also come before a list or a watch that fails.
+                if matches!(event, watcher::Event::Apply(_) | watcher::Event::Delete(_)) {
+                    pause = FIRST_RETRY;
+                }
+                route(shared, cache.absorb(event));
+            }
+            Err(error) => {
+                tracing::warn!("watching {}: {error}", T::KIND.plural);
+                tokio::time::sleep(pause).await;
+                pause = LAST_RETRY.min(pause * 2);
+            }
         }
     }
 }

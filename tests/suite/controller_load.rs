@@ -9,7 +9,12 @@ use kube::{
     api::{DynamicObject, WatchEvent},
 };
 
-use crate::support::{controller::*, fixtures::*, *};
+use crate::support::{
+    controller::*,
+    fixtures::*,
+    proxy::{Fault, Proxy},
+    *,
+};
 
 const CLAIMS: &str = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/default/sandboxclaims";
 const SANDBOXES: &str = "/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandboxes";
@@ -103,6 +108,22 @@ fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
     let name = text(&first["status"]["sandbox"]["name"]);
     assert!(name.starts_with("p-"), "{first}");
     assert_eq!(first["metadata"]["annotations"]["agents.x-k8s.io/sandbox-name"], name);
+}
+
+#[test]
+fn a_claim_is_served_after_a_dozen_refusals_of_the_watch() {
+    const REFUSALS: usize = 12;
+    let cluster = with_crds();
+    let proxy = Proxy::to(&cluster);
+    let is_watch_of_claims = |uri: &str| uri.contains("/sandboxclaims?") && uri.contains("watch=true");
+    let mut refusals = std::iter::repeat_n(Fault::Status(429), REFUSALS);
+    proxy.rule(move |request| if is_watch_of_claims(&request.uri) { refusals.next() } else { None });
+    let _controller = start(&cluster, &builtin(), &format!("--kubeconfig={}", proxy.kubeconfig));
+    let _kubelet = Kubelet::start(&cluster);
+    let watches = || proxy.seen().iter().filter(|request| is_watch_of_claims(&request.uri)).count();
+    eventually("a watch that is let through", || watches() > REFUSALS);
+    cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 1), claim("default", "c", "p")]);
+    eventually("a ready claim", || is_ready(&cluster.get("sandboxclaim c")));
 }
 
 #[test]
