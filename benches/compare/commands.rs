@@ -10,8 +10,8 @@ use crate::{
 };
 
 const ROUNDS: usize = 3;
-/// `owner` is so short that one hiccup of the machine's doubles it.
-const OWNERS_IN_A_ROUND: usize = 5;
+/// For `owner` and `run`, which are so short that one hiccup of the machine's doubles them.
+const SAMPLES_IN_A_ROUND: usize = 5;
 /// kubelet looks at its pods once a second, which moves either side by that much.
 const STARTS: usize = 7;
 const UNCHANGED: &str = "`sandbox up`, nothing to do / kubectl";
@@ -98,26 +98,34 @@ pub fn compare(table: &mut Table) {
         kubectl("apply -f profile.yml");
         wait.then(await_pool);
     };
+    let run_by_hand = || {
+        kubectl("create -f claim.yml");
+        let pod = cluster.kubectl("wait -f claim.yml --for condition=Ready -o jsonpath={.status.sandbox.name}");
+        kubectl(&format!("exec {pod} -n agent-sandbox -- true"));
+        kubectl("delete -f claim.yml --wait=false");
+    };
+    let await_refill = || {
+        // The pool's count trails a hand-over.
+        std::thread::sleep(Duration::from_millis(500));
+        await_pool();
+    };
     for _ in 0..ROUNDS {
         bench.measure(&[FIRST, FIRST_HELM], Side::Ours, || ours("sandbox up --no-wait"));
         ours("sandbox up");
         bench.measure(&[UNCHANGED, UNCHANGED_HELM], Side::Ours, || ours("sandbox up"));
-        for _ in 0..OWNERS_IN_A_ROUND {
+        for _ in 0..SAMPLES_IN_A_ROUND {
+            bench.measure(&[RUN], Side::Ours, || ours("sandbox run -- true"));
+            await_refill();
+            bench.measure(&[RUN], Side::Peer, run_by_hand);
+            await_refill();
             bench.measure(&[OWNER], Side::Ours, || ours("sandbox owner"));
             bench.measure(&[OWNER], Side::Peer, reads);
         }
-        bench.measure(&[RUN], Side::Ours, || ours("sandbox run -- true"));
         bench.measure(&[DOWN, DOWN_AT_ONCE], Side::Ours, || ours("sandbox down --strict"));
 
         bench.measure(&[FIRST], Side::Peer, || install(false));
         await_pool();
         bench.measure(&[UNCHANGED], Side::Peer, || install(true));
-        bench.measure(&[RUN], Side::Peer, || {
-            kubectl("create -f claim.yml");
-            let pod = cluster.kubectl("wait -f claim.yml --for condition=Ready -o jsonpath={.status.sandbox.name}");
-            kubectl(&format!("exec {pod} -n agent-sandbox -- true"));
-            kubectl("delete -f claim.yml --wait=false");
-        });
         bench.measure(&[DOWN], Side::Peer, || {
             ["profile", "manifest"].iter().for_each(|file| kubectl(&format!("delete -f {file}.yml --ignore-not-found")))
         });

@@ -10,13 +10,14 @@ use futures::{Stream, StreamExt};
 use http::Method;
 use k3d_gpu::{
     api,
-    object::{Kind, kinds},
+    object::{Kind, kinds, random_suffix},
 };
 use kube::{
     Api,
     api::DynamicObject,
     runtime::{WatchStreamExt, watcher},
 };
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::{
     support::{cluster::create, controller::*, fixtures::*, *},
@@ -38,7 +39,7 @@ pub fn compare(table: &mut Table, peer: &str) {
     std::thread::sleep(Duration::from_secs(35));
     for _ in 0..ROUNDS {
         for (side, program) in [(Side::Ours, builtin()), (Side::Peer, peer.into())] {
-            let mut controller = start(cluster, &program, "--leader-elect=false");
+            let mut controller = start(cluster, &as_installed(cluster, &program), "--leader-elect=false");
             measure(cluster, controller.child().id(), &mut |row, sample| table.add(row, side, sample));
             drop(controller);
             for kind in [api::CLAIM, api::POOL, api::SANDBOX, kinds::POD, Kind::parse("v1", "Event")] {
@@ -53,6 +54,18 @@ pub fn compare(table: &mut Table, peer: &str) {
             "three writes in a row and no controller: p50 {single:.1} ms for one claim, {burst:.0} ms for {BURST}"
         );
     }
+}
+
+/// The same command line, with a copy of the program that must be read from disk. The linker leaves its output in the page
+/// cache in large pieces, and a process that touches one has all of it counted as its own memory.
+fn as_installed(cluster: &Cluster, line: &str) -> String {
+    let (program, arguments) = line.split_once(' ').unwrap_or((line, ""));
+    let copy = cluster.path(&format!("controller-{}", random_suffix(8)));
+    fs::copy(which::which(program).unwrap(), &copy).unwrap();
+    let file = fs::File::open(&copy).unwrap();
+    file.sync_all().unwrap();
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+    format!("{} {arguments}", copy.display())
 }
 
 fn measure(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {

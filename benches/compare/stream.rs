@@ -154,7 +154,7 @@ fn start_and_end(pods: &Api<Pod>, spec: &Value) {
 pub fn compare(table: &mut Table, engine: &Path) {
     let cluster = &Cluster::up();
     let mut profile = vec![("idle with no pod, % of a core", idle_cpu(cluster))];
-    cluster.k3d("sandbox up --cpu 200m").ok();
+    cluster.k3d("sandbox up").ok();
     profile.push(("idle with the default pool, % of a core", idle_cpu(cluster)));
     profile.push(("the same, MB", Usage::of_memory(cluster)));
 
