@@ -96,6 +96,14 @@ impl Connection {
         Ok(self.upgradable.get_or_init(|| client).clone())
     }
 
+    /// Opens the connection that the next exec takes, so that its handshake runs beside other work. If that fails, exec dials
+    /// for itself.
+    pub(crate) fn dial_for_exec(&self) {
+        let Ok(client) = self.upgradable() else { return };
+        // The pool dials only for a request.
+        tokio::spawn(tokio::time::timeout_at(self.deadline, async move { client.apiserver_version().await }));
+    }
+
     /// The time on the server's clock, as of its last answer.
     pub fn now(&self) -> Timestamp {
         let behind = SignedDuration::from_secs(self.seconds_behind_server.load(Ordering::Relaxed));

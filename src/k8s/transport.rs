@@ -31,6 +31,8 @@ use super::credential;
 use crate::finding::Finding;
 
 const FIRST_DIAL: Duration = Duration::from_secs(1);
+/// An exec is never sent twice, so it must not meet a connection that the other side is closing as idle.
+const KEPT_FOR_EXEC: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -95,7 +97,11 @@ fn build(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> 
     let tls = tls.enable_http1();
     let multiplexed = protocol == Protocol::Multiplexed && secure;
     let connector = if multiplexed { tls.enable_http2().wrap_connector(tcp) } else { tls.wrap_connector(tcp) };
-    let pool = legacy::Client::builder(TokioExecutor::new()).timer(TokioTimer::new()).build(connector);
+    let mut pool = legacy::Client::builder(TokioExecutor::new());
+    if protocol == Protocol::Upgradable {
+        pool.pool_timer(TokioTimer::new()).pool_idle_timeout(KEPT_FOR_EXEC);
+    }
+    let pool = pool.timer(TokioTimer::new()).build(connector);
     let first_dial = FirstDial::default();
     let send = tower::service_fn(move |mut request: http::Request<Body>| {
         let pool = pool.clone();

@@ -103,6 +103,7 @@ impl<'a> Claim<'a> {
             .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
         loop {
             let id = self.create().await?;
+            self.cluster.dial_for_exec();
             if let Some(sandbox) = self.renewing(self.sandbox(&id, &pool.id)).await? {
                 let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;

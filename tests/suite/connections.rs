@@ -9,9 +9,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::*;
 
-#[test]
-fn requests_that_start_together_share_one_connection() {
-    let cluster = Cluster::up();
+/// The least of three tries, since a command stops waiting for a handshake that a busy machine has stalled.
+fn connections_of(cluster: &Cluster, line: &str) -> usize {
     let server = cluster.config().cluster_url.authority().unwrap().to_string();
     let relay = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let kubeconfig = cluster.k3d("kubeconfig").ok().stdout.replace(&server, &relay.local_addr().unwrap().to_string());
@@ -25,11 +24,23 @@ fn requests_that_start_together_share_one_connection() {
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut api).await });
         }
     });
-    let connections_of_owner = || {
-        run(cluster.command("sandbox owner").env("K3D_GPU_KUBECONFIG", &kubeconfig)).ok();
+    let count_once = || {
+        run(cluster.command(line).env("K3D_GPU_KUBECONFIG", &kubeconfig)).ok();
         connections.swap(0, Ordering::Relaxed)
     };
-    // The others stop waiting for a handshake that a busy machine has stalled.
-    assert_eq!((0..3).map(|_| connections_of_owner()).min(), Some(1));
+    let least = (0..3).map(|_| count_once()).min().unwrap();
     relaying.abort();
+    least
+}
+
+#[test]
+fn requests_that_start_together_share_one_connection() {
+    assert_eq!(connections_of(&Cluster::up(), "sandbox owner"), 1);
+}
+
+#[test]
+fn a_command_takes_the_connection_that_was_opened_while_its_claim_waited() {
+    let cluster = Cluster::with_sandboxes("--replicas 3");
+    let requests = cluster.requests_during(|| assert_eq!(connections_of(&cluster, "sandbox run -- true"), 2));
+    assert!(requests.iter().any(|request| request["requestURI"] == "/version"));
 }
