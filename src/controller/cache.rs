@@ -27,6 +27,11 @@ pub(super) trait Cached: Typed + Clone + fmt::Debug {
         self.meta().controller()
     }
 
+    /// `managedFields` are large, and seldom of use here.
+    fn trim_managers(&mut self) {
+        self.meta_mut().managed_fields = None;
+    }
+
     /// Gives up the memory that the controller can do without.
     fn trim(&mut self) {}
 
@@ -160,7 +165,7 @@ impl<T: Cached> Cache<T> {
         if self.get(&key).is_some_and(|old| version(old.meta()) >= version(object.meta())) {
             return None;
         }
-        object.meta_mut().managed_fields = None;
+        object.trim_managers();
         object.trim();
         let mut samples = self.samples.borrow_mut();
         let is_unlike = object.share(samples.iter().map(|sample| &**sample));

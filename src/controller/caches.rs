@@ -5,7 +5,7 @@ use super::{
     children::{Pod, Policy, Service, VolumeClaim},
 };
 use crate::{
-    api::{Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, keys},
+    api::{self, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, keys},
     k8s::meta::Meta,
 };
 
@@ -23,6 +23,13 @@ pub(super) struct Caches {
 impl Cached for Sandbox {
     fn group(&self) -> Option<&str> {
         self.metadata.controller().or(self.metadata.label(keys::WARM_POOL))
+    }
+
+    /// Keeps the names of other managers, for a hand-over to go by.
+    fn trim_managers(&mut self) {
+        let Some(entries) = &mut self.metadata.managed_fields else { return };
+        entries.retain(|entry| entry.manager.as_deref() != Some(api::CONTROLLER));
+        entries.iter_mut().for_each(|entry| entry.fields_v1 = None);
     }
 
     fn share<'a>(&mut self, others: impl Iterator<Item = &'a Self>) -> bool {

@@ -211,9 +211,9 @@ async fn act(shared: &Shared, claim: &SandboxClaim, supply: &Supply<'_>) -> Resu
             outcome => outcome?,
         },
         Next::Adopt(write) => {
-            // Beside the hand-over it adds no wait. If it fails, the report writes it.
+            // If this fails, the report writes it. It is sent first, since Go starts the later of two requests first.
             let recording = shared.carry_out(Vec::from_iter(claim_status::record(claim, &write.id.name)));
-            tokio::join!(serve(shared, claim, &write, "SandboxAdopted", Cause::AdoptionConflict), recording).0?
+            tokio::join!(recording, serve(shared, claim, &write, "SandboxAdopted", Cause::AdoptionConflict)).1?
         }
         Next::StartCold(write) => {
             serve(shared, claim, &write, "SandboxProvisioned", Cause::SandboxCreatePending).await?

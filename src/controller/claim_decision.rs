@@ -71,10 +71,14 @@ fn adopt(claim: &SandboxClaim, sandbox: &Sandbox, template: &SandboxTemplate) ->
         labels[key] = Value::Null;
     }
     let annotations = json!({INHERITED: blueprint::record_of(&metadata)});
-    let patch = json!({
+    let mut patch = json!({
         "metadata": {"ownerReferences": [owner_reference(claim)], "labels": labels, "annotations": annotations},
         "spec": {"podTemplate": {"metadata": pod_metadata::patch(&sandbox.spec.blueprint.pod_template.metadata, &metadata)}},
     });
+    // Tracking fields is a fifth of this write's time. One empty entry clears them, so never where another has some.
+    if sandbox.metadata.managed_fields.as_ref().is_none_or(Vec::is_empty) {
+        patch["metadata"]["managedFields"] = json!([{}]);
+    }
     Ok(Action::patch(sandbox, patch))
 }
 

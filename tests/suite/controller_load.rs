@@ -111,6 +111,27 @@ fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
 }
 
 #[test]
+fn a_hand_over_clears_a_sandboxs_field_managers_unless_another_is_among_them() {
+    let cluster = with_crds();
+    let _controller = start(&cluster, &builtin(), "");
+    let _kubelet = Kubelet::start(&cluster);
+    cluster.apply(&[unscheduled_template("default", "t")]);
+    let managers_after = |name: &str, edit: &dyn Fn()| {
+        cluster.apply(&[pool("default", name, "t", 1)]);
+        eventually("a warm sandbox", || cluster.get(&format!("swp {name}"))["status"]["readyReplicas"] == 1);
+        edit();
+        cluster.apply(&[claim("default", name, name)]);
+        let claim = cluster.await_ready(&format!("sandboxclaim {name}"));
+        let sandbox = text(&claim["status"]["sandbox"]["name"]);
+        assert!(sandbox.starts_with(&format!("{name}-")), "{claim}");
+        cluster.kubectl(&format!("get sandbox {sandbox} -o jsonpath={{.metadata.managedFields[*].manager}}"))
+    };
+    assert_eq!(managers_after("plain", &|| {}), "");
+    let edit = || drop(cluster.kubectl("annotate sandbox --all example.com/seen=yes --field-manager rival"));
+    assert!(managers_after("edited", &edit).contains("rival"));
+}
+
+#[test]
 fn a_claim_is_served_after_a_dozen_refusals_of_the_watch() {
     const REFUSALS: usize = 12;
     let cluster = with_crds();
