@@ -438,6 +438,7 @@ mod k8s {
     pub(crate) mod credential;
     pub(crate) mod discovery;
     pub(crate) mod error;
+    pub(crate) mod follow;
     pub(crate) mod health;
     pub(crate) mod image_reference;
     pub(crate) mod json;

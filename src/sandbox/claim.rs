@@ -19,6 +19,7 @@ use crate::{
     k8s::{
         connection::Connection,
         error::ApiError,
+        follow::Followed,
         health, kinds,
         meta::{Meta, controller_of},
         names::random_suffix,
@@ -34,6 +35,8 @@ use crate::{
 
 const LIFE: Duration = Duration::from_secs(45);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
+/// A warm sandbox comes well within this time. After it, a wait takes over that can say what is wrong.
+const HAND_OVER: Duration = Duration::from_millis(250);
 const FINAL_REASONS: [&str; 7] = [
     "WarmPoolNotFound",
     "TemplateNotFound",
@@ -65,6 +68,8 @@ pub struct Claim<'a> {
     /// Tells our claim from another that has the chosen name.
     request: String,
     id: RefCell<Option<Id>>,
+    /// Spares the release a read.
+    followed: RefCell<Option<Followed>>,
     /// What `keep` records of the pod that `acquire` gave.
     record: RefCell<Value>,
 }
@@ -81,6 +86,7 @@ impl<'a> Claim<'a> {
             terms,
             request: random_suffix(12),
             id: RefCell::default(),
+            followed: RefCell::default(),
             record: RefCell::new(json!({})),
         }
     }
@@ -102,9 +108,9 @@ impl<'a> Claim<'a> {
             .await?
             .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
         loop {
-            let id = self.create().await?;
+            let claim = self.create().await?;
             self.cluster.dial_for_exec();
-            if let Some(sandbox) = self.renewing(self.sandbox(&id, &pool.id)).await? {
+            if let Some(sandbox) = self.renewing(self.sandbox(claim, &pool.id)).await? {
                 let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;
                 self.record.replace(loss::record(&pod));
@@ -114,7 +120,7 @@ impl<'a> Claim<'a> {
         }
     }
 
-    async fn create(&self) -> Result<Id> {
+    async fn create(&self) -> Result<Object> {
         let name = self.terms.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
         let id = api::CLAIM.at(PROFILE_NAMESPACE, &name);
         let spec = json!({"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle(LIFE)});
@@ -136,26 +142,29 @@ impl<'a> Claim<'a> {
         }
         self.id.replace(Some(id.clone()));
         match perform(self.cluster, &Write::create(claim)).await {
-            Ok(_) => Ok(id),
-            // Our own request, sent twice.
-            Err(ApiError { code: 409, .. }) if self.is_ours(self.cluster, &id).await? => Ok(id),
-            Err(ApiError { code: 409, .. }) => Err(is_taken()),
+            Ok(created) => created.context("the server did not answer with the claim"),
+            // It may be our own request, sent twice.
+            Err(ApiError { code: 409, .. }) => self.if_ours(self.cluster, &id).await?.ok_or_else(is_taken),
             Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "claim a sandbox")),
         }
     }
 
     /// Nobody else has a name that was drawn.
-    async fn is_ours(&self, cluster: &Connection, id: &Id) -> Result<bool> {
-        if self.terms.name.is_none() {
-            return Ok(true);
-        }
-        let live = cluster.get(id, Detail::Metadata).await?;
-        Ok(live.is_some_and(|live| live.meta.annotation(keys::REQUEST) == Some(&self.request)))
+    async fn if_ours(&self, cluster: &Connection, id: &Id) -> Result<Option<Object>> {
+        let live = cluster.get(id, Detail::Whole).await?;
+        Ok(live.filter(|live| self.terms.name.is_none() || live.meta.annotation(keys::REQUEST) == Some(&self.request)))
     }
 
     /// The name of the claim's ready Sandbox; `None` if it would be quicker to claim again.
-    async fn sandbox(&self, id: &Id, pool: &Id) -> Result<Option<String>> {
+    async fn sandbox(&self, created: Object, pool: &Id) -> Result<Option<String>> {
         let ready_one = |claim: &SandboxClaim| claim.sandbox_name().filter(|_| claim.is(READY)).map(String::from);
+        let id = &created.id.clone();
+        let followed = Followed::new(self.cluster, created);
+        let answered = followed.once(|claim| claim.condition(READY).is_some(), HAND_OVER).await;
+        self.followed.replace(Some(followed));
+        if let Some(name) = answered.and_then(|claim| ready_one(&claim.read().ok()?)) {
+            return Ok(Some(name));
+        }
         let view = assigned(id.clone()).met(self.cluster).await?;
         let claim = view.read::<SandboxClaim>(id).context("the claim was deleted")?;
         if let Some(name) = ready_one(claim) {
@@ -205,7 +214,13 @@ impl<'a> Claim<'a> {
     pub async fn release(&self) -> Result<()> {
         let Some(id) = self.id.take() else { return Ok(()) };
         let cluster = self.cluster.within(RENEW_EVERY);
-        if self.is_ours(&cluster, &id).await? {
+        let title = self.followed.take().and_then(|claim| judge(&claim.newest()).title().cloned());
+        if let Some(title) = title
+            && perform(&cluster, &Write::Delete(title)).await.is_ok()
+        {
+            return Ok(());
+        }
+        if self.terms.name.is_none() || self.if_ours(&cluster, &id).await?.is_some() {
             discard(&cluster, &id).await?;
         }
         Ok(())

@@ -31,6 +31,7 @@ mod pool_files;
 mod profile;
 mod pulls;
 mod races;
+mod releases;
 mod results;
 mod running;
 mod runtime;
