@@ -58,22 +58,29 @@ pub(crate) async fn rehearse(cluster: &Connection, write: &Write) -> Result<(), 
 
 /// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
 pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
-    let mut existed = false;
-    while let Some(live) = cluster.get(id, Detail::Metadata).await? {
-        existed = true;
-        let verdict = judge(&live);
-        if let Some(finding) = verdict.finding(id, Reason::ForeignObject) {
+    let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(false) };
+    discard_seen(cluster, live).await.map(|()| true)
+}
+
+/// The same for an object that has been read. If it has changed since, it is judged again; a namesake is left alone.
+pub(crate) async fn discard_seen(cluster: &Connection, mut seen: Object) -> Result<()> {
+    loop {
+        let verdict = judge(&seen);
+        if let Some(finding) = verdict.finding(&seen.id, Reason::ForeignObject) {
             bail!(finding);
         }
-        let Verdict::Ours(title) = verdict else { break };
+        let Verdict::Ours(title) = verdict else { return Ok(()) };
         let write = Write::Delete(title);
         match perform(cluster, &write).await {
-            Ok(_) => break,
+            Ok(_) => return Ok(()),
             Err(ApiError { code: 409, .. }) => {}
             Err(error) => bail!(failure(&write, &error)),
         }
+        match cluster.get(&seen.id, Detail::Metadata).await? {
+            Some(live) if live.meta.uid == seen.meta.uid => seen = live,
+            _ => return Ok(()),
+        }
     }
-    Ok(existed)
 }
 
 pub(crate) fn failure(write: &Write, error: &ApiError) -> Finding {

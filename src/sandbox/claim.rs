@@ -10,7 +10,7 @@ use super::{choice::NoSuchPool, find, handle::Handle, loss};
 use crate::{
     api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
     apply::{
-        send::{discard, perform},
+        send::{discard_seen, perform},
         write::Write,
     },
     finding::{Finding, Reason},
@@ -144,15 +144,18 @@ impl<'a> Claim<'a> {
         match perform(self.cluster, &Write::create(claim)).await {
             Ok(created) => created.context("the server did not answer with the claim"),
             // It may be our own request, sent twice.
-            Err(ApiError { code: 409, .. }) => self.if_ours(self.cluster, &id).await?.ok_or_else(is_taken),
+            Err(ApiError { code: 409, .. }) => {
+                let live = self.cluster.get(&id, Detail::Whole).await?.context("the claim was deleted; try again")?;
+                anyhow::ensure!(self.is_ours(&live), is_taken());
+                Ok(live)
+            }
             Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "claim a sandbox")),
         }
     }
 
     /// Nobody else has a name that was drawn.
-    async fn if_ours(&self, cluster: &Connection, id: &Id) -> Result<Option<Object>> {
-        let live = cluster.get(id, Detail::Whole).await?;
-        Ok(live.filter(|live| self.terms.name.is_none() || live.meta.annotation(keys::REQUEST) == Some(&self.request)))
+    fn is_ours(&self, claim: &Object) -> bool {
+        self.terms.name.is_none() || claim.meta.annotation(keys::REQUEST) == Some(&self.request)
     }
 
     /// The name of the claim's ready Sandbox; `None` if it would be quicker to claim again.
@@ -214,16 +217,12 @@ impl<'a> Claim<'a> {
     pub async fn release(&self) -> Result<()> {
         let Some(id) = self.id.take() else { return Ok(()) };
         let cluster = self.cluster.within(RENEW_EVERY);
-        let title = self.followed.take().and_then(|claim| judge(&claim.newest()).title().cloned());
-        if let Some(title) = title
-            && perform(&cluster, &Write::Delete(title)).await.is_ok()
-        {
-            return Ok(());
-        }
-        if self.terms.name.is_none() || self.if_ours(&cluster, &id).await?.is_some() {
-            discard(&cluster, &id).await?;
-        }
-        Ok(())
+        let seen = match self.followed.take() {
+            Some(followed) => Some(followed.newest()),
+            None => cluster.get(&id, Detail::Metadata).await?.filter(|live| self.is_ours(live)),
+        };
+        let Some(seen) = seen else { return Ok(()) };
+        discard_seen(&cluster, seen).await
     }
 }
 
