@@ -30,7 +30,7 @@ use crate::{
 };
 
 const AFTER_CONFLICT: Duration = Duration::from_millis(20);
-/// The first in line is also woken by the pool's pods.
+/// The first in line is also woken by the pool's members and their pods.
 const IN_LINE: Duration = Duration::from_secs(1);
 /// A claim that waits for no longer than this, with room for its pod, is spared a write.
 const SHORT_WAIT: SignedDuration = SignedDuration::from_secs(5);

@@ -2,22 +2,27 @@
 //!
 //! Each could start a pod of its own, but where there is room for only some, the scheduler would pick among them in no
 //! order. So the pool's new members are the only pods that wait for a node, and each goes to the first in line.
+//!
+//! Pods that start together become ready in no order, too. So a pool that is large enough for its line keeps its members
+//! until they are ready. A smaller one hands them out as they start, since only that makes it start more.
 
 use std::{
     cell::RefCell,
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{blueprint::Pattern, cache::Cached, caches::Caches, key::Key};
+use super::{blueprint::Pattern, cache::Cached, caches::Caches, children::Pod, key::Key};
 use crate::{
-    api::{Sandbox, SandboxClaim},
+    api::{Conditioned, READY, Sandbox, SandboxClaim},
     k8s::meta::{Meta, created_at},
 };
 
 /// A line that has not moved for this long, and not for want of room, starts its claims cold. Each then tells what is wrong.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A member of this age is handed out though it is not ready. Its claim then tells what is wrong.
+const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Lines(RefCell<Vec<Waiter>>);
@@ -41,6 +46,8 @@ pub(super) enum Turn {
 struct Standing {
     ahead: usize,
     /// Members that have a node.
+    placed: usize,
+    /// Those of them that the pool would hand out now.
     on_hand: usize,
     lack_of_room: Option<String>,
     stalled_for: Duration,
@@ -50,6 +57,8 @@ impl Standing {
     fn turn(self) -> Turn {
         if self.on_hand > self.ahead {
             Turn::Now
+        } else if self.placed > self.ahead {
+            Turn::Later
         } else if let Some(why) = self.lack_of_room {
             Turn::WhenThereIsRoom(why)
         } else if self.ahead == 0 && self.stalled_for >= PATIENCE {
@@ -73,10 +82,13 @@ impl Lines {
         let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
         members.retain(|member| !member.metadata.terminating());
         let pod = |member: &Sandbox| caches.pods.group(&key, member.metadata.uid()).pop();
-        let placed = members.iter().filter(|member| pod(member).is_some_and(|pod| pod.is_placed()));
-        let on_hand = placed.take(ahead + 1).count();
+        let placed = members.iter().filter_map(|member| Some((member, pod(member).filter(|pod| pod.is_placed())?)));
+        let waits_until_ready = is_large_enough(pool.spec.replicas, self.length(&key));
+        let on_hand = placed.clone().filter(|(member, pod)| !waits_until_ready || is_ready_or_slow(member, pod));
+        let on_hand = on_hand.take(ahead + 1).count();
+        let placed = placed.take(ahead + 1).count();
         let mut lack_of_room = None;
-        if on_hand <= ahead {
+        if placed <= ahead {
             // A pod from the template as it is now may fit where an older one does not.
             let is_current = |member: &Sandbox| !Pattern::of(&template).has_outdated(member);
             lack_of_room = members.iter().find_map(|it| pod(it)?.lack_of_room().filter(|_| is_current(it)));
@@ -84,7 +96,11 @@ impl Lines {
         if lack_of_room.is_some() {
             self.give_hope(&key);
         }
-        Standing { ahead, on_hand, lack_of_room, stalled_for }.turn()
+        Standing { ahead, placed, on_hand, lack_of_room, stalled_for }.turn()
+    }
+
+    fn length(&self, pool: &Key) -> usize {
+        self.0.borrow().iter().filter(|waiter| waiter.pool == *pool).count()
     }
 
     /// Returns how many are ahead, and for how long the line has not moved. A new leader meets claims in any order, so their
@@ -119,6 +135,17 @@ impl Lines {
     }
 }
 
+/// A pool of one has no member that could be ready sooner.
+fn is_large_enough(replicas: i32, claims: usize) -> bool {
+    replicas > 1 && usize::try_from(replicas).is_ok_and(|replicas| replicas >= claims)
+}
+
+fn is_ready_or_slow(member: &Sandbox, pod: &Pod) -> bool {
+    let is_slow =
+        || created_at(&member.metadata).is_none_or(|born| Timestamp::now().duration_since(born) >= SLOW_START);
+    (member.is(READY) && pod.ready()) || is_slow()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -130,17 +157,26 @@ mod tests {
     #[test]
     fn a_claim_passes_another_only_when_there_is_enough_for_both() {
         let full = || Some("full".to_owned());
-        for (ahead, on_hand, lack_of_room, seconds, expected) in [
-            (0, 1, None, 0, Turn::Now),
-            (1, 1, None, 0, Turn::Later),
-            (1, 2, full(), 0, Turn::Now),
-            (0, 0, None, 4, Turn::Later),
-            (0, 0, None, 5, Turn::Now),
-            (1, 0, None, 60, Turn::Later),
-            (0, 0, full(), 60, Turn::WhenThereIsRoom("full".into())),
+        for (ahead, placed, on_hand, lack_of_room, seconds, expected) in [
+            (0, 1, 1, None, 0, Turn::Now),
+            (1, 1, 1, None, 0, Turn::Later),
+            (1, 2, 2, full(), 0, Turn::Now),
+            (1, 2, 1, None, 0, Turn::Later),
+            (0, 1, 0, None, 60, Turn::Later),
+            (0, 0, 0, None, 4, Turn::Later),
+            (0, 0, 0, None, 5, Turn::Now),
+            (1, 0, 0, None, 60, Turn::Later),
+            (0, 0, 0, full(), 60, Turn::WhenThereIsRoom("full".into())),
         ] {
-            let standing = Standing { ahead, on_hand, lack_of_room, stalled_for: Duration::from_secs(seconds) };
-            assert_eq!(standing.turn(), expected, "{ahead} {on_hand} {seconds}");
+            let standing = Standing { ahead, placed, on_hand, lack_of_room, stalled_for: Duration::from_secs(seconds) };
+            assert_eq!(standing.turn(), expected, "{ahead} {placed} {on_hand} {seconds}");
+        }
+    }
+
+    #[test]
+    fn a_pool_waits_for_readiness_only_with_a_choice_and_a_member_for_each_claim() {
+        for (replicas, claims, expected) in [(1, 1, false), (2, 1, true), (8, 8, true), (8, 9, false), (-1, 1, false)] {
+            assert_eq!(is_large_enough(replicas, claims), expected, "{replicas} {claims}");
         }
     }
 

@@ -52,12 +52,22 @@ fn wake_claims(shared: &Shared, pool: &Key) {
     shared.caches.claims.group(pool, &pool.name).iter().for_each(|claim| shared.queues.claims.push(claim.key()));
 }
 
+/// A member that gets a node, or becomes ready, is for the first in its pool's line.
+fn wake_first_in_line(shared: &Shared, member: &Sandbox) {
+    if let Some(pool) = controller_of(&member.metadata).filter(|owner| api::POOL.is_named_by(owner))
+        && let Some(first) = shared.lines.first_for(&member.key().sibling(&pool.name))
+    {
+        shared.queues.claims.push(first);
+    }
+}
+
 impl Routed for Sandbox {
     fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
         wake_owners(shared, old, new);
         collect(shared, old, new, &shared.caches.pods);
         let Some(sandbox) = new else { return };
         shared.queues.sandboxes.push(sandbox.key());
+        wake_first_in_line(shared, sandbox);
         if let (None, Some(hash)) = (sandbox.metadata.controller(), sandbox.metadata.label(keys::WARM_POOL)) {
             let pools = shared.caches.pools.keys().into_iter();
             pools.filter(|pool| keys::hash(&pool.name) == hash).for_each(|pool| shared.queues.pools.push(pool));
@@ -97,19 +107,14 @@ impl Routed for SandboxTemplate {
     }
 }
 
-/// A member's pod that gets a node is for the first in its pool's line.
-fn wake_first_in_line(shared: &Shared, pod: &Pod) -> Option<()> {
-    let sandbox = shared.caches.sandboxes.get(&pod.key().sibling(&controller_of(&pod.metadata)?.name))?;
-    let pool = controller_of(&sandbox.metadata).filter(|owner| api::POOL.is_named_by(owner))?;
-    shared.queues.claims.push(shared.lines.first_for(&pod.key().sibling(&pool.name))?);
-    Some(())
-}
-
 impl Routed for Pod {
     fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
         wake_owners(shared, old, new);
-        if let Some(pod) = new {
-            wake_first_in_line(shared, pod);
+        if let Some(pod) = new
+            && let Some(owner) = controller_of(&pod.metadata)
+            && let Some(sandbox) = shared.caches.sandboxes.get(&pod.key().sibling(&owner.name))
+        {
+            wake_first_in_line(shared, &sandbox);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The built-in controller, as a pod under the manifest's RBAC, with real pods.
 
-use crate::support::{fixtures::*, *};
+use crate::support::{controller::await_pool, fixtures::*, *};
 
 const NS: &str = "default";
 
@@ -13,10 +13,6 @@ fn cluster_with(objects: &[Value]) -> Cluster {
 #[track_caller]
 fn await_reason(cluster: &Cluster, what: &str, reason: &str) {
     eventually(&format!("{what} to be {reason}"), || condition(&cluster.get(what), "Ready")["reason"] == reason);
-}
-
-fn await_pool(cluster: &Cluster, name: &str, ready: u32) {
-    eventually("a full pool", || cluster.get(&format!("swp {name}"))["status"]["readyReplicas"] == ready);
 }
 
 fn sandbox_of(claim: &Value) -> String {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use futures::StreamExt;
+use http::Method;
 use k3d_gpu::api::CLAIM;
 use kube::{
     Api,
@@ -17,6 +18,7 @@ use crate::support::{
 };
 
 const CLAIMS: &str = "/apis/extensions.agents.x-k8s.io/v1beta1/namespaces/default/sandboxclaims";
+const PODS: &str = "/api/v1/namespaces/default/pods";
 const SANDBOXES: &str = "/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandboxes";
 
 #[test]
@@ -96,7 +98,7 @@ fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
     let _controller = start(&cluster, &builtin(), "");
     let _kubelet = Kubelet::start(&cluster);
     cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 1)]);
-    eventually("a warm sandbox", || cluster.get("swp p")["status"]["readyReplicas"] == 1);
+    await_pool(&cluster, "p", 1);
     let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, "default", &CLAIM.api_resource());
     let changes = block_on(claims.watch(&Default::default(), "0")).unwrap();
     cluster.apply(&[claim("default", "c", "p")]);
@@ -118,7 +120,7 @@ fn a_hand_over_clears_a_sandboxs_field_managers_unless_another_is_among_them() {
     cluster.apply(&[unscheduled_template("default", "t")]);
     let managers_after = |name: &str, edit: &dyn Fn()| {
         cluster.apply(&[pool("default", name, "t", 1)]);
-        eventually("a warm sandbox", || cluster.get(&format!("swp {name}"))["status"]["readyReplicas"] == 1);
+        await_pool(&cluster, name, 1);
         edit();
         cluster.apply(&[claim("default", name, name)]);
         let claim = cluster.await_ready(&format!("sandboxclaim {name}"));
@@ -129,6 +131,56 @@ fn a_hand_over_clears_a_sandboxs_field_managers_unless_another_is_among_them() {
     assert_eq!(managers_after("plain", &|| {}), "");
     let edit = || drop(cluster.kubectl("annotate sandbox --all example.com/seen=yes --field-manager rival"));
     assert!(managers_after("edited", &edit).contains("rival"));
+}
+
+/// For a pod that no kubelet runs. With an address it counts as having a node.
+fn set_running(cluster: &Cluster, pod: &str, ready: &str) {
+    let conditions = json!([{"type": "Ready", "status": ready}]);
+    let status = json!({"status": {"phase": "Running", "podIPs": [{"ip": "192.0.2.1"}], "conditions": conditions}});
+    let (api, path) = (cluster.api(), format!("{PODS}/{pod}/status"));
+    block_on(api.send(Method::PATCH, &path, "application/merge-patch+json", Some(&status))).unwrap();
+}
+
+/// Makes a pool whose members are all starting, and returns their names with the youngest last.
+fn starting_members(cluster: &Cluster, pool_name: &str, replicas: usize) -> Vec<String> {
+    cluster.create_all([pool("default", pool_name, "t", replicas)]);
+    let mut pods = Vec::new();
+    eventually("the pods", || {
+        pods = cluster.collection(PODS);
+        pods.retain(|pod| name(pod).starts_with(&format!("{pool_name}-")));
+        pods.len() == replicas
+    });
+    pods.sort_by_key(|pod| pod["metadata"]["creationTimestamp"].to_string());
+    pods.iter().for_each(|pod| set_running(cluster, name(pod), "False"));
+    pods.iter().map(|pod| name(pod).into()).collect()
+}
+
+fn await_sandbox_of(cluster: &Cluster, claim: &str) -> String {
+    let mut sandbox = String::new();
+    eventually("a claim's sandbox", || {
+        let claim = cluster.request(Method::GET, &format!("{CLAIMS}/{claim}"), None).unwrap();
+        sandbox = text(&claim["status"]["sandbox"]["name"]).into();
+        !sandbox.is_empty()
+    });
+    sandbox
+}
+
+#[test]
+fn the_first_member_to_be_ready_goes_to_the_first_claim_and_a_slow_one_goes_all_the_same() {
+    let cluster = with_crds();
+    let _controller = start(&cluster, &builtin(), "");
+    cluster.apply(&[unscheduled_template("default", "t")]);
+    // On a very busy machine the members can count as slow before one is ready.
+    let is_in_order = |pool_name: &str| {
+        let members = starting_members(&cluster, pool_name, 3);
+        let [first, second] = ["first", "second"].map(|claim| format!("{claim}-of-{pool_name}"));
+        cluster.create_all([claim("default", &first, pool_name)]);
+        cluster.create_all([claim("default", &second, pool_name)]);
+        std::thread::sleep(Duration::from_secs(1));
+        set_running(&cluster, &members[2], "True");
+        await_sandbox_of(&cluster, &first) == members[2] && members[..2].contains(&await_sandbox_of(&cluster, &second))
+    };
+    assert!(["a", "b", "c"].into_iter().any(is_in_order));
 }
 
 #[test]
@@ -173,7 +225,7 @@ fn the_latency_metric_counts_each_claim_once() {
     let _kubelet = Kubelet::start(&cluster);
     let _controller = start(&cluster, &builtin(), &format!("--metrics-bind-address={address}"));
     cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 20)]);
-    eventually("a full pool", || cluster.get("swp p")["status"]["readyReplicas"] == 20);
+    await_pool(&cluster, "p", 20);
     cluster.create_all((0..30).map(|index| claim("default", &format!("c-{index}"), "p")));
     let all_are_ready = || cluster.collection(CLAIMS).iter().filter(|claim| is_ready(claim)).count() == 30;
     eventually("every claim", all_are_ready);

@@ -26,6 +26,10 @@ pub fn builtin() -> String {
     format!("{BINARY} controller")
 }
 
+pub fn await_pool(cluster: &Cluster, name: &str, ready: u32) {
+    eventually("a full pool", || cluster.get(&format!("swp {name}"))["status"]["readyReplicas"] == ready);
+}
+
 /// A template whose pods no scheduler takes, so that only `Kubelet` touches them.
 pub fn unscheduled_template(namespace: &str, name: &str) -> Value {
     merged(template(namespace, name), json!({"spec": {"podTemplate": {"spec": {"schedulerName": NO_NODE}}}}))
