@@ -38,7 +38,8 @@ struct Flags {
     cluster_domain: String,
     #[arg(long, default_value = "/etc/sandbox-config/allowed-label-domains")]
     allowed_label_domains_file: PathBuf,
-    #[arg(long, default_value_t = 100)]
+    // Upstream has 100. One machine's API server is no quicker with so many, and each holds a request in memory.
+    #[arg(long, default_value_t = 32)]
     sandbox_concurrent_workers: usize,
     #[arg(long, default_value_t = 50)]
     sandbox_claim_concurrent_workers: usize,
