@@ -231,6 +231,7 @@ mod node {
     pub(crate) mod cards;
     pub(crate) mod connection;
     pub(crate) mod containerd;
+    pub(crate) mod crun;
     pub(crate) mod disk_guard;
     pub(crate) mod disk_use;
     #[cfg(target_os = "linux")]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{
-    handlers,
+    crun, handlers,
     layout::{CONFIGURATION, CONTAINERD_CONFIGURATION, PLUGINS},
     record::Record,
     snapshotter::snapshotter,
@@ -14,14 +14,17 @@ use super::{
 use crate::image::builtin;
 
 pub(super) fn configure(record: &Record) -> Result<()> {
-    // crun is quicker, but an exec does not get its container's oom_score_adj there. A command that passes the memory limit
-    // would then end the sandbox, and not itself.
     const RUNC: &str = "io.containerd.runc.v2";
-    let mut runtimes = json!({"runc": {"runtime_type": RUNC}});
+    let mut plain = json!({"runtime_type": RUNC});
+    if let Some(runtime) = crun::write_runtime()? {
+        plain["options"] = json!({"BinaryName": runtime});
+    }
+    let mut runtimes = json!({"runc": plain});
     for handler in handlers::wanted_by(record) {
         let spec_file = format!("/run/{}.json", handler.class);
         (handler.spec)(record)?.save(&spec_file)?;
-        runtimes[handler.class] = json!({"runtime_type": RUNC, "base_runtime_spec": spec_file});
+        runtimes[handler.class] = plain.clone();
+        runtimes[handler.class]["base_runtime_spec"] = spec_file.into();
         if let Some(write_runtime) = handler.runtime {
             runtimes[handler.class]["options"] = json!({"BinaryName": write_runtime()?});
         }

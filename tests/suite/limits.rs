@@ -57,3 +57,28 @@ for count in range(1, 200):
     cluster.k3d(&format!("sandbox exec {neighbour} -- sh -c 'cp fits more; cp fits yet-more; sleep 60'")).exits(125);
     cluster.k3d("sandbox ls").ok().says(&["FilesGone", "disk limit of 400Mi"]);
 }
+
+#[test]
+fn under_either_runtime_the_memory_limit_ends_a_command_and_not_its_sandbox() {
+    let suits_crun = cfg!(target_arch = "x86_64") && !std::fs::exists("/sys/fs/cgroup/cgroup.controllers").unwrap();
+    for has_tools in [false, true] {
+        let cluster = Cluster::planned();
+        let mut up = cluster.command("up --driver local --offline");
+        if !has_tools {
+            up.env("K3D_GPU_TOOLS", cluster.path("no-tools"));
+        }
+        run(&mut up).ok();
+        // More than a sandbox reserves, which gives it a high oom_score_adj.
+        cluster.k3d("sandbox up --memory 300Mi").ok();
+        let kept = cluster.keep();
+        let states_of_runc = run(&mut cluster.inside("find /run/containerd/runc -name state.json")).stdout;
+        assert_eq!(states_of_runc.is_empty(), has_tools && suits_crun);
+
+        let pod = format!("{} -n agent-sandbox", cluster.pod_of(&kept));
+        let score_of = |process| cluster.kubectl(&format!("exec {pod} -- cat /proc/{process}/oom_score_adj"));
+        assert_eq!(score_of("self"), score_of("1"));
+        cluster.k3d(&format!(r#"sandbox exec {kept} -- python3 -c "bytearray(b\"x\") * (600 << 20)""#)).exits(137);
+        cluster.k3d(&format!("sandbox exec {kept} -- true")).ok();
+        assert_eq!(cluster.get(&format!("pod {pod}"))["status"]["containerStatuses"][0]["restartCount"], 0);
+    }
+}

@@ -54,4 +54,8 @@ impl CgroupVersion for V1 {
     fn top(&self) -> PathBuf {
         Path::new(ROOT).join("pids")
     }
+
+    fn needs_ebpf(&self) -> bool {
+        false
+    }
 }

@@ -57,6 +57,10 @@ impl CgroupVersion for V2 {
     fn top(&self) -> PathBuf {
         ROOT.into()
     }
+
+    fn needs_ebpf(&self) -> bool {
+        true
+    }
 }
 
 /// Offers a cgroup's controllers to its children, first moving its processes to `leaf` if it must.

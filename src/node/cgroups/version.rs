@@ -23,6 +23,8 @@ pub(crate) trait CgroupVersion {
     fn restore(&self, parent: &Path) -> Result<()>;
     /// The top of a hierarchy that holds every pod's processes.
     fn top(&self) -> PathBuf;
+    /// Whether it limits a container's devices with an eBPF program.
+    fn needs_ebpf(&self) -> bool;
 }
 
 pub(super) fn words(file: &Path) -> Vec<String> {
