@@ -24,7 +24,7 @@ use crate::{
     table::{Side, Table, milliseconds, percentile},
 };
 
-const ROUNDS: usize = 2;
+const ROUNDS: usize = 3;
 const SINGLE_CLAIMS: usize = 100;
 const BURST: usize = 300;
 const NS: &str = "default";
