@@ -247,6 +247,7 @@ mod node {
     pub(crate) mod process;
     pub(crate) mod record;
     pub(crate) mod sandbox_pods;
+    pub(crate) mod script;
     pub(crate) mod services;
     pub(crate) mod snapshotter;
     pub(crate) mod volumes;

@@ -38,7 +38,7 @@ struct Flags {
     cluster_domain: String,
     #[arg(long, default_value = "/etc/sandbox-config/allowed-label-domains")]
     allowed_label_domains_file: PathBuf,
-    // Upstream has 100. One machine's API server is no quicker with so many, and each holds a request in memory.
+    // Upstream has 100, but each holds a request in memory.
     #[arg(long, default_value_t = 32)]
     sandbox_concurrent_workers: usize,
     #[arg(long, default_value_t = 50)]

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{cache::Cached, caches::Caches, key::Key};
+use super::{cache::Cached, caches::Caches, children::Pod, key::Key};
 use crate::{
     api::{Conditioned, READY, Sandbox, SandboxWarmPool},
     k8s::meta::Meta,
@@ -61,9 +61,8 @@ impl Handover {
         let pool_uid = pool.metadata.uid();
         let pool = &pool.key();
         let free = |it: &Sandbox| !it.metadata.terminating() && !self.held.borrow().contains(&it.key()) && fits(it);
-        // A Sandbox's status trails its pod, so the pod itself is asked.
         let pod = |it: &Sandbox| caches.pods.group(pool, it.metadata.uid()).pop().filter(|pod| pod.is_placed());
-        let ready = |it: &Sandbox| it.is(READY) && pod(it).is_some_and(|pod| pod.ready());
+        let ready = |it: &Sandbox| pod(it).is_some_and(|pod| is_ready(it, &pod));
 
         let mut lines = self.lines.borrow_mut();
         let line = lines.entry(pool.clone()).or_default();
@@ -122,6 +121,11 @@ impl Handover {
         }
         rest
     }
+}
+
+/// A Sandbox's status trails its pod, so the pod itself is asked too.
+pub(super) fn is_ready(member: &Sandbox, pod: &Pod) -> bool {
+    member.is(READY) && pod.ready()
 }
 
 /// Orders members so that each is taken from the node that has the most left, oldest first.

@@ -13,9 +13,9 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{blueprint::Pattern, cache::Cached, caches::Caches, children::Pod, key::Key};
+use super::{blueprint::Pattern, cache::Cached, caches::Caches, handover::is_ready, key::Key};
 use crate::{
-    api::{Conditioned, READY, Sandbox, SandboxClaim},
+    api::{Sandbox, SandboxClaim},
     k8s::meta::{Meta, created_at},
 };
 
@@ -33,6 +33,12 @@ struct Waiter {
     born: Option<Timestamp>,
     /// When it joined, or when its line last moved or was seen to lack room.
     hopeful_since: Instant,
+}
+
+struct Place {
+    ahead: usize,
+    line_length: usize,
+    stalled_for: Duration,
 }
 
 #[derive(Debug, PartialEq)]
@@ -77,16 +83,24 @@ impl Lines {
         let Some(template) = caches.templates.get(&key.sibling(&pool.spec.sandbox_template_ref.name)) else {
             return Turn::Now;
         };
-        let (ahead, stalled_for) = self.join(claim.key(), &key, created_at(&claim.metadata));
+        let Place { ahead, line_length, stalled_for } = self.join(claim.key(), &key, created_at(&claim.metadata));
 
         let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
         members.retain(|member| !member.metadata.terminating());
         let pod = |member: &Sandbox| caches.pods.group(&key, member.metadata.uid()).pop();
-        let placed = members.iter().filter_map(|member| Some((member, pod(member).filter(|pod| pod.is_placed())?)));
-        let waits_until_ready = is_large_enough(pool.spec.replicas, self.length(&key));
-        let on_hand = placed.clone().filter(|(member, pod)| !waits_until_ready || is_ready_or_slow(member, pod));
-        let on_hand = on_hand.take(ahead + 1).count();
-        let placed = placed.take(ahead + 1).count();
+        let waits_until_ready = is_large_enough(pool.spec.replicas, line_length);
+        let mut placed = 0;
+        let mut on_hand = 0;
+        for member in &members {
+            let Some(pod) = pod(member).filter(|pod| pod.is_placed()) else { continue };
+            placed += 1;
+            if !waits_until_ready || is_ready(member, &pod) || is_slow(member) {
+                on_hand += 1;
+            }
+            if on_hand > ahead {
+                break;
+            }
+        }
         let mut lack_of_room = None;
         if placed <= ahead {
             // A pod from the template as it is now may fit where an older one does not.
@@ -99,13 +113,8 @@ impl Lines {
         Standing { ahead, placed, on_hand, lack_of_room, stalled_for }.turn()
     }
 
-    fn length(&self, pool: &Key) -> usize {
-        self.0.borrow().iter().filter(|waiter| waiter.pool == *pool).count()
-    }
-
-    /// Returns how many are ahead, and for how long the line has not moved. A new leader meets claims in any order, so their
-    /// age comes first.
-    fn join(&self, claim: Key, pool: &Key, born: Option<Timestamp>) -> (usize, Duration) {
+    /// A new leader meets claims in any order, so their age comes first.
+    fn join(&self, claim: Key, pool: &Key, born: Option<Timestamp>) -> Place {
         let mut waiters = self.0.borrow_mut();
         waiters.retain(|waiter| waiter.claim != claim || (waiter.pool == *pool && waiter.born == born));
         let place = waiters.iter().position(|waiter| waiter.claim == claim).unwrap_or_else(|| {
@@ -113,8 +122,10 @@ impl Lines {
             waiters.insert(place, Waiter { claim, pool: pool.clone(), born, hopeful_since: Instant::now() });
             place
         });
-        let ahead = waiters[..place].iter().filter(|waiter| waiter.pool == *pool).count();
-        (ahead, waiters[place].hopeful_since.elapsed())
+        let in_this_line = |waiters: &[Waiter]| waiters.iter().filter(|waiter| waiter.pool == *pool).count();
+        let ahead = in_this_line(&waiters[..place]);
+        let line_length = ahead + in_this_line(&waiters[place..]);
+        Place { ahead, line_length, stalled_for: waiters[place].hopeful_since.elapsed() }
     }
 
     pub(super) fn give_hope(&self, pool: &Key) {
@@ -140,10 +151,8 @@ fn is_large_enough(replicas: i32, claims: usize) -> bool {
     replicas > 1 && usize::try_from(replicas).is_ok_and(|replicas| replicas >= claims)
 }
 
-fn is_ready_or_slow(member: &Sandbox, pod: &Pod) -> bool {
-    let is_slow =
-        || created_at(&member.metadata).is_none_or(|born| Timestamp::now().duration_since(born) >= SLOW_START);
-    (member.is(READY) && pod.ready()) || is_slow()
+fn is_slow(member: &Sandbox) -> bool {
+    created_at(&member.metadata).is_none_or(|born| Timestamp::now().duration_since(born) >= SLOW_START)
 }
 
 #[cfg(test)]
@@ -183,9 +192,11 @@ mod tests {
     #[test]
     fn each_pool_has_its_own_line_by_age_and_then_by_arrival() {
         let lines = Lines::default();
-        let ahead = |claim, pool, second| lines.join(key(claim), &key(pool), Timestamp::from_second(second).ok()).0;
+        let join = |claim, pool, second| lines.join(key(claim), &key(pool), Timestamp::from_second(second).ok());
+        let ahead = |claim, pool, second| join(claim, pool, second).ahead;
         assert_eq!([ahead("z", "p", 5), ahead("other", "q", 5), ahead("a", "p", 5)], [0, 0, 1]);
         assert_eq!([ahead("old", "p", 4), ahead("z", "p", 5), ahead("a", "p", 5)], [0, 1, 2]);
+        assert_eq!([join("z", "p", 5).line_length, join("other", "q", 5).line_length], [3, 1]);
         assert_eq!(lines.leave(&key("old")), Some(key("z")));
         // Made anew under its old name, it starts at the back.
         assert_eq!(ahead("z", "p", 6), 1);

@@ -1,10 +1,8 @@
 //! crun starts a container or a command sooner than runc, and with less CPU time.
 
-use std::{fs, os::unix::fs::PermissionsExt};
-
 use anyhow::Result;
 
-use super::cgroups::groups;
+use super::{cgroups::groups, script};
 use crate::host::{invocation::quoted, programs};
 
 const SCRIPT: &str = include_str!("crun.sh");
@@ -17,7 +15,6 @@ pub(super) fn write_runtime() -> Result<Option<&'static str>> {
     if !crun.is_file() || groups::version().needs_ebpf() {
         return Ok(None);
     }
-    fs::write(RUNTIME, format!("#!/bin/sh\ncrun={}\n{SCRIPT}", quoted(&crun.to_string_lossy())))?;
-    fs::set_permissions(RUNTIME, fs::Permissions::from_mode(0o755))?;
+    script::write(RUNTIME, &format!("crun={}\n{SCRIPT}", quoted(&crun.to_string_lossy())))?;
     Ok(Some(RUNTIME))
 }

@@ -1,10 +1,6 @@
 //! The runtime handlers. Each has a RuntimeClass of its name.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use oci_spec::runtime::{LinuxCpuBuilder, Mount, MountBuilder, Spec};
@@ -13,6 +9,7 @@ use serde_json::json;
 use super::{
     cgroups::{groups, hierarchy::hierarchies},
     record::Record,
+    script,
 };
 use crate::{
     api::abilities::{EFFICIENT_CLASS, NVIDIA_CLASS},
@@ -92,12 +89,11 @@ fn efficient_spec(record: &Record) -> Result<Spec> {
 /// A handler has one spec for all its containers, so `cards` adds each one's own GPUs as it is created.
 fn write_gpu_runtime() -> Result<&'static str> {
     let runtime = gpus::toolkit_runtime().or(programs::find("runc")).context("runc is not installed")?;
-    let script = format!(
-        "#!/bin/sh\ncase \" $* \" in *\" create \"*) /proc/1/exe local gpus \"$@\" </dev/null || exit ;; esac\nexec {} \"$@\"\n",
+    let body = format!(
+        "case \" $* \" in *\" create \"*) /proc/1/exe local gpus \"$@\" </dev/null || exit ;; esac\nexec {} \"$@\"\n",
         quoted(&runtime.to_string_lossy())
     );
-    fs::write(GPU_RUNTIME, script)?;
-    fs::set_permissions(GPU_RUNTIME, fs::Permissions::from_mode(0o755))?;
+    script::write(GPU_RUNTIME, &body)?;
     Ok(GPU_RUNTIME)
 }
 

@@ -1,6 +1,6 @@
 //! The cluster's network: no route out, and a firewall under which a sandbox can only answer, and call the gateway.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use super::{
         API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, INSIDE, NODE_ADDRESS, PLUGINS, POD_RANGE, PULL_PORT,
         PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
     },
+    script,
 };
 use crate::{
     api::{self, GATEWAY_PORT, keys},
@@ -61,8 +62,7 @@ pub fn set_up() -> Result<()> {
         std::os::unix::fs::symlink(installed.join(plugin), Path::new(PLUGINS).join(plugin))?;
     }
     let ours = Path::new(PLUGINS).join("k3d-gpu");
-    fs::write(&ours, "#!/bin/sh\n[ \"$CNI_COMMAND\" != ADD ] || exec /proc/1/exe local cni\n")?;
-    fs::set_permissions(ours, fs::Permissions::from_mode(0o755))?;
+    script::write(ours, "[ \"$CNI_COMMAND\" != ADD ] || exec /proc/1/exe local cni\n")?;
     // After a restart the API shows each pod's old address for a moment. The gateway goes by those, so the count goes on
     // from where it was.
     fs::create_dir_all(format!("{ADDRESSES}/k3d-gpu"))?;

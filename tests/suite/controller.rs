@@ -15,10 +15,6 @@ fn await_reason(cluster: &Cluster, what: &str, reason: &str) {
     eventually(&format!("{what} to be {reason}"), || condition(&cluster.get(what), "Ready")["reason"] == reason);
 }
 
-fn sandbox_of(claim: &Value) -> String {
-    text(&claim["status"]["sandbox"]["name"]).into()
-}
-
 fn pod_metadata(metadata: Value) -> Value {
     json!({"spec": {"podTemplate": {"metadata": metadata}}})
 }

@@ -107,7 +107,7 @@ fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
         _ => None,
     }));
     let first = block_on(ready.next()).unwrap();
-    let name = text(&first["status"]["sandbox"]["name"]);
+    let name = sandbox_of(&first);
     assert!(name.starts_with("p-"), "{first}");
     assert_eq!(first["metadata"]["annotations"]["agents.x-k8s.io/sandbox-name"], name);
 }
@@ -124,21 +124,13 @@ fn a_hand_over_clears_a_sandboxs_field_managers_unless_another_is_among_them() {
         edit();
         cluster.apply(&[claim("default", name, name)]);
         let claim = cluster.await_ready(&format!("sandboxclaim {name}"));
-        let sandbox = text(&claim["status"]["sandbox"]["name"]);
+        let sandbox = sandbox_of(&claim);
         assert!(sandbox.starts_with(&format!("{name}-")), "{claim}");
         cluster.kubectl(&format!("get sandbox {sandbox} -o jsonpath={{.metadata.managedFields[*].manager}}"))
     };
     assert_eq!(managers_after("plain", &|| {}), "");
     let edit = || drop(cluster.kubectl("annotate sandbox --all example.com/seen=yes --field-manager rival"));
     assert!(managers_after("edited", &edit).contains("rival"));
-}
-
-/// For a pod that no kubelet runs. With an address it counts as having a node.
-fn set_running(cluster: &Cluster, pod: &str, ready: &str) {
-    let conditions = json!([{"type": "Ready", "status": ready}]);
-    let status = json!({"status": {"phase": "Running", "podIPs": [{"ip": "192.0.2.1"}], "conditions": conditions}});
-    let (api, path) = (cluster.api(), format!("{PODS}/{pod}/status"));
-    block_on(api.send(Method::PATCH, &path, "application/merge-patch+json", Some(&status))).unwrap();
 }
 
 /// Makes a pool whose members are all starting, and returns their names with the youngest last.
@@ -151,15 +143,16 @@ fn starting_members(cluster: &Cluster, pool_name: &str, replicas: usize) -> Vec<
         pods.len() == replicas
     });
     pods.sort_by_key(|pod| pod["metadata"]["creationTimestamp"].to_string());
-    pods.iter().for_each(|pod| set_running(cluster, name(pod), "False"));
+    for pod in &pods {
+        block_on(set_running(&cluster.api(), "default", name(pod), "False")).unwrap();
+    }
     pods.iter().map(|pod| name(pod).into()).collect()
 }
 
 fn await_sandbox_of(cluster: &Cluster, claim: &str) -> String {
     let mut sandbox = String::new();
     eventually("a claim's sandbox", || {
-        let claim = cluster.request(Method::GET, &format!("{CLAIMS}/{claim}"), None).unwrap();
-        sandbox = text(&claim["status"]["sandbox"]["name"]).into();
+        sandbox = sandbox_of(&cluster.request(Method::GET, &format!("{CLAIMS}/{claim}"), None).unwrap());
         !sandbox.is_empty()
     });
     sandbox
@@ -177,7 +170,7 @@ fn the_first_member_to_be_ready_goes_to_the_first_claim_and_a_slow_one_goes_all_
         cluster.create_all([claim("default", &first, pool_name)]);
         cluster.create_all([claim("default", &second, pool_name)]);
         std::thread::sleep(Duration::from_secs(1));
-        set_running(&cluster, &members[2], "True");
+        block_on(set_running(&cluster.api(), "default", &members[2], "True")).unwrap();
         await_sandbox_of(&cluster, &first) == members[2] && members[..2].contains(&await_sandbox_of(&cluster, &second))
     };
     assert!(["a", "b", "c"].into_iter().any(is_in_order));
@@ -231,7 +224,7 @@ fn the_latency_metric_counts_each_claim_once() {
     eventually("every claim", all_are_ready);
 
     // It falls out of Ready, and comes back.
-    let pod = format!("pod {}", text(&cluster.get("sandboxclaim c-0")["status"]["sandbox"]["name"]));
+    let pod = format!("pod {}", sandbox_of(&cluster.get("sandboxclaim c-0")));
     cluster.patch(&pod, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     cluster.kubectl(&format!("delete {pod} --wait=false"));
     eventually("a claim that is not ready", || !all_are_ready());

@@ -114,7 +114,7 @@ impl Cluster {
 
     /// The name of a claim's Sandbox, and so of its pod.
     pub fn pod_of(&self, claim: &str) -> String {
-        text(&self.get(&format!("sandboxclaim {claim} -n agent-sandbox"))["status"]["sandbox"]["name"]).into()
+        super::fixtures::sandbox_of(&self.get(&format!("sandboxclaim {claim} -n agent-sandbox")))
     }
 
     /// Makes later commands use the built-in profile with a change to its template, and these objects too.

@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use http::Method;
+use k3d_gpu::apply::Connection;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
@@ -35,6 +36,17 @@ pub fn unscheduled_template(namespace: &str, name: &str) -> Value {
     merged(template(namespace, name), json!({"spec": {"podTemplate": {"spec": {"schedulerName": NO_NODE}}}}))
 }
 
+/// For a pod that no kubelet runs. With an address it counts as having a node.
+pub async fn set_running(api: &Connection, namespace: &str, pod: &str, ready: &str) -> anyhow::Result<()> {
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/status");
+    let conditions = json!([{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": ready}]);
+    let status = json!({"status": {"phase": "Running", "podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}], "conditions": conditions}});
+    api.within(Duration::from_secs(60))
+        .send(Method::PATCH, &path, "application/merge-patch+json", Some(&status))
+        .await?;
+    Ok(())
+}
+
 /// Marks each such pod ready at once, until it is dropped.
 pub struct Kubelet(tokio::task::JoinHandle<()>);
 
@@ -43,18 +55,8 @@ impl Kubelet {
         let api = cluster.api();
         let config = watcher::Config::default().fields(&format!("spec.schedulerName={NO_NODE},status.phase=Pending"));
         let pods = watcher(Api::<Pod>::all(api.client.clone()), config).default_backoff().applied_objects();
-        let ready = |pod: Pod, api: k3d_gpu::apply::Connection| async move {
-            let path = format!(
-                "/api/v1/namespaces/{}/pods/{}/status",
-                pod.metadata.namespace.unwrap(),
-                pod.metadata.name.unwrap()
-            );
-            let conditions = ["PodScheduled", "Ready"].map(|name| json!({"type": name, "status": "True"}));
-            let status = json!({"status": {"phase": "Running", "podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}], "conditions": conditions}});
-            let _ = api
-                .within(Duration::from_secs(60))
-                .send(Method::PATCH, &path, "application/merge-patch+json", Some(&status))
-                .await;
+        let ready = |pod: Pod, api: Connection| async move {
+            let _ = set_running(&api, &pod.metadata.namespace.unwrap(), &pod.metadata.name.unwrap(), "True").await;
         };
         Self(
             runtime().spawn(

@@ -17,6 +17,10 @@ pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
+pub fn sandbox_of(claim: &Value) -> String {
+    text(&claim["status"]["sandbox"]["name"]).into()
+}
+
 /// Of a kind with no schema, in version v1.
 pub fn crd(group: &str, kind: &str, scope: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
