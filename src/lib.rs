@@ -327,6 +327,7 @@ pub mod controller {
     pub(crate) mod surroundings;
     pub(crate) mod template;
     pub(crate) mod trouble;
+    pub(crate) mod unread;
     pub(crate) mod watch;
 
     pub use crate::compat::paths::controller::*;

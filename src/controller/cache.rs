@@ -3,16 +3,16 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     fmt,
     hash::{BuildHasher, RandomState},
     rc::Rc,
 };
 
 use jiff::Timestamp;
-use kube::{api::ObjectMeta, core::DeserializeGuard, runtime::watcher::Event};
+use kube::{api::ObjectMeta, runtime::watcher::Event};
 
-use super::key::Key;
+use super::{key::Key, unread::Unread};
 use crate::k8s::{meta::Meta, typed::Typed};
 
 /// How many unlike objects a new one is held against, to share memory with.
@@ -50,10 +50,12 @@ pub(super) struct CacheChange<T> {
     pub(super) new: Option<Rc<T>>,
 }
 
+/// With a hash of namespace and group, since most groups have one member and their names would take more memory.
+type PlaceInGroup = (u64, Rc<Key>);
+
 pub(super) struct Cache<T> {
     objects: RefCell<BTreeMap<Rc<Key>, Rc<T>>>,
-    /// By a hash of namespace and group, since most groups have one member and their names would take more memory.
-    groups: RefCell<BTreeSet<(u64, Rc<Key>)>>,
+    groups: RefCell<BTreeMap<PlaceInGroup, Rc<T>>>,
     hasher: RandomState,
     samples: RefCell<VecDeque<Rc<T>>>,
     /// While the watch lists afresh: what it has not shown yet.
@@ -104,8 +106,8 @@ impl<T: Cached> Cache<T> {
         let groups = self.groups.borrow();
         let hash = self.hash_of(near, group);
         let entries = groups.range((hash, Rc::new(near.sibling("")))..);
-        let entries = entries.take_while(|(other, key)| *other == hash && key.namespace == near.namespace);
-        entries.filter_map(|(_, key)| self.get(key)).filter(|object| object.group() == Some(group)).collect()
+        let entries = entries.take_while(|((other, key), _)| *other == hash && key.namespace == near.namespace);
+        entries.map(|(_, object)| object).filter(|object| object.group() == Some(group)).cloned().collect()
     }
 
     fn hash_of(&self, near: &Key, group: &str) -> u64 {
@@ -115,10 +117,10 @@ impl<T: Cached> Cache<T> {
     /// Takes in the server's answer to a request, unless the watch is already past it.
     pub(super) fn learn(&self, object: T) -> Option<CacheChange<T>> {
         let is_watched = T::LABEL.is_none_or(|key| object.meta().label(key).is_some());
-        if version(object.meta()) <= self.watched.get() || !is_watched {
+        if version(object.meta()) <= self.watched.get() || !is_watched || self.has_same_or_newer(object.meta()) {
             return None;
         }
-        self.put(object)
+        Some(self.put(object))
     }
 
     /// Marks an object that we deleted, until the watch tells more.
@@ -129,42 +131,45 @@ impl<T: Cached> Cache<T> {
     }
 
     /// Takes in an event of the watch.
-    pub(super) fn absorb(&self, event: Event<DeserializeGuard<T>>) -> Vec<CacheChange<T>> {
+    pub(super) fn absorb(&self, event: Event<Unread>) -> Vec<CacheChange<T>> {
         let change = match event {
             Event::Init => {
                 self.unlisted.replace(self.keys().into_iter().collect());
                 None
             }
             Event::InitApply(object) => {
-                self.unlisted.borrow_mut().remove(&Key::of(kube::Resource::meta(&object)));
-                self.see(object)
+                self.unlisted.borrow_mut().remove(&Key::of(&object.metadata));
+                self.see(&object)
             }
             Event::InitDone => {
                 self.is_filled.set(true);
                 return self.unlisted.take().iter().map(|key| self.replace(key, None)).collect();
             }
-            Event::Apply(object) => self.see(object),
-            Event::Delete(object) => self.remove(kube::Resource::meta(&object)),
+            Event::Apply(object) => self.see(&object),
+            Event::Delete(object) => self.remove(&object.metadata),
         };
         Vec::from_iter(change)
     }
 
-    fn see(&self, object: DeserializeGuard<T>) -> Option<CacheChange<T>> {
-        self.watched.set(self.watched.get().max(version(kube::Resource::meta(&object))));
-        match object.0 {
-            Ok(object) => self.put(object),
-            Err(bad) => {
-                tracing::warn!("skipping malformed {}: {}", Key::of(&bad.metadata).id(&T::KIND), bad.error);
+    fn see(&self, unread: &Unread) -> Option<CacheChange<T>> {
+        self.watched.set(self.watched.get().max(version(&unread.metadata)));
+        if self.has_same_or_newer(&unread.metadata) {
+            return None;
+        }
+        match unread.read() {
+            Ok(object) => Some(self.put(object)),
+            Err(error) => {
+                tracing::warn!("skipping malformed {}: {error}", Key::of(&unread.metadata).id(&T::KIND));
                 None
             }
         }
     }
 
-    fn put(&self, mut object: T) -> Option<CacheChange<T>> {
-        let key = object.key();
-        if self.get(&key).is_some_and(|old| version(old.meta()) >= version(object.meta())) {
-            return None;
-        }
+    fn has_same_or_newer(&self, meta: &ObjectMeta) -> bool {
+        self.get(&Key::of(meta)).is_some_and(|old| version(old.meta()) >= version(meta))
+    }
+
+    fn put(&self, mut object: T) -> CacheChange<T> {
         object.trim_managers();
         object.trim();
         let mut samples = self.samples.borrow_mut();
@@ -175,7 +180,7 @@ impl<T: Cached> Cache<T> {
             samples.truncate(SAMPLES - 1);
             samples.push_front(object.clone());
         }
-        Some(self.replace(&key, Some(object)))
+        self.replace(&object.key(), Some(object))
     }
 
     fn remove(&self, meta: &ObjectMeta) -> Option<CacheChange<T>> {
@@ -194,7 +199,7 @@ impl<T: Cached> Cache<T> {
         if let Some(entry) = entry(&old) {
             self.groups.borrow_mut().remove(&entry);
         }
-        self.groups.borrow_mut().extend(entry(&new));
+        self.groups.borrow_mut().extend(entry(&new).zip(new.clone()));
         CacheChange { old, new }
     }
 }
@@ -222,16 +227,20 @@ mod tests {
         Thing { metadata: serde_json::from_value(metadata).unwrap(), ..Thing::default() }
     }
 
+    fn unread(object: impl serde::Serialize) -> Unread {
+        serde_json::from_str(&serde_json::to_string(&object).unwrap()).unwrap()
+    }
+
     /// Returns how many changes it made.
     fn tell(cache: &Cache<Thing>, told: Told) -> usize {
-        let guarded = |version| DeserializeGuard(Ok(thing(version)));
+        let shown = |version| unread(thing(version));
         match told {
-            Told::Watched(version) => cache.absorb(Event::Apply(guarded(version))).len(),
-            Told::Deleted(version) => cache.absorb(Event::Delete(guarded(version))).len(),
+            Told::Watched(version) => cache.absorb(Event::Apply(shown(version))).len(),
+            Told::Deleted(version) => cache.absorb(Event::Delete(shown(version))).len(),
             Told::Answered(version) => cache.learn(thing(version)).iter().count(),
             Told::WeDeleted(uid) => cache.expect_gone(&thing(0).key(), uid).iter().count(),
             Told::Relisted(version) => {
-                let events = [Event::Init].into_iter().chain(version.map(guarded).map(Event::InitApply));
+                let events = [Event::Init].into_iter().chain(version.map(shown).map(Event::InitApply));
                 events.chain([Event::InitDone]).map(|event| cache.absorb(event).len()).sum()
             }
         }
@@ -257,6 +266,17 @@ mod tests {
             assert_eq!(story.iter().map(|told| tell(&cache, *told)).sum::<usize>(), changes, "{story:?}");
             assert_eq!(cache.live(&thing(0).key()).map(|it| version(&it.metadata)), live_version, "{story:?}");
         }
+    }
+
+    #[test]
+    fn a_malformed_object_is_skipped_and_its_deletion_still_counts() {
+        let cache = Cache::default();
+        let malformed = |version| unread(serde_json::json!({"metadata": thing(version).metadata, "spec": "text"}));
+        tell(&cache, Told::Watched(1));
+        assert_eq!(cache.absorb(Event::Apply(malformed(2))).len(), 0);
+        assert_eq!(cache.get(&thing(0).key()).map(|it| version(&it.metadata)), Some(1));
+        assert_eq!(cache.absorb(Event::Delete(malformed(3))).len(), 1);
+        assert!(cache.keys().is_empty());
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::{Api, core::DeserializeGuard, runtime::watcher};
+use kube::{Api, runtime::watcher};
 
 use super::{
     cache::Cache,
     caches::Caches,
     routes::{Routed, route},
     shared::Shared,
+    unread::Unread,
 };
 
 /// The API server refuses the first watch of a new CRD, just when the first claim is due. kube's own pauses start near a
@@ -40,7 +41,7 @@ pub(super) async fn filled(shared: &Shared) {
 }
 
 async fn feed<T: Routed>(shared: &Shared, cache: &Cache<T>) {
-    let api = Api::<DeserializeGuard<T>>::all(shared.client.clone());
+    let api = Api::<Unread>::all_with(shared.client.clone(), &T::KIND.api_resource());
     let config = watcher::Config::default().labels(T::LABEL.unwrap_or_default()).page_size(50);
     let mut events = watcher(api, config).boxed_local();
     let mut pause = FIRST_RETRY;
