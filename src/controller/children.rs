@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::pod_metadata;
 use crate::{
-    api::{Opaque, POD_SCHEDULED, PodMetadata, READY, Truth},
+    api::{Opaque, PodMetadata, Truth},
     id::Kind,
-    k8s::{kinds, meta::Meta, typed::Typed},
+    k8s::{kinds, meta::Meta, pod::Phase, typed::Typed},
 };
 
 #[derive(Clone, Debug, Deserialize, Resource)]
@@ -33,7 +33,7 @@ pub(super) struct PodSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct PodStatus {
-    pub(super) phase: String,
+    pub(super) phase: Phase,
     #[serde(rename = "podIPs")]
     pub(super) addresses: Vec<Address>,
     pub(super) conditions: Vec<PodCondition>,
@@ -48,18 +48,37 @@ pub(super) struct Address {
 #[serde(default)]
 pub(super) struct PodCondition {
     #[serde(rename = "type")]
-    pub(super) name: String,
-    pub(super) status: String,
+    name: ConditionName,
+    status: ConditionStatus,
     pub(super) reason: String,
     pub(super) message: String,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+enum ConditionName {
+    PodScheduled,
+    Ready,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// Unlike `Truth` it takes any word, as the API server does for a pod.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+enum ConditionStatus {
+    True,
+    False,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
 impl PodCondition {
     pub(super) fn truth(&self) -> Truth {
-        match self.status.as_str() {
-            "True" => Truth::True,
-            "False" => Truth::False,
-            _ => Truth::Unknown,
+        match self.status {
+            ConditionStatus::True => Truth::True,
+            ConditionStatus::False => Truth::False,
+            ConditionStatus::Unknown => Truth::Unknown,
         }
     }
 }
@@ -77,15 +96,19 @@ impl Pod {
         self.marks_as_text = Some(Opaque::new(&json!(self.marks())));
         self.metadata.labels = None;
         self.metadata.annotations = None;
-        self.status.conditions.retain(|condition| [POD_SCHEDULED, READY].contains(&condition.name.as_str()));
+        self.status.conditions.retain(|condition| condition.name != ConditionName::Other);
     }
 
-    pub(super) fn condition(&self, name: &str) -> Option<&PodCondition> {
+    fn condition(&self, name: ConditionName) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.name == name)
     }
 
+    pub(super) fn scheduled(&self) -> Option<&PodCondition> {
+        self.condition(ConditionName::PodScheduled)
+    }
+
     pub(super) fn finished(&self) -> bool {
-        ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
+        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }
 
     /// It runs or is about to, and is not on its way out.
@@ -96,13 +119,13 @@ impl Pod {
 
     /// The scheduler's words, if it has found no node.
     pub(super) fn lack_of_room(&self) -> Option<String> {
-        let scheduled = self.condition(POD_SCHEDULED).filter(|scheduled| scheduled.reason == "Unschedulable")?;
+        let scheduled = self.scheduled().filter(|scheduled| scheduled.reason == "Unschedulable")?;
         Some(scheduled.message.clone())
     }
 
     pub(super) fn ready(&self) -> bool {
-        let passes_probes = self.condition(READY).is_some_and(|ready| ready.truth() == Truth::True);
-        self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == "Running" && passes_probes
+        let passes_probes = self.condition(ConditionName::Ready).is_some_and(|ready| ready.truth() == Truth::True);
+        self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == Phase::Running && passes_probes
     }
 }
 
@@ -147,8 +170,8 @@ fn a_pod_that_has_shrunk_tells_the_same() {
     let marks = json!({"labels": {"a": "b"}, "annotations": {"c": "\"d\"\n"}});
     let conditions = json!([
         {"type": "Initialized", "status": "True"},
-        {"type": READY, "status": "True"},
-        {"type": POD_SCHEDULED, "reason": "Unschedulable", "message": "no room"},
+        {"type": "Ready", "status": "True"},
+        {"type": "PodScheduled", "reason": "Unschedulable", "message": "no room"},
     ]);
     let status = json!({"phase": "Running", "podIPs": [{"ip": "10.0.0.2"}], "conditions": conditions});
     let mut pod: Pod = serde_json::from_value(json!({"metadata": marks, "spec": {}, "status": status})).unwrap();
@@ -158,4 +181,12 @@ fn a_pod_that_has_shrunk_tells_the_same() {
         assert_eq!(pod.lack_of_room().as_deref(), Some("no room"));
         pod.shrink();
     }
+}
+
+#[test]
+fn a_word_that_the_controller_does_not_know_leaves_a_pod_readable() {
+    let status = json!({"phase": "Unknown", "conditions": [{"type": "PodScheduled", "status": "maybe"}]});
+    let pod: Pod = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+    assert_eq!(pod.status.phase, Phase::Pending);
+    assert_eq!(pod.scheduled().map(PodCondition::truth), Some(Truth::Unknown));
 }

@@ -20,6 +20,7 @@ use crate::{
         json::{covers, items},
         kinds,
         meta::Meta,
+        pod::Phase,
     },
 };
 
@@ -68,7 +69,7 @@ fn keep_pod(observed: &Surroundings) -> Result<Vec<Action>, Trouble> {
             actions
         }
         ([pod], _) if pod.metadata.terminating() => Vec::new(),
-        ([pod], _) if recreate && pod.status.phase == "Failed" => vec![Action::delete(&**pod)],
+        ([pod], _) if recreate && pod.status.phase == Phase::Failed => vec![Action::delete(&**pod)],
         ([pod], _) => {
             let now = pod.marks();
             let wanted = pod_metadata::wanted(sandbox, now.clone());

@@ -13,7 +13,10 @@ use crate::{
         Truth::{self, False, True},
         keys,
     },
-    k8s::meta::{Meta, created_at},
+    k8s::{
+        meta::{Meta, created_at},
+        pod::Phase,
+    },
 };
 
 pub(super) const EXPIRED: &str = "SandboxExpired";
@@ -35,7 +38,7 @@ fn statement(truth: Truth, reason: &str, message: &str) -> Statement {
 pub(super) fn held_back_for(observed: &Surroundings, now: Timestamp) -> Option<Duration> {
     let sandbox = &*observed.sandbox;
     let pod = observed.only_pod()?;
-    let is_refused_a_node = pod.condition(POD_SCHEDULED).is_some_and(|scheduled| scheduled.truth() == False);
+    let is_refused_a_node = pod.scheduled().is_some_and(|scheduled| scheduled.truth() == False);
     let has_news = pod.ready() || pod.finished() || pod.metadata.terminating() || is_refused_a_node;
     if has_news || sandbox.status.is_some() || observed.suspended() || observed.has_expired(now) {
         return None;
@@ -101,7 +104,7 @@ fn suspension(observed: &Surroundings) -> Statement {
 }
 
 fn scheduling(pod: &Pod) -> Statement {
-    let scheduled = pod.condition(POD_SCHEDULED).cloned().unwrap_or_default();
+    let scheduled = pod.scheduled().cloned().unwrap_or_default();
     let reason = match (scheduled.reason.as_str(), scheduled.truth()) {
         ("", True) => "PodScheduled",
         ("", _) => "PodSchedulingUnknown",
@@ -114,7 +117,7 @@ fn scheduling(pod: &Pod) -> Statement {
 fn finish(pod: &Pod) -> Option<Statement> {
     if !pod.finished() || pod.metadata.terminating() {
         None
-    } else if pod.status.phase == "Succeeded" {
+    } else if pod.status.phase == Phase::Succeeded {
         Some(statement(True, "PodSucceeded", "Pod completed successfully"))
     } else {
         Some(statement(True, "PodFailed", "Pod failed"))

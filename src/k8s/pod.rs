@@ -11,12 +11,14 @@ use super::meta::Meta;
 pub(crate) const STOPPED_FOR: &str = "k3d-gpu.io/stopped-for";
 pub(crate) const PULL_FAILURES: [&str; 2] = ["ErrImagePull", "ImagePullBackOff"];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
 pub(crate) enum Phase {
-    Pending,
     Running,
     Succeeded,
     Failed,
+    #[default]
+    #[serde(other)]
+    Pending,
 }
 
 pub(crate) trait PodFacts {
