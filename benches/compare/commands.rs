@@ -11,7 +11,7 @@ use crate::{
 
 const ROUNDS: usize = 3;
 /// For `owner` and `run`, which are so short that one hiccup of the machine's doubles them.
-const SAMPLES_IN_A_ROUND: usize = 9;
+const SAMPLES_IN_A_ROUND: usize = 15;
 /// kubelet looks at its pods once a second, which moves either side by that much.
 const STARTS: usize = 7;
 const UNCHANGED: &str = "`sandbox up`, nothing to do / kubectl";

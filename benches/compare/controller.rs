@@ -24,7 +24,9 @@ use crate::{
     table::{Side, Table, milliseconds, percentile},
 };
 
-const ROUNDS: usize = 3;
+/// The second slowest of 100 claims varies widely, so latency is measured in every round, and the rest only in some.
+const ROUNDS: usize = 9;
+const WHOLE_ROUND_EVERY: usize = 3;
 const SINGLE_CLAIMS: usize = 100;
 const BURST: usize = 300;
 const NS: &str = "default";
@@ -37,10 +39,16 @@ pub fn compare(table: &mut Table, peer: &str) {
     let _kubelet = Kubelet::start(cluster);
     // Until the garbage collector has noticed the new kinds.
     std::thread::sleep(Duration::from_secs(35));
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
+        let is_whole = round % WHOLE_ROUND_EVERY == 0;
         for (side, program) in [(Side::Ours, builtin()), (Side::Peer, peer.into())] {
             let mut controller = start(cluster, &as_installed(cluster, &program), "--leader-elect=false");
-            measure(cluster, controller.child().id(), &mut |row, sample| table.add(row, side, sample));
+            let pid = controller.child().id();
+            let mut add = |row: &str, sample| table.add(row, side, sample);
+            measure_single_claims(cluster, pid, &mut add);
+            if is_whole {
+                measure_many(cluster, pid, &mut add);
+            }
             drop(controller);
             for kind in [api::CLAIM, api::POOL, api::SANDBOX, kinds::POD, Kind::parse("v1", "Event")] {
                 eventually("an empty namespace", || {
@@ -49,10 +57,12 @@ pub fn compare(table: &mut Table, peer: &str) {
             }
             std::thread::sleep(Duration::from_secs(5));
         }
-        let (single, burst) = floor(cluster);
-        eprintln!(
-            "three writes in a row and no controller: p50 {single:.1} ms for one claim, {burst:.0} ms for {BURST}"
-        );
+        if is_whole {
+            let (single, burst) = floor(cluster);
+            eprintln!(
+                "three writes in a row and no controller: p50 {single:.1} ms for one claim, {burst:.0} ms for {BURST}"
+            );
+        }
     }
 }
 
@@ -68,15 +78,17 @@ fn as_installed(cluster: &Cluster, line: &str) -> String {
     format!("{} {arguments}", copy.display())
 }
 
-fn measure(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
-    let fill = |replicas: usize| {
-        let before = cpu_milliseconds(pid);
-        cluster.apply(&[pool(NS, "p", "t", replicas)]);
-        await_pool(cluster, replicas);
-        cpu_milliseconds(pid) - before
-    };
-    fill(1);
-    add("CPU for each sandbox of a pool of 100, ms", fill(100) / 99.0);
+/// Returns the controller's CPU time for it.
+fn fill(cluster: &Cluster, pid: u32, replicas: usize) -> f64 {
+    let before = cpu_milliseconds(pid);
+    cluster.apply(&[pool(NS, "p", "t", replicas)]);
+    await_pool(cluster, replicas);
+    cpu_milliseconds(pid) - before
+}
+
+fn measure_single_claims(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
+    fill(cluster, pid, 1);
+    add("CPU for each sandbox of a pool of 100, ms", fill(cluster, pid, 100) / 99.0);
     let singles = block_on(async {
         let (api, mut ready, mut times) = (cluster.api(), ready_claims(cluster), Vec::new());
         for name in (0..SINGLE_CLAIMS).map(|index| format!("single-{index}")) {
@@ -90,9 +102,12 @@ fn measure(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
     });
     add("claim to Ready, p50, ms", percentile(&singles, 0.5));
     add("claim to Ready, p99, ms", percentile(&singles, 0.99));
+}
 
+/// Goes on from the single claims, which keep their sandboxes.
+fn measure_many(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
     await_pool(cluster, 100);
-    fill(BURST);
+    fill(cluster, pid, BURST);
     let requests = cluster.requests_during(|| {
         let mut ready = ready_claims(cluster);
         let mut await_count = |prefix: &str, count| {
@@ -115,7 +130,7 @@ fn measure(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
     add("writes for each claim, with its refill", all_writes as f64 / BURST as f64);
 
     let room = 1_000 - SINGLE_CLAIMS - BURST;
-    add("CPU for each sandbox from 700 to 1,000, ms", fill(room) / (room - BURST) as f64);
+    add("CPU for each sandbox from 700 to 1,000, ms", fill(cluster, pid, room) / (room - BURST) as f64);
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     for (field, row) in
         [("VmRSS:", "memory with 1,000 sandboxes, MB"), ("RssAnon:", "the same without the program's own file, MB")]

@@ -7,7 +7,7 @@ use crate::{
     table::{Side, Table, milliseconds},
 };
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 31;
 const STARTS: usize = 5;
 
 /// Each side has a cluster to itself, with one warm sandbox.
