@@ -10,7 +10,7 @@ use super::{
     action::{Action, Verb, difference, with_owner},
     cache::Cached,
     pod_metadata,
-    sandbox_status::EXPIRED,
+    sandbox_status::{EXPIRED, held_back_for},
     surroundings::Surroundings,
     trouble::Trouble,
 };
@@ -44,6 +44,12 @@ pub(super) fn decide(observed: &Surroundings, now: Timestamp) -> Result<Vec<Acti
         actions.extend(record_pod(sandbox, None));
     } else {
         actions.extend(keep_pod(observed)?);
+        // Held back like the status, so that a client's update of a Sandbox that it has just made meets no conflict.
+        if let Some(pod) = observed.only_pod().filter(|pod| !pod.metadata.terminating())
+            && held_back_for(observed, now).is_none()
+        {
+            actions.extend(record_pod(sandbox, pod.metadata.name.as_deref()));
+        }
     }
     actions.extend(keep_service(observed)?);
     Ok(actions)
@@ -65,7 +71,6 @@ fn keep_pod(observed: &Surroundings) -> Result<Vec<Action>, Trouble> {
                 actions.extend(keep_volume(observed, entry)?);
             }
             actions.push(create_pod(sandbox));
-            actions.extend(record_pod(sandbox, sandbox.metadata.name.as_deref()));
             actions
         }
         ([pod], _) if pod.metadata.terminating() => Vec::new(),
@@ -74,8 +79,7 @@ fn keep_pod(observed: &Surroundings) -> Result<Vec<Action>, Trouble> {
             let now = pod.marks();
             let wanted = pod_metadata::wanted(sandbox, now.clone());
             let patch = json!({"metadata": pod_metadata::patch(&now, &wanted)});
-            let update = (now != wanted).then(|| Action::amend(&**pod, Verb::Patch, patch));
-            update.into_iter().chain(record_pod(sandbox, pod.metadata.name.as_deref())).collect()
+            Vec::from_iter((now != wanted).then(|| Action::amend(&**pod, Verb::Patch, patch)))
         }
         _ => Vec::new(),
     })
@@ -181,9 +185,7 @@ mod tests {
     #[test]
     fn a_sandbox_has_one_pod() {
         let failed = || pod(json!({"status": {"phase": "Failed"}}));
-        let unrecorded = json!({"metadata": {"annotations": null}});
         let labelled = spec(json!({"podTemplate": {"metadata": {"labels": {"a": "b"}}}}));
-        check(around(&[unrecorded], &[]), "Create Pod one, Patch Sandbox one");
         check(around(&[], &[]), "Create Pod one");
         check(around(&[], &[pod(same())]), "");
         check(around(&[], &[pod(going())]), "");
@@ -191,6 +193,16 @@ mod tests {
         check(around(&[labelled], &[pod(same())]), "Patch Pod one");
         check(around(&[], &[failed()]), "");
         check(around(&[spec(json!({"failedPodPolicy": "Recreate"}))], &[failed()]), "Delete Pod one");
+    }
+
+    #[test]
+    fn a_new_sandbox_names_its_pod_only_once_it_has_something_to_say() {
+        let unrecorded = |seconds| [json!({"metadata": {"annotations": null}}), born(seconds)];
+        let starting = || pod(json!({"status": null}));
+        check(around(&unrecorded(0), &[]), "Create Pod one");
+        check(around(&unrecorded(0), &[starting()]), "");
+        check(around(&unrecorded(0), &[pod(same())]), "Patch Sandbox one");
+        check(around(&unrecorded(4), &[starting()]), "Patch Sandbox one");
     }
 
     #[test]
