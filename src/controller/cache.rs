@@ -103,11 +103,23 @@ impl<T: Cached> Cache<T> {
 
     /// The objects of a group in the namespace of `near`.
     pub(super) fn group(&self, near: &Key, group: &str) -> Vec<Rc<T>> {
+        self.first_of_group(near, group, usize::MAX, |_| true)
+    }
+
+    /// At most `limit` of those that are `wanted`. The rest of the group is not looked at.
+    pub(super) fn first_of_group(
+        &self,
+        near: &Key,
+        group: &str,
+        limit: usize,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Vec<Rc<T>> {
         let groups = self.groups.borrow();
         let hash = self.hash_of(near, group);
         let entries = groups.range((hash, Rc::new(near.sibling("")))..);
         let entries = entries.take_while(|((other, key), _)| *other == hash && key.namespace == near.namespace);
-        entries.map(|(_, object)| object).filter(|object| object.group() == Some(group)).cloned().collect()
+        let members = entries.map(|(_, object)| object).filter(|object| object.group() == Some(group));
+        members.filter(|member| wanted(member)).take(limit).cloned().collect()
     }
 
     fn hash_of(&self, near: &Key, group: &str) -> u64 {
@@ -277,6 +289,23 @@ mod tests {
         assert_eq!(cache.get(&thing(0).key()).map(|it| version(&it.metadata)), Some(1));
         assert_eq!(cache.absorb(Event::Delete(malformed(3))).len(), 1);
         assert!(cache.keys().is_empty());
+    }
+
+    #[test]
+    fn a_search_of_a_group_ends_at_its_limit() {
+        let cache = Cache::default();
+        for name in ["a", "b", "c", "d", "e"] {
+            let mut member = thing(1);
+            member.metadata.name = Some(name.into());
+            cache.learn(member);
+        }
+        let looked_at = RefCell::new(String::new());
+        let found = cache.first_of_group(&thing(0).key(), "owner-1", 2, |member| {
+            looked_at.borrow_mut().push_str(&member.key().name);
+            member.key().name != "b"
+        });
+        assert_eq!(Vec::from_iter(found.iter().map(|member| member.key().name)), ["a", "c"]);
+        assert_eq!(looked_at.take(), "abc");
     }
 
     #[test]

@@ -51,7 +51,7 @@ pub(super) enum Turn {
 
 struct Standing {
     ahead: usize,
-    /// Members that have a node.
+    /// Members that have a node. Both counts stop at one more than `ahead`.
     placed: usize,
     /// Those of them that the pool would hand out now.
     on_hand: usize,
@@ -85,26 +85,25 @@ impl Lines {
         };
         let Place { ahead, line_length, stalled_for } = self.join(claim.key(), &key, created_at(&claim.metadata));
 
-        let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
-        members.retain(|member| !member.metadata.terminating());
+        // A look at every member would make a claim on a large pool slower.
+        let members_that = |wanted: &dyn Fn(&Sandbox) -> bool| {
+            let counts = |member: &Sandbox| !member.metadata.terminating() && wanted(member);
+            caches.sandboxes.first_of_group(&key, pool.metadata.uid(), ahead + 1, counts)
+        };
         let pod = |member: &Sandbox| caches.pods.group(&key, member.metadata.uid()).pop();
+        let placed_pod = |member: &Sandbox| pod(member).filter(|pod| pod.is_placed());
         let waits_until_ready = is_large_enough(pool.spec.replicas, line_length);
-        let mut placed = 0;
-        let mut on_hand = 0;
-        for member in &members {
-            let Some(pod) = pod(member).filter(|pod| pod.is_placed()) else { continue };
-            placed += 1;
-            if !waits_until_ready || is_ready(member, &pod) || is_slow(member) {
-                on_hand += 1;
-            }
-            if on_hand > ahead {
-                break;
-            }
-        }
+        let is_on_hand = |member: &Sandbox| {
+            placed_pod(member).is_some_and(|pod| !waits_until_ready || is_ready(member, &pod) || is_slow(member))
+        };
+        let placed = members_that(&|member| placed_pod(member).is_some()).len();
+        let on_hand = members_that(&is_on_hand).len();
         let mut lack_of_room = None;
         if placed <= ahead {
             // A pod from the template as it is now may fit where an older one does not.
             let is_current = |member: &Sandbox| !Pattern::of(&template).has_outdated(member);
+            let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
+            members.retain(|member| !member.metadata.terminating());
             lack_of_room = members.iter().find_map(|it| pod(it)?.lack_of_room().filter(|_| is_current(it)));
         }
         if lack_of_room.is_some() {
