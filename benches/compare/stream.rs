@@ -25,6 +25,9 @@ const RUNS: usize = 64;
 const AT_ONCE: usize = 8;
 const SETTLE: Duration = Duration::from_secs(30);
 const IDLE: Duration = Duration::from_secs(60);
+/// Docker 20.10 can hang for good while it starts containers side by side.
+const SERIES_LIMIT: &str = "5m";
+const TIMED_OUT: i32 = 124;
 const WORK: &str = "python3 -c pass";
 const LIMITS: &str = "--cpus 1 --memory 1g --pids-limit 2048 --cap-drop ALL --security-opt no-new-privileges";
 
@@ -51,8 +54,10 @@ impl<'a> Engine<'a> {
     /// The clients start inside, so that the way in is not counted against each run.
     fn time(&self, runs: usize, at_once: usize, line: &str) -> Vec<f64> {
         let mut inside = self.command("in");
-        inside.arg(std::env::current_exe().unwrap()).args([TIME, &runs.to_string(), &at_once.to_string(), line]);
-        serde_json::from_str(&run(&mut inside).ok().stdout).unwrap()
+        inside.args(["timeout", SERIES_LIMIT]).arg(std::env::current_exe().unwrap());
+        let series = run(inside.args([TIME, &runs.to_string(), &at_once.to_string(), line]));
+        assert_ne!(series.code, Some(TIMED_OUT), "the engine's runs did not end in {SERIES_LIMIT}; run this again");
+        serde_json::from_str(&series.ok().stdout).unwrap()
     }
 }
 
