@@ -6,6 +6,7 @@ use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     fmt,
     hash::{BuildHasher, RandomState},
+    ops::ControlFlow,
     rc::Rc,
 };
 
@@ -103,23 +104,22 @@ impl<T: Cached> Cache<T> {
 
     /// The objects of a group in the namespace of `near`.
     pub(super) fn group(&self, near: &Key, group: &str) -> Vec<Rc<T>> {
-        self.first_of_group(near, group, usize::MAX, |_| true)
+        let mut members = Vec::new();
+        self.walk_group(near, group, |member| {
+            members.push(member.clone());
+            ControlFlow::Continue(())
+        });
+        members
     }
 
-    /// At most `limit` of those that are `wanted`. The rest of the group is not looked at.
-    pub(super) fn first_of_group(
-        &self,
-        near: &Key,
-        group: &str,
-        limit: usize,
-        wanted: impl Fn(&T) -> bool,
-    ) -> Vec<Rc<T>> {
+    /// Shows those objects to `visit` until it has seen enough.
+    pub(super) fn walk_group(&self, near: &Key, group: &str, visit: impl FnMut(&Rc<T>) -> ControlFlow<()>) {
         let groups = self.groups.borrow();
         let hash = self.hash_of(near, group);
         let entries = groups.range((hash, Rc::new(near.sibling("")))..);
         let entries = entries.take_while(|((other, key), _)| *other == hash && key.namespace == near.namespace);
-        let members = entries.map(|(_, object)| object).filter(|object| object.group() == Some(group));
-        members.filter(|member| wanted(member)).take(limit).cloned().collect()
+        let mut members = entries.map(|(_, object)| object).filter(|object| object.group() == Some(group));
+        let _ = members.try_for_each(visit);
     }
 
     fn hash_of(&self, near: &Key, group: &str) -> u64 {
@@ -292,20 +292,19 @@ mod tests {
     }
 
     #[test]
-    fn a_search_of_a_group_ends_at_its_limit() {
+    fn a_walk_of_a_group_ends_when_enough_was_seen() {
         let cache = Cache::default();
         for name in ["a", "b", "c", "d", "e"] {
             let mut member = thing(1);
             member.metadata.name = Some(name.into());
             cache.learn(member);
         }
-        let looked_at = RefCell::new(String::new());
-        let found = cache.first_of_group(&thing(0).key(), "owner-1", 2, |member| {
-            looked_at.borrow_mut().push_str(&member.key().name);
-            member.key().name != "b"
+        let mut looked_at = String::new();
+        cache.walk_group(&thing(0).key(), "owner-1", |member| {
+            looked_at.push_str(&member.key().name);
+            if looked_at.len() == 3 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        assert_eq!(Vec::from_iter(found.iter().map(|member| member.key().name)), ["a", "c"]);
-        assert_eq!(looked_at.take(), "abc");
+        assert_eq!(looked_at, "abc");
     }
 
     #[test]

@@ -8,6 +8,7 @@
 
 use std::{
     cell::RefCell,
+    ops::ControlFlow,
     time::{Duration, Instant},
 };
 
@@ -51,7 +52,7 @@ pub(super) enum Turn {
 
 struct Standing {
     ahead: usize,
-    /// Members that have a node. Both counts stop at one more than `ahead`.
+    /// Members that have a node. The counting stops once there are enough on hand.
     placed: usize,
     /// Those of them that the pool would hand out now.
     on_hand: usize,
@@ -85,26 +86,27 @@ impl Lines {
         };
         let Place { ahead, line_length, stalled_for } = self.join(claim.key(), &key, created_at(&claim.metadata));
 
-        // A look at every member would make a claim on a large pool slower.
-        let members_that = |wanted: &dyn Fn(&Sandbox) -> bool| {
-            let counts = |member: &Sandbox| !member.metadata.terminating() && wanted(member);
-            caches.sandboxes.first_of_group(&key, pool.metadata.uid(), ahead + 1, counts)
-        };
-        let pod = |member: &Sandbox| caches.pods.group(&key, member.metadata.uid()).pop();
-        let placed_pod = |member: &Sandbox| pod(member).filter(|pod| pod.is_placed());
         let waits_until_ready = is_large_enough(pool.spec.replicas, line_length);
-        let is_on_hand = |member: &Sandbox| {
-            placed_pod(member).is_some_and(|pod| !waits_until_ready || is_ready(member, &pod) || is_slow(member))
-        };
-        let placed = members_that(&|member| placed_pod(member).is_some()).len();
-        let on_hand = members_that(&is_on_hand).len();
+        let (mut placed, mut on_hand, mut without_room) = (0, 0, Vec::new());
+        caches.sandboxes.walk_group(&key, pool.metadata.uid(), |member| {
+            let pod = caches.pods.group(&key, member.metadata.uid()).pop();
+            let Some(pod) = pod.filter(|_| !member.metadata.terminating()) else { return ControlFlow::Continue(()) };
+            if pod.is_placed() {
+                placed += 1;
+                if !waits_until_ready || is_ready(member, &pod) || is_slow(member) {
+                    on_hand += 1;
+                }
+            } else if let Some(why) = pod.lack_of_room() {
+                without_room.push((member.clone(), why));
+            }
+            // A look at every member would make a claim on a large pool slower.
+            if on_hand > ahead { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
         let mut lack_of_room = None;
         if placed <= ahead {
             // A pod from the template as it is now may fit where an older one does not.
             let is_current = |member: &Sandbox| !Pattern::of(&template).has_outdated(member);
-            let mut members = caches.sandboxes.group(&key, pool.metadata.uid());
-            members.retain(|member| !member.metadata.terminating());
-            lack_of_room = members.iter().find_map(|it| pod(it)?.lack_of_room().filter(|_| is_current(it)));
+            lack_of_room = without_room.into_iter().find(|(member, _)| is_current(member)).map(|(_, why)| why);
         }
         if lack_of_room.is_some() {
             self.give_hope(&key);
