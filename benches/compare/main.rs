@@ -26,8 +26,8 @@ fn main() {
     let earlier = arguments.iter().skip_while(|word| *word != "--earlier").nth(1);
     let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
-    let mut table = table::Table::default();
     for part in if named.is_empty() { &parts[..] } else { &named } {
+        let mut table = table::Table::default();
         match (*part, peer) {
             ("commands", _) => commands::compare(&mut table),
             ("scale", _) => scale::compare(&mut table),
@@ -43,12 +43,16 @@ fn main() {
             ("stream", _) => match engine {
                 Some(program) => stream::compare(&mut table, program.as_ref()),
                 None => {
-                    eprintln!("runs are not set against Docker's: name a program that starts an engine with --engine")
+                    eprintln!("runs are not set against Docker's: name a program that starts an engine with --engine");
+                    continue;
                 }
             },
             (_, Some(peer)) => controller::compare(&mut table, peer),
-            (_, None) => eprintln!("the controller is not measured: name another's program with --peer"),
+            (_, None) => {
+                eprintln!("the controller is not measured: name another's program with --peer");
+                continue;
+            }
         }
+        println!("{part}\n\n{table}");
     }
-    print!("{table}");
 }
