@@ -27,6 +27,7 @@ fn main() {
     let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     for part in if named.is_empty() { &parts[..] } else { &named } {
+        println!("{part}\n");
         let mut table = table::Table::default();
         match (*part, peer) {
             ("commands", _) => commands::compare(&mut table),
@@ -53,6 +54,6 @@ fn main() {
                 continue;
             }
         }
-        println!("{part}\n\n{table}");
+        println!("{table}");
     }
 }
