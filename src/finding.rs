@@ -10,7 +10,7 @@ use crate::id::Id;
 /// Stable codes for scripts; `docs/json.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Reason {
+pub(crate) enum Reason {
     ForeignController,
     TakenOver,
     ForeignCrd,
@@ -42,13 +42,13 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub fn of(error: &anyhow::Error) -> Self {
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
         error.downcast_ref::<Finding>().map_or(Self::Error, |finding| finding.reason)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
+pub(crate) struct Finding {
     pub object: Option<Id>,
     pub owner: Option<String>,
     pub evidence: String,
@@ -56,15 +56,15 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(reason: Reason, evidence: impl Into<String>) -> Self {
+    pub(crate) fn new(reason: Reason, evidence: impl Into<String>) -> Self {
         Self { object: None, owner: None, evidence: evidence.into(), reason }
     }
 
-    pub fn about(object: &Id, reason: Reason, evidence: impl Into<String>) -> Self {
+    pub(crate) fn about(object: &Id, reason: Reason, evidence: impl Into<String>) -> Self {
         Self { object: Some(object.clone()), ..Self::new(reason, evidence) }
     }
 
-    pub fn owned_by(self, owner: impl Into<String>) -> Self {
+    pub(crate) fn owned_by(self, owner: impl Into<String>) -> Self {
         Self { owner: Some(owner.into()), ..self }
     }
 }
@@ -88,7 +88,7 @@ impl std::error::Error for Finding {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub(crate) enum State {
     Ok,
     Warn,
     Fail,
@@ -96,7 +96,7 @@ pub enum State {
 
 /// One row of `status` or `doctor`.
 #[derive(Clone, Debug, Serialize)]
-pub struct Check {
+pub(crate) struct Check {
     pub name: String,
     pub state: State,
     pub detail: String,
@@ -105,21 +105,21 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn new(state: State, name: impl Into<String>, detail: impl Into<String>) -> Self {
+    pub(crate) fn new(state: State, name: impl Into<String>, detail: impl Into<String>) -> Self {
         Self { name: name.into(), state, detail: detail.into(), fix: None, object: None }
     }
 
-    pub fn ok(name: impl Into<String>, detail: impl Into<String>) -> Self {
+    pub(crate) fn ok(name: impl Into<String>, detail: impl Into<String>) -> Self {
         Self::new(State::Ok, name, detail)
     }
 
-    pub fn of(object: &Id, health: Result<String, String>) -> Self {
+    pub(crate) fn of(object: &Id, health: Result<String, String>) -> Self {
         let state = if health.is_ok() { State::Ok } else { State::Fail };
         Self { object: Some(object.clone()), ..Self::new(state, object.to_string(), health.unwrap_or_else(|why| why)) }
     }
 
     /// The fix is kept only where there is something to fix.
-    pub fn fix(self, fix: impl Into<String>) -> Self {
+    pub(crate) fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: (self.state != State::Ok).then(|| fix.into()), ..self }
     }
 }

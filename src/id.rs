@@ -83,7 +83,7 @@ pub(crate) fn group_of(api_version: &str) -> &str {
 }
 
 /// Makes text safe as one segment of a path or one value of a query.
-pub fn escape(text: &str) -> impl fmt::Display {
+pub(crate) fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     utf8_percent_encode(text, RESERVED)
 }

@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k3d_gpu::{cluster::Abilities, profile};
-
 use crate::{
     support::{fixtures::*, *},
     table::{Side, Table, milliseconds},
@@ -46,9 +44,14 @@ impl Bench<'_> {
 
 /// The objects that k3d-gpu would apply, as files and as a chart.
 fn write_peers_files(cluster: &Cluster) -> Value {
-    let abilities = block_on(Abilities::read(&cluster.api())).unwrap();
-    let fitted = profile::Profile::load().unwrap().fitted(&profile::Options::default(), &abilities).unwrap();
-    let profile = Vec::from_iter(fitted.iter().map(|object| object.to_json()));
+    cluster.k3d("sandbox up").ok();
+    let as_applied = |object: Value| {
+        let metadata = json!({"name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"]});
+        json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata, "spec": object["spec"]})
+    };
+    let ours = cluster.list(&format!("networkpolicy,sandboxtemplate,sandboxwarmpool -n agent-sandbox -l {LABEL}"));
+    let profile = Vec::from_iter([namespace("agent-sandbox")].into_iter().chain(ours.into_iter().map(as_applied)));
+    cluster.k3d("sandbox down").ok();
     let controller = [vec![namespace(SYSTEM)], controller_in(SYSTEM, &cluster.builtin().controller)].concat();
     let save = |file: &str, parts: &[&[Value]]| {
         cluster.write(

@@ -5,10 +5,10 @@ use k8s_openapi::api::core::v1::Node;
 
 use crate::k8s::node::NodeFacts;
 
-pub const GPU: &str = "nvidia.com/gpu";
+pub(crate) const GPU: &str = "nvidia.com/gpu";
 /// Each names a RuntimeClass and, on a local node, the runtime handler that it chooses.
-pub const EFFICIENT_CLASS: &str = "efficient";
-pub const NVIDIA_CLASS: &str = "nvidia";
+pub(crate) const EFFICIENT_CLASS: &str = "efficient";
+pub(crate) const NVIDIA_CLASS: &str = "nvidia";
 
 // Labels of a node.
 pub(crate) const DRIVER: &str = "k3d-gpu.io/driver";

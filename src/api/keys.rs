@@ -21,6 +21,8 @@ pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 pub const CORES: &str = "k3d-gpu.io/cores";
 /// On the objects and the pods of a pool from a file: the pool's name.
 pub(crate) const POOL: &str = "k3d-gpu.io/pool";
+/// On a pool's objects: the user who last applied it.
+pub(crate) const APPLIED_BY: &str = "k3d-gpu.io/applied-by";
 /// On the template of a pool from a file: its packages, as a JSON list.
 pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
 /// On the pods of the pools of the flags, by which their one NetworkPolicy selects them.

@@ -23,6 +23,9 @@ pub const CONTROLLER: &str = "agent-sandbox-controller";
 pub const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
 pub const RUNTIME_PORT: u16 = 8888;
 
+/// A sandbox's primary group. No account should have it, so that the machine's user 1000 cannot look in through `/proc`.
+pub const SANDBOX_GROUP: u32 = 61_000;
+
 pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];

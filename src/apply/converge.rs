@@ -24,7 +24,7 @@ const MOST_SETBACKS: u32 = 40;
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub(crate) enum Mode {
     Execute,
     DryRun,
 }
@@ -38,7 +38,7 @@ struct Convergence<'a, P> {
 }
 
 /// `planner` observes the cluster and plans. The fence and the lock are given up however the run ends.
-pub async fn converge(
+pub(crate) async fn converge(
     cluster: &Connection,
     mode: Mode,
     stop: &mut Stop,

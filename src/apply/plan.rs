@@ -5,7 +5,7 @@ use crate::{finding::Finding, id::Kind, k8s::wait::Wait};
 
 /// Where new objects are to be denied.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
+pub(crate) struct Scope {
     /// Denied in every namespace.
     pub kinds: Vec<Kind>,
     /// Every kind is denied in these.
@@ -20,7 +20,7 @@ impl Scope {
 }
 
 #[derive(Clone, Debug)]
-pub enum Step {
+pub(crate) enum Step {
     /// Sent at once, in no order.
     Write(Vec<Write>),
     Wait(Wait),
@@ -31,7 +31,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// Cheaper writes that the preflight tries in place of those to the same objects.
     pub stand_ins: Vec<Write>,
@@ -44,27 +44,27 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn refusal(summary: impl Into<String>, problems: Vec<Finding>) -> Self {
+    pub(crate) fn refusal(summary: impl Into<String>, problems: Vec<Finding>) -> Self {
         Self { summary: Some(summary.into()), problems, ..Self::default() }
     }
 
-    pub fn way_out(mut self, command: impl Into<String>, effect: impl Into<String>) -> Self {
+    pub(crate) fn way_out(mut self, command: impl Into<String>, effect: impl Into<String>) -> Self {
         self.ways_out.push((command.into(), effect.into()));
         self
     }
 
-    pub fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
+    pub(crate) fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
         let writes = Vec::from_iter(writes);
         if !writes.is_empty() {
             self.steps.push(Step::Write(writes));
         }
     }
 
-    pub fn wait(&mut self, wait: impl Into<Option<Wait>>) {
+    pub(crate) fn wait(&mut self, wait: impl Into<Option<Wait>>) {
         self.steps.extend(wait.into().map(Step::Wait));
     }
 
-    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+    pub(crate) fn writes(&self) -> impl Iterator<Item = &Write> {
         self.steps.iter().flat_map(|step| if let Step::Write(writes) = step { writes.as_slice() } else { &[] })
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub(crate) enum Outcome {
     #[default]
     Done,
     /// A dry run.
@@ -21,7 +21,7 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub(crate) enum Action {
     Created,
     Configured,
     Labelled,
@@ -30,7 +30,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Change {
+pub(crate) struct Change {
     pub object: Id,
     pub owner: Option<&'static str>,
     /// What gave us the right.
@@ -40,7 +40,7 @@ pub struct Change {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub outcome: Outcome,
     /// One sentence: the result, or what is wrong.
     pub summary: Option<String>,
@@ -58,20 +58,20 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn saying(summary: impl Into<String>) -> Self {
+    pub(crate) fn saying(summary: impl Into<String>) -> Self {
         Self { summary: Some(summary.into()), ..Self::default() }
     }
 
-    pub fn with(mut self, detail: &str, value: impl Serialize) -> Self {
+    pub(crate) fn with(mut self, detail: &str, value: impl Serialize) -> Self {
         self.details.insert(detail.into(), serde_json::json!(value));
         self
     }
 
-    pub fn succeeded(&self) -> bool {
+    pub(crate) fn succeeded(&self) -> bool {
         matches!(self.outcome, Outcome::Done | Outcome::Planned)
     }
 
-    pub fn fail(&mut self, problem: impl Into<Finding>) {
+    pub(crate) fn fail(&mut self, problem: impl Into<Finding>) {
         self.outcome = Outcome::Failed;
         self.problems.push(problem.into());
     }
@@ -83,7 +83,7 @@ impl Report {
         }
     }
 
-    pub fn warn(&mut self, warning: String) {
+    pub(crate) fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
@@ -107,7 +107,7 @@ impl Report {
         }
     }
 
-    pub fn add_checks(&mut self, checks: impl IntoIterator<Item = Check>) {
+    pub(crate) fn add_checks(&mut self, checks: impl IntoIterator<Item = Check>) {
         for check in checks {
             if check.state == State::Fail {
                 self.summary = None;

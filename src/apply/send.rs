@@ -57,7 +57,7 @@ pub(crate) async fn rehearse(cluster: &Connection, write: &Write) -> Result<(), 
 }
 
 /// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
-pub async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
+pub(crate) async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
     let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(false) };
     discard_seen(cluster, live).await.map(|()| true)
 }

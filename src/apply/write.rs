@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Clone, Debug)]
 #[expect(clippy::large_enum_variant, reason = "a plan holds few writes")]
-pub enum Write {
+pub(crate) enum Write {
     /// Fails if the object exists by then.
     Create(Object),
     Update(Title, Object),
@@ -36,7 +36,7 @@ pub enum Write {
 }
 
 impl Write {
-    pub fn id(&self) -> &Id {
+    pub(crate) fn id(&self) -> &Id {
         match self {
             Self::Create(object) => &object.id,
             Self::Widen(loan, _) => loan.id(),
@@ -48,7 +48,7 @@ impl Write {
         }
     }
 
-    pub fn change(&self) -> Change {
+    pub(crate) fn change(&self) -> Change {
         let (action, evidence) = match self {
             Self::Create(_) => (Action::Created, "it did not exist"),
             Self::Update(title, _) | Self::Patch(title, _) => (Action::Configured, title.evidence()),
@@ -80,12 +80,12 @@ impl Write {
     }
 
     /// Marks the object at birth.
-    pub fn create(wanted: Object) -> Self {
+    pub(crate) fn create(wanted: Object) -> Self {
         Self::Create(stamped(wanted))
     }
 
     /// Labels an object that is ours by other evidence, and inherits kubectl's fields.
-    pub fn label(live: &Object, title: &Title) -> Option<Self> {
+    pub(crate) fn label(live: &Object, title: &Title) -> Option<Self> {
         let fields = inherited_fields(live);
         let mut metadata = json!({"labels": {LABEL: US}});
         if let Some(fields) = &fields {
@@ -95,7 +95,7 @@ impl Write {
     }
 
     /// The write that brings an object to `wanted`, if one is needed, or the reason why we may not.
-    pub fn towards(wanted: Object, live: Option<(&Object, &Verdict)>) -> Result<Option<Self>, Box<Finding>> {
+    pub(crate) fn towards(wanted: Object, live: Option<(&Object, &Verdict)>) -> Result<Option<Self>, Box<Finding>> {
         let Some((live, verdict)) = live else { return Ok(Some(Self::create(wanted))) };
         let Some(title) = verdict.title() else {
             return verdict.finding(&live.id, Reason::ForeignObject).map_or(Ok(None), |finding| Err(finding.into()));

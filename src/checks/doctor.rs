@@ -23,9 +23,9 @@ use crate::{
     process::child::{self, Limit},
 };
 
-pub const SETUP_SCRIPT: &str = include_str!("../../scripts/setup");
+pub(crate) const SETUP_SCRIPT: &str = include_str!("../../scripts/setup");
 
-pub async fn run(target: &Target) -> Report {
+pub(crate) async fn run(target: &Target) -> Report {
     let mut report = Report::default();
     let k3d = k3d::requirements::checks();
     let local = local::requirements::of_machine();

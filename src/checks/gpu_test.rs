@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// Returns what `nvidia-smi` printed.
-pub async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String> {
+pub(crate) async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String> {
     let abilities = Abilities::read(cluster).await?;
     ensure!(abilities.gpus() > 0, no_gpu(&cluster.name));
     let builtin = abilities.builtin().filter(|_| abilities.is_local()).map(|images| images.runtime);

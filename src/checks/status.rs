@@ -27,7 +27,7 @@ use crate::{
     process::signal::Stop,
 };
 
-pub async fn status(install: &Install) -> Result<Report> {
+pub(crate) async fn status(install: &Install) -> Result<Report> {
     report(install, Moment::Any).await
 }
 

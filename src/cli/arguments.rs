@@ -19,7 +19,7 @@ Example:
 
 Exit codes: 0 done, 1 refused or failed, 2 usage."
 )]
-pub struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     pub(super) command: AnyCommand,
     #[command(flatten)]

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Abilities {
+pub(crate) struct Abilities {
     pub nodes: Vec<Object>,
     pub runtime_classes: Vec<String>,
     /// Why the nodes could not be read. A user with rights in one namespace can still add the profile.
@@ -26,7 +26,7 @@ pub struct Abilities {
 }
 
 impl Abilities {
-    pub async fn read(cluster: &Connection) -> Result<Self> {
+    pub(crate) async fn read(cluster: &Connection) -> Result<Self> {
         let nodes = Source::all(&kinds::NODE);
         let classes = Source::all(&kinds::RUNTIME_CLASS);
         match tokio::try_join!(cluster.list_whole(&nodes), cluster.list_whole(&classes)) {
@@ -46,7 +46,7 @@ impl Abilities {
         self.nodes.iter().find_map(|node| node.meta.annotation(key))
     }
 
-    pub fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         self.nodes.iter().any(|node| node.meta.label(DRIVER) == Some("local"))
     }
 
@@ -78,17 +78,17 @@ impl Abilities {
     }
 
     /// The shell k3d-gpu labelled such a node and did not record its CPUs.
-    pub fn is_hybrid(&self) -> bool {
+    pub(crate) fn is_hybrid(&self) -> bool {
         self.nodes.iter().any(|node| node.meta.label(HYBRID) == Some("true"))
     }
 
     /// Of one node, or of any.
-    pub fn efficient_cpus(&self, node: Option<&str>) -> Option<CpuSet> {
+    pub(crate) fn efficient_cpus(&self, node: Option<&str>) -> Option<CpuSet> {
         let nodes = self.nodes.iter().filter(|it| node.is_none_or(|name| it.id.name == name));
         nodes.into_iter().find_map(|node| node.meta.annotation(EFFICIENT_CPUS)?.parse().ok())
     }
 
-    pub fn gpus(&self) -> u32 {
+    pub(crate) fn gpus(&self) -> u32 {
         self.typed_nodes().iter().map(gpus_of).fold(0, u32::saturating_add)
     }
 
@@ -96,7 +96,7 @@ impl Abilities {
         self.nodes.iter().filter_map(|node| node.read().ok()).collect()
     }
 
-    pub fn builtin(&self) -> Option<Builtin> {
+    pub(crate) fn builtin(&self) -> Option<Builtin> {
         Some(Builtin {
             controller: self.recorded(CONTROLLER_IMAGE)?.into(),
             runtime: self.recorded(RUNTIME_IMAGE)?.into(),
@@ -126,7 +126,7 @@ impl Abilities {
         self.recorded(GPU_SHARE)?.parse().ok()
     }
 
-    pub fn has_class(&self, name: &str) -> bool {
+    pub(crate) fn has_class(&self, name: &str) -> bool {
         self.runtime_classes.iter().any(|class| class == name)
     }
 }
@@ -159,6 +159,6 @@ pub(crate) fn share_marks(share: u16) -> Value {
     json!({"annotations": {GPU_SHARE: (share > 1).then(|| share.to_string())}})
 }
 
-pub fn no_gpu(cluster: &str) -> Finding {
+pub(crate) fn no_gpu(cluster: &str) -> Finding {
     Finding::new(Reason::NoGpu, format!("no node of {cluster} offers {GPU}; `k3d-gpu doctor` says why"))
 }

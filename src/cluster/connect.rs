@@ -26,7 +26,7 @@ pub(crate) struct Origin {
 
 impl Target {
     /// Reads the kubeconfig, once: later edits to it do not move a running command.
-    pub fn connect(&self) -> Result<Connection> {
+    pub(crate) fn connect(&self) -> Result<Connection> {
         let (kubeconfig, context) = self.find()?;
         let config = kubeconfig.config(&context)?;
         refuse_if_stopped(&context, &config.cluster_url)?;

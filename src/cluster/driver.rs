@@ -1,7 +1,7 @@
 //! The two ways to make a cluster.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Driver {
+pub(crate) enum Driver {
     /// k3s in Docker
     K3d,
     /// Kubernetes straight on this machine, in namespaces of its own; needs root

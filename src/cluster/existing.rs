@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A cluster that exists on this machine.
-pub enum Existing {
+pub(crate) enum Existing {
     Local(Folder),
     K3d(Listed),
 }
@@ -98,12 +98,8 @@ impl Found {
 }
 
 impl Existing {
-    pub fn find(name: &str) -> Result<Option<Self>> {
+    pub(crate) fn find(name: &str) -> Result<Option<Self>> {
         Found::look_up(name, Limit::Question)?.managed("up")
-    }
-
-    pub fn require(name: &str) -> Result<Self> {
-        Self::find(name)?.ok_or_else(|| missing(name))
     }
 
     pub(super) fn driver(&self) -> Driver {
@@ -113,14 +109,14 @@ impl Existing {
         }
     }
 
-    pub fn kubeconfig(&self) -> Result<String> {
+    pub(crate) fn kubeconfig(&self) -> Result<String> {
         match self {
             Self::Local(folder) => folder.read_kubeconfig(),
             Self::K3d(cluster) => k3d::program::kubeconfig(&cluster.name),
         }
     }
 
-    pub fn logs(&self, service: Option<&str>, lines: usize) -> Result<String> {
+    pub(crate) fn logs(&self, service: Option<&str>, lines: usize) -> Result<String> {
         match self {
             Self::Local(folder) => local::logs::logs(folder, service, lines),
             Self::K3d(cluster) => {
@@ -131,7 +127,7 @@ impl Existing {
     }
 
     /// With no archive, the built-in images.
-    pub async fn import(&self, target: &Target, archive: Option<&Path>) -> Result<Report> {
+    pub(crate) async fn import(&self, target: &Target, archive: Option<&Path>) -> Result<Report> {
         if let Some(archive) = archive {
             let make_one = "make one with `docker save -o FILE IMAGE`";
             let facts = archive.metadata().ok().filter(|facts| facts.is_file());

@@ -112,7 +112,7 @@ pub(crate) async fn stop(target: &Target) -> Result<Report> {
     Ok(report.with("driver", existing.driver().word()))
 }
 
-pub async fn down(target: &Target) -> Result<Report> {
+pub(crate) async fn down(target: &Target) -> Result<Report> {
     let name = &target.cluster;
     let Some(existing) = Found::look_up(name, Limit::Question)?.managed("down")? else {
         let report = k3d::halt::down_unlisted(target).await?;

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Stops a command before it has started anything.
-pub fn require(checks: Vec<Check>) -> Result<()> {
+pub(crate) fn require(checks: Vec<Check>) -> Result<()> {
     if signal::has_arrived() {
         bail!(Finding::new(Reason::Interrupted, "interrupted; nothing was started"));
     }

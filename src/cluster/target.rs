@@ -11,7 +11,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 const DEFAULT_OUTAGE: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub struct Target {
+pub(crate) struct Target {
     pub cluster: String,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -19,17 +19,12 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    pub fn own_context(&self) -> String {
+    pub(crate) fn own_context(&self) -> String {
         format!("k3d-{}", self.cluster)
-    }
-
-    /// The cluster that this kubeconfig file names as current.
-    pub fn at(&self, kubeconfig: PathBuf) -> Self {
-        Self { kubeconfig: Some(kubeconfig), context: None, ..self.clone() }
     }
 
     pub(super) fn outage(&self) -> Duration {

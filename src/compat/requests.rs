@@ -6,11 +6,7 @@ use bytes::Bytes;
 use http::{Method, Request, header};
 use serde_json::Value;
 
-use crate::{
-    apply::{send, write::Write},
-    finding::{Finding, Reason},
-    k8s::{connection::Connection, error::ApiError, object::Object, write},
-};
+use crate::k8s::{connection::Connection, error::ApiError, write};
 
 /// A request that did not succeed. `code` is 0 when there was no answer.
 #[derive(Clone, Debug)]
@@ -32,10 +28,6 @@ impl Rejection {
         let ApiError { code, message, .. } = error.into();
         Self { code, message }
     }
-
-    pub fn finding(&self, reason: Reason, doing: impl fmt::Display) -> Finding {
-        ApiError::new(self.code, &self.message).finding(reason, doing)
-    }
 }
 
 impl Connection {
@@ -52,13 +44,4 @@ impl Connection {
         let request = Request::builder().method(method).uri(path).header(header, media).body(body);
         write::unchecked(self, request.map_err(Rejection::of)?).await.map_err(Rejection::of)
     }
-
-    pub async fn read(&self, path: &str, accept: &str) -> Result<Bytes, Rejection> {
-        self.fetch_accepting(path, accept).await.map_err(Rejection::of)
-    }
-}
-
-/// One write outside a plan. Returns the object, unless it was deleted.
-pub async fn perform(cluster: &Connection, write: &Write) -> Result<Option<Object>, Rejection> {
-    send::perform(cluster, write).await.map_err(Rejection::of)
 }

@@ -28,7 +28,7 @@ macro_rules! shared {
 pub const MANIFEST: Shared = shared!("agent-sandbox.yml", Some(variables::MANIFEST));
 pub const PROFILE: Shared = shared!("agent-sandbox-k3d.yml", Some(variables::PROFILE));
 pub const DEVICE_PLUGIN: Shared = shared!("nvidia-device-plugin.yml", Some(variables::PLUGIN));
-pub const BALLOONS: Shared = shared!("nri-balloons.yml", None);
+pub(crate) const BALLOONS: Shared = shared!("nri-balloons.yml", None);
 pub(crate) const GATEWAY: Shared = shared!("gateway.yml", None);
 
 impl Shared {
@@ -51,12 +51,12 @@ impl Shared {
     }
 }
 
-pub fn read(file: &Path) -> Result<Vec<Object>> {
+pub(crate) fn read(file: &Path) -> Result<Vec<Object>> {
     parse(&yaml::read_text(file)?, &file.display().to_string())
 }
 
 /// The objects of a manifest, without what a server added to them if it is an export.
-pub fn parse(text: &str, source: &str) -> Result<Vec<Object>> {
+pub(crate) fn parse(text: &str, source: &str) -> Result<Vec<Object>> {
     let unwrap_list = |mut document: Value| {
         let list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array();
         if list { serde_json::from_value(document["items"].take()).unwrap_or_default() } else { vec![document] }

@@ -19,7 +19,7 @@ pub(crate) const CLUSTERS: &str = "clusters";
 const IN_HOME: &str = ".local/state/k3d-gpu";
 const CACHE_IN_HOME: &str = ".cache/k3d-gpu";
 
-pub fn state_folder() -> Result<PathBuf> {
+pub(crate) fn state_folder() -> Result<PathBuf> {
     if let Some(folder) = STATE_DIR.get() {
         return Ok(std::path::absolute(folder)?);
     }

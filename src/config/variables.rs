@@ -71,12 +71,12 @@ pub(crate) const REMOTE_KEY: Variable = Variable("OPENAI_API_KEY");
 pub(crate) const REMOTE_MODEL: Variable = Variable("OPENAI_MODEL");
 
 /// The folder that stands for `/` when hardware is read.
-pub fn sysroot() -> PathBuf {
+pub(crate) fn sysroot() -> PathBuf {
     SYSROOT.path().unwrap_or("/".into())
 }
 
 /// Whether `K3D_GPU_VENDORS` forces a kind of hardware on or off. `None` leaves it to detection.
-pub fn vendor_choice(vendor: &str) -> Option<bool> {
+pub(crate) fn vendor_choice(vendor: &str) -> Option<bool> {
     let list = VENDORS.get()?;
     let has = |word: &str| list.split(',').any(|entry| entry.trim() == word);
     if has(&format!("-{vendor}")) {

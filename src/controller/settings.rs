@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub extensions: bool,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,

@@ -17,7 +17,7 @@ use super::{
 use crate::host::programs;
 
 pub const PAUSE: &str = "localhost/k3d-gpu/pause:1";
-pub const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
+pub(crate) const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
 const RUNTIME: &str = "localhost/k3d-gpu/python-runtime";
 const PROGRAM: &str = "/usr/local/bin/k3d-gpu";
 const THIS_BINARY: &str = "/proc/self/exe";

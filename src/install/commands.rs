@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Install {
-    pub async fn down(&self, mode: Mode, stop: &mut Stop) -> Report {
+    pub(crate) async fn down(&self, mode: Mode, stop: &mut Stop) -> Report {
         converge(&self.cluster, mode, stop, async || {
             let Survey { live, inventory, profile } = inventory::take(self).await?;
             Ok(plan_down(&self.cluster.name, &self.manifest.ids(), &profile, &live, &inventory))
@@ -36,7 +36,7 @@ impl Install {
     }
 
     /// `none`, `k3d-gpu` or `other`, with the evidence for `other` as what is kept.
-    pub async fn owner(&self) -> Result<Report> {
+    pub(crate) async fn owner(&self) -> Result<Report> {
         let live = observe(self, &core_ids(), Detail::Metadata).await?;
         let kept = [live.foreign_controllers(), live.foreign_crds(false)].concat();
         Ok(Report { kept, ..Report::default() }.with("owner", live.owner()))

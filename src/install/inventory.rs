@@ -29,7 +29,7 @@ use crate::{
 const BELOW_CLAIMS: [Kind; 2] = [kinds::POD, kinds::VOLUME_CLAIM];
 
 #[derive(Clone, Debug, Default)]
-pub struct Contents {
+pub(crate) struct Contents {
     pub residents: Vec<Resident>,
     /// The kinds that `residents` holds in full.
     pub listed: Vec<Kind>,
@@ -46,7 +46,7 @@ impl Contents {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Inventory {
+pub(crate) struct Inventory {
     /// The sandbox objects in the profile's namespace, and in all others.
     pub beside_profile: Contents,
     pub elsewhere: Contents,

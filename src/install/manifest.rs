@@ -14,7 +14,7 @@ use crate::{
 
 const GENERATED: &str = "# The CRDs below are generated";
 
-pub struct Manifest {
+pub(crate) struct Manifest {
     /// All but the CRDs.
     pub objects: Vec<Object>,
     /// Read only by a command that needs them.
@@ -31,7 +31,7 @@ fn written_part() -> &'static str {
 }
 
 impl Manifest {
-    pub fn load(file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self> {
         let mut pins = vec![share::image("controller")?, share::image("earlier-controller")?];
         let Some(file) = file.map(Into::into).map_or_else(|| share::MANIFEST.replacement(), |file| Ok(Some(file)))?
         else {
@@ -50,7 +50,7 @@ impl Manifest {
         Ok(Self { objects, crds: crds.into(), pins, built_in: false })
     }
 
-    pub fn crds(&self) -> &[Object] {
+    pub(crate) fn crds(&self) -> &[Object] {
         self.crds.get_or_init(|| {
             let crds: Vec<_> =
                 serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/crds.json"))).unwrap_or_default();
@@ -58,12 +58,12 @@ impl Manifest {
         })
     }
 
-    pub fn ids(&self) -> Vec<Id> {
+    pub(crate) fn ids(&self) -> Vec<Id> {
         self.objects.iter().map(|object| object.id.clone()).chain(api::KINDS.iter().map(api::crd_id)).collect()
     }
 
     /// What `share/agent-sandbox.yml` must hold.
-    pub fn text() -> Result<String> {
+    pub(crate) fn text() -> Result<String> {
         api::crds::all()
             .iter()
             .try_fold(written_part().to_owned(), |text, crd| Ok(text + "---\n" + &yaml::to_string(crd)?))

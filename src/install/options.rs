@@ -1,14 +1,14 @@
 //! The flags of `sandbox up`.
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Controller {
+pub(crate) enum Controller {
     Upstream,
     Builtin,
     Image(String),
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub adopt: bool,
     pub reclaim: bool,
     pub wait: bool,

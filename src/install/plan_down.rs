@@ -23,7 +23,13 @@ pub(super) const ASK_FOR_RIGHTS: &str =
 
 /// Puts marks right, removes the profile while its controller still runs, and then, behind the fence, the manifest and the
 /// namespaces.
-pub fn plan_down(cluster: &str, manifest: &[Id], profile: &[Id], live: &Installation, inventory: &Inventory) -> Plan {
+pub(crate) fn plan_down(
+    cluster: &str,
+    manifest: &[Id],
+    profile: &[Id],
+    live: &Installation,
+    inventory: &Inventory,
+) -> Plan {
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !inventory.beside_profile.failures.is_empty() {
         return Plan::refusal(format!("k3d-gpu cannot see who uses the profile; {ASK_FOR_RIGHTS}"), problems);

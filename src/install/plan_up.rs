@@ -37,7 +37,7 @@ use crate::{
 
 /// Refuses, or waits for what is terminating. Otherwise labels, applies the manifest unless it adopts, waits for the
 /// controller, applies the profile, and waits for the pools.
-pub fn plan_up(
+pub(crate) fn plan_up(
     cluster: &str,
     manifest: &Manifest,
     profile: &Profile,
@@ -274,7 +274,7 @@ impl<'a> Planner<'a> {
         let with_gateway = profile.file.as_ref().filter(|file| gateway::runs_as_pod(file, self.abilities));
         let of_service = gateway::address(self.live).unwrap_or(gateway::NO_ADDRESS_YET);
         let address = with_gateway.map(|_| of_service).or(self.abilities.gateway());
-        let objects = profile.fitted_to_gateway(&options, self.abilities, address)?;
+        let objects = profile.fitted(&options, self.abilities, address)?;
         let of_stage = |stage: Stage| objects.iter().filter(move |object| Stage::of(object) == stage).cloned();
         self.apply(of_stage(Stage::Namespace));
         if let Some(file) = with_gateway {

@@ -4,7 +4,7 @@ use super::manifest::Manifest;
 use crate::{id::Id, k8s::connection::Connection, profile::definition::Profile};
 
 /// What a command works on: one cluster, one manifest and one profile.
-pub struct Install {
+pub(crate) struct Install {
     pub cluster: Connection,
     pub manifest: Manifest,
     pub profile: Profile,

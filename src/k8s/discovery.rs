@@ -13,7 +13,7 @@ use crate::{finding::Reason, id::Kind};
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 /// Whether the server offers this kind at this version.
-pub async fn is_served(cluster: &Connection, kind: &Kind) -> Result<bool> {
+pub(crate) async fn is_served(cluster: &Connection, kind: &Kind) -> Result<bool> {
     match cluster.fetch_accepting(&format!("/apis/{}", kind.api_version()), "application/json").await {
         Err(ApiError { code: 404, .. }) => Ok(false),
         answer => {
@@ -25,7 +25,7 @@ pub async fn is_served(cluster: &Connection, kind: &Kind) -> Result<bool> {
 }
 
 /// Every namespaced kind that can be listed and deleted, and what could not be discovered.
-pub async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<String>) {
+pub(crate) async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<String>) {
     let (core, others) =
         tokio::join!(cluster.fetch_accepting("/api", AGGREGATED), cluster.fetch_accepting("/apis", AGGREGATED));
     let mut kinds = Vec::new();

@@ -97,7 +97,7 @@ pub(crate) fn of_pods<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<Readine
 }
 
 /// `view` holds the workload and its pods.
-pub fn rollout(id: &Id, view: &View) -> Readiness {
+pub(crate) fn rollout(id: &Id, view: &View) -> Readiness {
     let Some(live) = view.get(id) else { return Readiness::Vanished(id.clone()) };
     let Workload { pod: template, wanted, existing, updated, ready, observed_generation, failure, .. } =
         Workload::of_live(live);
@@ -122,7 +122,7 @@ pub fn rollout(id: &Id, view: &View) -> Readiness {
     Readiness::Waiting(id.clone(), failure.unwrap_or(count))
 }
 
-pub fn rolled_out(workload: &Object) -> Wait {
+pub(crate) fn rolled_out(workload: &Object) -> Wait {
     rollout_of("the controller", workload)
 }
 

@@ -2,7 +2,7 @@
 
 const DEFAULT_REGISTRY: &str = "docker.io";
 
-pub struct Image<'a> {
+pub(crate) struct Image<'a> {
     /// The last segment of the path.
     pub name: &'a str,
     pub tag: Option<&'a str>,
@@ -10,7 +10,7 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
-    pub fn parse(reference: &'a str) -> Self {
+    pub(crate) fn parse(reference: &'a str) -> Self {
         let split = |text: &'a str, at| text.split_once(at).map_or((text, None), |(head, tail)| (head, Some(tail)));
         let (path, digest) = split(reference, '@');
         let (name, tag) = split(path.rsplit('/').next().unwrap_or(path), ':');
@@ -36,7 +36,7 @@ pub(crate) fn in_full(reference: &str) -> String {
     if tag.is_none() && digest.is_none() { path + ":latest" } else { path }
 }
 
-pub fn same(a: &str, b: &str) -> bool {
+pub(crate) fn same(a: &str, b: &str) -> bool {
     let a = Image::parse(a);
     let b = Image::parse(b);
     match (a.digest, b.digest) {

@@ -11,7 +11,7 @@ pub fn text(value: &Value) -> &str {
 }
 
 /// Whether `live` has all that `wanted` states. Defaults and others' additions do not count as differences.
-pub fn covers(live: &Value, wanted: &Value) -> bool {
+pub(crate) fn covers(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Null => true,
         Value::Object(fields) => fields.iter().all(|(key, field)| covers(&live[key], field)),

@@ -38,7 +38,7 @@ enum Renewal {
     Lost,
 }
 
-pub struct Lease {
+pub(crate) struct Lease {
     api: Api<coordination::Lease>,
     meta: ObjectMeta,
     identity: String,
@@ -47,7 +47,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(client: Client, meta: ObjectMeta, identity: String, duration: Duration) -> Self {
+    pub(crate) fn new(client: Client, meta: ObjectMeta, identity: String, duration: Duration) -> Self {
         let api = Api::namespaced(client, meta.namespace.as_deref().unwrap_or("default"));
         Self { api, meta, identity, duration, silence: Silence::default() }
     }
@@ -57,7 +57,7 @@ impl Lease {
     }
 
     /// Returns who holds it instead, if anyone does. `dead` tells that a holder is known to have ended.
-    pub async fn try_take(&mut self, dead: impl Fn(&str) -> bool) -> kube::Result<Option<String>> {
+    pub(crate) async fn try_take(&mut self, dead: impl Fn(&str) -> bool) -> kube::Result<Option<String>> {
         let live = self.api.get_opt(self.name()).await?;
         if let Some(live) = &live {
             let silent_for = self.silence.of(&live.metadata);
@@ -105,7 +105,7 @@ impl Lease {
     }
 
     /// Renews the lease until that fails. Returns whether it is lost, as against the server not answering.
-    pub async fn keep(&mut self) -> bool {
+    pub(crate) async fn keep(&mut self) -> bool {
         loop {
             let renewal = async {
                 tokio::time::sleep(RENEW_EVERY).await;
@@ -125,7 +125,7 @@ impl Lease {
     }
 
     /// Deletes the lease if it is still ours.
-    pub async fn release(&self) -> kube::Result<()> {
+    pub(crate) async fn release(&self) -> kube::Result<()> {
         if let Some(live) = self.api.get_opt(self.name()).await?.filter(|live| self.is_ours(live)) {
             let unchanged = Preconditions { uid: live.metadata.uid, resource_version: live.metadata.resource_version };
             self.api.delete(self.name(), &DeleteParams::default().preconditions(unchanged)).await?;

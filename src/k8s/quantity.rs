@@ -5,7 +5,7 @@ use std::str::FromStr;
 use anyhow::Result;
 
 #[derive(Clone, Debug)]
-pub struct Quantity {
+pub(crate) struct Quantity {
     pub text: String,
     pub value: f64,
 }

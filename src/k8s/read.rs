@@ -111,7 +111,7 @@ impl Connection {
     }
 }
 
-pub async fn pod_log(cluster: &Connection, pod: &Id, lines: usize) -> Result<String> {
+pub(crate) async fn pod_log(cluster: &Connection, pod: &Id, lines: usize) -> Result<String> {
     let params = LogParams { tail_lines: lines.try_into().ok(), limit_bytes: Some(64 << 10), ..LogParams::default() };
     let log = cluster.request(requests_about(pod).logs(&pod.name, &params)?).await?;
     Ok(String::from_utf8_lossy(&log).into_owned())

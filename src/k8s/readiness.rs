@@ -6,7 +6,7 @@ use super::kinds;
 use crate::{finding::Finding, id::Id};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Readiness {
+pub(crate) enum Readiness {
     Met,
     Waiting(Id, String),
     /// Will not come right unaided, so the wait ends early.
@@ -17,7 +17,7 @@ pub enum Readiness {
 
 impl Readiness {
     /// For a row of `status`: `ready` if met, else the reason.
-    pub fn health(self, ready: impl Into<String>) -> Result<String, String> {
+    pub(crate) fn health(self, ready: impl Into<String>) -> Result<String, String> {
         match self {
             Self::Met => Ok(ready.into()),
             Self::Waiting(id, why) | Self::Stuck(Finding { object: Some(id), evidence: why, .. })

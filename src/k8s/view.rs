@@ -7,7 +7,7 @@ use crate::id::{Id, Kind};
 
 /// The watched objects.
 #[derive(Default)]
-pub struct View(BTreeMap<Id, Viewed>);
+pub(crate) struct View(BTreeMap<Id, Viewed>);
 
 struct Viewed {
     object: Object,
@@ -23,11 +23,11 @@ impl Viewed {
 }
 
 impl View {
-    pub fn get(&self, id: &Id) -> Option<&Object> {
+    pub(crate) fn get(&self, id: &Id) -> Option<&Object> {
         self.0.get(id).map(|entry| &entry.object)
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+    pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.entries(kind).map(|entry| &entry.object)
     }
 

@@ -25,7 +25,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Wait {
+pub(crate) struct Wait {
     label: String,
     discreet: bool,
     sources: Vec<Source>,
@@ -38,24 +38,28 @@ impl fmt::Debug for Wait {
     }
 }
 
-pub enum Ending {
+pub(crate) enum Ending {
     Met(View),
     Vanished(Finding),
 }
 
 impl Wait {
-    pub fn new(label: impl Into<String>, sources: Vec<Source>, check: impl Fn(&View) -> Readiness + 'static) -> Self {
+    pub(crate) fn new(
+        label: impl Into<String>,
+        sources: Vec<Source>,
+        check: impl Fn(&View) -> Readiness + 'static,
+    ) -> Self {
         Self { label: format!("waiting for {}", label.into()), discreet: false, sources, check: Rc::new(check) }
     }
 
     /// See `Activity::discreet`.
-    pub fn discreet(self) -> Self {
+    pub(crate) fn discreet(self) -> Self {
         Self { discreet: true, ..self }
     }
 
     /// Until none of these objects, each given with its UID, is left. An impatient wait ends early on one that
     /// something holds.
-    pub fn gone(objects: Vec<(Id, String)>, impatient: bool) -> Option<Self> {
+    pub(crate) fn gone(objects: Vec<(Id, String)>, impatient: bool) -> Option<Self> {
         let label = match objects.as_slice() {
             [] => return None,
             [(id, _)] => format!("{id} to go"),
@@ -82,7 +86,7 @@ impl Wait {
     }
 
     /// Fails if what it waits for is deleted.
-    pub async fn met(&self, cluster: &Connection) -> Result<View> {
+    pub(crate) async fn met(&self, cluster: &Connection) -> Result<View> {
         match until(cluster, self).await? {
             Ending::Met(view) => Ok(view),
             Ending::Vanished(finding) => Err(finding.into()),

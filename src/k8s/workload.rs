@@ -87,7 +87,7 @@ impl Workload {
 }
 
 /// The pods of a Deployment, StatefulSet or DaemonSet.
-pub fn pods_of(workload: &Object) -> Source {
+pub(crate) fn pods_of(workload: &Object) -> Source {
     let labels = Workload::of_live(workload).selector.match_labels.into_iter().flatten();
     let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(",");
     Source { labels, ..Source::within(&kinds::POD, workload.id.namespace.as_deref().unwrap_or_default()) }

@@ -13,7 +13,7 @@ const MAX_VALUES: usize = 500_000;
 const MAX_DEPTH: usize = 64;
 
 /// A file's text, without its byte-order mark.
-pub fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     text_of(File::open(path).with_context(|| format!("cannot read {}", path.display()))?, path)
 }
 

@@ -30,7 +30,7 @@ pub(crate) fn classes(record: &Record) -> Vec<Object> {
     handlers::wanted_by(record).map(|handler| class(handler.class)).chain([volumes::storage_class()]).collect()
 }
 
-pub async fn run() -> Result<()> {
+pub(crate) async fn run() -> Result<()> {
     let record = record_here()?;
     let cluster = connect_inside()?;
     let pods = SandboxPods::default();

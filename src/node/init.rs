@@ -48,7 +48,7 @@ struct Supervised {
     crashes: u32,
 }
 
-pub async fn run() -> Result<()> {
+pub(crate) async fn run() -> Result<()> {
     ensure!(std::process::id() == 1, "only `k3d-gpu up` runs this");
     nix::unistd::setsid()?;
     let mut ended = signal(SignalKind::child())?;

@@ -1,9 +1,9 @@
 //! The addresses, ports and paths of a local node, which the host's side reads too.
 
-pub const NODE_ADDRESS: &str = "10.42.0.1";
-pub const POD_RANGE: &str = "10.42.0.0/16";
-pub const SERVICE_RANGE: &str = "10.43.0.0/16";
-pub const API_SERVICE_ADDRESS: &str = "10.43.0.1";
+pub(crate) const NODE_ADDRESS: &str = "10.42.0.1";
+pub(crate) const POD_RANGE: &str = "10.42.0.0/16";
+pub(crate) const SERVICE_RANGE: &str = "10.43.0.0/16";
+pub(crate) const API_SERVICE_ADDRESS: &str = "10.43.0.1";
 pub(crate) const API_PORT: u16 = 6443;
 pub(crate) const ETCD_PORT: u16 = 2379;
 /// On the node's loopback: the gateway as containerd's proxy, and as the stand-in for the machine's loopback.
@@ -15,8 +15,8 @@ pub(crate) const PULLING_GROUP: u32 = 65533;
 /// Where the cluster's own processes see its state folder.
 pub(crate) const INSIDE: &str = "/run/k3d-gpu";
 /// CNI's.
-pub const PLUGINS: &str = "/run/cni/bin";
-pub const CONFIGURATION: &str = "/run/cni/net.d";
+pub(crate) const PLUGINS: &str = "/run/cni/bin";
+pub(crate) const CONFIGURATION: &str = "/run/cni/net.d";
 pub(crate) const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 pub(crate) const CONTAINERD_CONFIGURATION: &str = "/run/containerd.toml";
 pub(crate) const KUBELET_PODS: &str = "/var/lib/kubelet/pods";

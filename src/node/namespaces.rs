@@ -27,7 +27,7 @@ const MACHINE_WIDE: [(&str, u32); 6] = [
 ];
 
 /// Starts the first process, which inherits the API's listening socket as stdin. Must run with one thread.
-pub fn launch() -> Result<()> {
+pub(crate) fn launch() -> Result<()> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     let folder = Folder::at(".");
     let mut record = record_here()?;

@@ -29,7 +29,7 @@ use crate::{
 const SANDBOX_LINKS: &str = "7";
 const ADDRESSES: &str = "/run/cni/addresses";
 
-pub fn set_up() -> Result<()> {
+pub(crate) fn set_up() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     let links = format!(
         "link set lo up\naddress add {NODE_ADDRESS}/32 dev lo\nroute add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}\n"
@@ -87,7 +87,7 @@ pub(super) fn redirect_pulls(online: bool) -> Result<()> {
 
 /// A chained CNI plugin: puts a sandbox's link behind the firewall before any of its containers starts.
 /// If it fails, the pod does not start.
-pub async fn plug_in() -> Result<Option<Value>> {
+pub(crate) async fn plug_in() -> Result<Option<Value>> {
     if variable("CNI_COMMAND").as_deref() != Some("ADD") {
         return Ok(None);
     }

@@ -21,10 +21,10 @@ use crate::{
 };
 
 /// What the controller records of its install.
-pub const RECORDED_IMAGE: &str = "k3d-gpu.io/image";
-pub const RECORDED_VERSION: &str = "k3d-gpu.io/version";
+pub(crate) const RECORDED_IMAGE: &str = "k3d-gpu.io/image";
+pub(crate) const RECORDED_VERSION: &str = "k3d-gpu.io/version";
 /// The CRDs that `--reclaim` put to use, comma-separated.
-pub const RECORDED_CRDS: &str = "k3d-gpu.io/reclaimed-crds";
+pub(crate) const RECORDED_CRDS: &str = "k3d-gpu.io/reclaimed-crds";
 
 fn is_controller_image(container: &Container) -> bool {
     Image::parse(container.image()).name == api::CONTROLLER
@@ -57,7 +57,7 @@ pub(crate) fn image_asked_for(controller: &Object) -> String {
 }
 
 /// Whether a Deployment or StatefulSet runs a controller image, or holds the controller's rights through `bindings`.
-pub fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
+pub(crate) fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
     let pod = Workload::of_live(workload).pod;
     let account = pod.service_account_name.as_deref().unwrap_or("default");
     let bound = |subject: &Value| {

@@ -17,7 +17,7 @@ use crate::{
 
 /// An object in a namespace, cut down so that many thousands fit in little memory.
 #[derive(Clone, Debug)]
-pub struct Resident {
+pub(crate) struct Resident {
     pub id: Id,
     pub uid: String,
     pub terminating: bool,
@@ -115,13 +115,13 @@ pub(crate) fn mark_volumes(residents: &mut [Resident]) {
 }
 
 #[derive(Clone, Debug)]
-pub struct ClaimFacts {
+pub(crate) struct ClaimFacts {
     pub pool: String,
     pub has_volume: bool,
 }
 
 impl Resident {
-    pub fn new(object: Object) -> Self {
+    pub(crate) fn new(object: Object) -> Self {
         let verdict = judge(&object);
         let declared = Declared::read(&object).unwrap_or_else(|_| Declared::unknown(&object.id.kind));
         let Object { id, meta, .. } = object;
@@ -144,7 +144,7 @@ impl Resident {
         }
     }
 
-    pub fn parents(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn parents(&self) -> impl Iterator<Item = &str> {
         self.parents.iter().map(|parent| parent.uid.as_str())
     }
 
@@ -176,7 +176,7 @@ impl Resident {
 
     /// A claim on a pool of ours is a use of the profile, and goes with it unless an installer made it.
     /// `ours` is the title to that pool, or to its template where an earlier run removed the pool.
-    pub fn as_use_of(&self, ours: &Title) -> Option<Title> {
+    pub(crate) fn as_use_of(&self, ours: &Title) -> Option<Title> {
         let claim = self.claim.as_ref().filter(|claim| !claim.has_volume && self.owner.is_none())?;
         let pool = [api::POOL, api::TEMPLATE].contains(&ours.id().kind) && ours.id().name == claim.pool;
         (pool && ours.id().namespace == self.id.namespace)
@@ -192,13 +192,13 @@ pub(crate) fn title_below(owner: &Title, object: &Object) -> Option<Title> {
 }
 
 /// The residents of one namespace that the garbage collector removes once some titled objects are gone.
-pub struct Doomed<'a> {
+pub(crate) struct Doomed<'a> {
     uids: HashSet<&'a str>,
 }
 
 impl<'a> Doomed<'a> {
     /// `listed` are the kinds that `residents` holds in full: an owner of such a kind that is not there is gone.
-    pub fn new(residents: &'a [Resident], listed: &[Kind], titles: impl IntoIterator<Item = &'a Title>) -> Self {
+    pub(crate) fn new(residents: &'a [Resident], listed: &[Kind], titles: impl IntoIterator<Item = &'a Title>) -> Self {
         let present: HashSet<_> = residents.iter().map(|resident| resident.uid.as_str()).collect();
         let mut uids: HashSet<_> = titles.into_iter().map(Title::uid).collect();
         let mut children = HashMap::<_, Vec<_>>::new();
@@ -221,12 +221,12 @@ impl<'a> Doomed<'a> {
         Self { uids }
     }
 
-    pub fn contains(&self, resident: &Resident) -> bool {
+    pub(crate) fn contains(&self, resident: &Resident) -> bool {
         self.uids.contains(resident.uid.as_str())
     }
 
     /// The right to do the garbage collector's work for it.
-    pub fn title(&self, resident: &Resident) -> Option<Title> {
+    pub(crate) fn title(&self, resident: &Resident) -> Option<Title> {
         (self.contains(resident) && !resident.parents.is_empty()).then(|| resident.title("its owner is deleted".into()))
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Installation {
+pub(crate) struct Installation {
     judged: BTreeMap<Id, (Object, Verdict)>,
     /// Controllers other than the manifest's.
     rivals: Vec<Id>,
@@ -34,7 +34,7 @@ pub(crate) enum Holder {
 
 impl Installation {
     /// `objects` are the live ones of the manifest and the profile.
-    pub fn judge(objects: Vec<Object>, rivals: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
+    pub(crate) fn judge(objects: Vec<Object>, rivals: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
         let mut all = Self { judged: BTreeMap::new(), rivals: rivals.iter().map(|rival| rival.id.clone()).collect() };
         for object in objects {
             let is_controller = object.id == api::controller_id();
@@ -88,29 +88,29 @@ impl Installation {
         }
     }
 
-    pub fn get(&self, id: &Id) -> Option<(&Object, &Verdict)> {
+    pub(crate) fn get(&self, id: &Id) -> Option<(&Object, &Verdict)> {
         self.judged.get(id).map(|(object, verdict)| (object, verdict))
     }
 
-    pub fn object(&self, id: &Id) -> Option<&Object> {
+    pub(crate) fn object(&self, id: &Id) -> Option<&Object> {
         Some(self.get(id)?.0)
     }
 
-    pub fn title(&self, id: &Id) -> Option<&Title> {
+    pub(crate) fn title(&self, id: &Id) -> Option<&Title> {
         self.get(id)?.1.title()
     }
 
     /// Every controller, the manifest's first.
-    pub fn controllers(&self) -> Vec<(&Object, &Verdict)> {
+    pub(crate) fn controllers(&self) -> Vec<(&Object, &Verdict)> {
         [&api::controller_id()].into_iter().chain(&self.rivals).filter_map(|id| self.get(id)).collect()
     }
 
-    pub fn crds(&self) -> Vec<(&Object, &Verdict)> {
+    pub(crate) fn crds(&self) -> Vec<(&Object, &Verdict)> {
         api::KINDS.iter().filter_map(|kind| self.get(&api::crd_id(kind))).collect()
     }
 
     /// One finding for each controller that is not ours, naming its image.
-    pub fn foreign_controllers(&self) -> Vec<Finding> {
+    pub(crate) fn foreign_controllers(&self) -> Vec<Finding> {
         let foreign = self.controllers().into_iter().filter(|(_, verdict)| verdict.title().is_none());
         let findings = foreign.map(|(controller, verdict)| {
             let owner = verdict.owner();
@@ -124,14 +124,14 @@ impl Installation {
     }
 
     /// One finding for each CRD that is another's and is not on loan to us.
-    pub fn foreign_crds(&self, reclaim: bool) -> Vec<Finding> {
+    pub(crate) fn foreign_crds(&self, reclaim: bool) -> Vec<Finding> {
         let foreign =
             self.crds().into_iter().filter(|(crd, verdict)| verdict.owner().is_some() && !self.reclaimed(crd, reclaim));
         foreign.filter_map(|(crd, verdict)| verdict.finding(&crd.id, Reason::ForeignCrd)).collect()
     }
 
     /// Whether a CRD that only a field manager speaks for is ours to use, by `--reclaim` now or in an earlier run.
-    pub fn reclaimed(&self, crd: &Object, reclaim: bool) -> bool {
+    pub(crate) fn reclaimed(&self, crd: &Object, reclaim: bool) -> bool {
         let asked = reclaim || self.was_reclaimed(crd);
         let leftover =
             self.get(&crd.id).and_then(|(_, verdict)| verdict.owner()).is_some_and(|it| it.basis == Basis::Manager);
@@ -164,7 +164,7 @@ impl Installation {
     }
 
     /// The loan of a CRD that nobody else runs a controller for.
-    pub fn loan(&self, crd: &Id, reclaim: bool) -> Option<Loan> {
+    pub(crate) fn loan(&self, crd: &Id, reclaim: bool) -> Option<Loan> {
         let (crd, verdict) = self.get(crd)?;
         let is_unclaimed = *verdict == Verdict::Unmarked || self.reclaimed(crd, reclaim);
         if !is_unclaimed || !self.foreign_controllers().is_empty() {
@@ -174,7 +174,7 @@ impl Installation {
     }
 
     /// Takes our controller back from an edit by hand, and returns the image that it had been given.
-    pub fn revert_edit(&mut self) -> Option<String> {
+    pub(crate) fn revert_edit(&mut self) -> Option<String> {
         let (controller, verdict) = self.judged.get_mut(&api::controller_id())?;
         verdict.owner().filter(|owner| owner.basis == Basis::Edit)?;
         *verdict = Verdict::Ours(Title::new(controller, "--reclaim"));
@@ -192,7 +192,7 @@ impl Installation {
     }
 
     /// `none`, `k3d-gpu` or `other`.
-    pub fn owner(&self) -> &'static str {
+    pub(crate) fn owner(&self) -> &'static str {
         match self.holder() {
             Holder::Nobody => "none",
             Holder::Us => US,

@@ -119,7 +119,7 @@ pub(super) fn owner(object: &Object) -> Option<Owner> {
 
 /// `managedFields` with kubectl's apply renamed to ours, so that our next apply drops the fields that it no longer
 /// states. `None` once we have applied the object ourselves.
-pub fn inherited_fields(object: &Object) -> Option<Vec<ManagedFieldsEntry>> {
+pub(crate) fn inherited_fields(object: &Object) -> Option<Vec<ManagedFieldsEntry>> {
     let mut entries = object.meta.managed_fields.clone()?;
     let applied_by = |entry: &ManagedFieldsEntry, manager: &str| {
         entry.manager.as_deref() == Some(manager)

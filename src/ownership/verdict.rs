@@ -7,14 +7,14 @@ use crate::{
 };
 
 /// Our field manager, and the value of our label.
-pub const US: &str = FIELD_MANAGER;
-pub const LABEL: &str = "app.kubernetes.io/managed-by";
+pub(crate) const US: &str = FIELD_MANAGER;
+pub(crate) const LABEL: &str = "app.kubernetes.io/managed-by";
 /// A hash of what we last applied. It shows a field that we have since dropped, which comparing values cannot.
-pub const APPLIED: &str = "k3d-gpu.io/applied";
+pub(crate) const APPLIED: &str = "k3d-gpu.io/applied";
 
 /// The right to change or delete one version of one object. Only `ownership` can grant it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Title {
+pub(crate) struct Title {
     id: Id,
     uid: String,
     version: String,
@@ -31,43 +31,43 @@ impl Title {
         Self::to_version(&object.id, object.meta.uid(), version, evidence.into())
     }
 
-    pub fn id(&self) -> &Id {
+    pub(crate) fn id(&self) -> &Id {
         &self.id
     }
 
-    pub fn uid(&self) -> &str {
+    pub(crate) fn uid(&self) -> &str {
         &self.uid
     }
 
-    pub fn version(&self) -> &str {
+    pub(crate) fn version(&self) -> &str {
         &self.version
     }
 
-    pub fn evidence(&self) -> &str {
+    pub(crate) fn evidence(&self) -> &str {
         &self.evidence
     }
 }
 
 /// The right to add fields to a CRD that is not ours, and nothing else.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Loan(pub(super) Title);
+pub(crate) struct Loan(pub(super) Title);
 
 impl Loan {
-    pub fn id(&self) -> &Id {
+    pub(crate) fn id(&self) -> &Id {
         self.0.id()
     }
 
-    pub fn uid(&self) -> &str {
+    pub(crate) fn uid(&self) -> &str {
         self.0.uid()
     }
 
-    pub fn version(&self) -> &str {
+    pub(crate) fn version(&self) -> &str {
         self.0.version()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Basis {
+pub(crate) enum Basis {
     /// A label, an annotation or an owner reference.
     Mark,
     /// Only a field manager, which outlives an uninstall.
@@ -79,7 +79,7 @@ pub enum Basis {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Owner {
+pub(crate) struct Owner {
     pub name: String,
     pub evidence: String,
     pub basis: Basis,
@@ -88,7 +88,7 @@ pub struct Owner {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Ours(Title),
     /// Only kubectl or the control plane wrote it.
     Unmarked,
@@ -96,15 +96,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn title(&self) -> Option<&Title> {
+    pub(crate) fn title(&self) -> Option<&Title> {
         if let Self::Ours(title) = self { Some(title) } else { None }
     }
 
-    pub fn owner(&self) -> Option<&Owner> {
+    pub(crate) fn owner(&self) -> Option<&Owner> {
         if let Self::Anothers(owner) = self { Some(owner) } else { None }
     }
 
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         match self {
             Self::Ours(_) => "k3d-gpu's".into(),
             Self::Unmarked => "unmarked, not k3d-gpu's".into(),
@@ -113,7 +113,7 @@ impl Verdict {
     }
 
     /// Why the object is not ours. `reason` applies when it is another's.
-    pub fn finding(&self, id: &Id, reason: Reason) -> Option<Finding> {
+    pub(crate) fn finding(&self, id: &Id, reason: Reason) -> Option<Finding> {
         match self {
             Self::Ours(_) => None,
             Self::Unmarked => {
@@ -124,6 +124,6 @@ impl Verdict {
     }
 }
 
-pub fn labelled(object: &Object) -> bool {
+pub(crate) fn labelled(object: &Object) -> bool {
     object.meta.label(LABEL) == Some(US)
 }

@@ -1,6 +1,6 @@
 //! This process's variables.
 
 /// A variable's value; set but empty counts as unset, as in a shell script.
-pub fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }

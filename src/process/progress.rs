@@ -16,17 +16,17 @@ const BETWEEN_LINES: Duration = Duration::from_secs(3);
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Text from a cluster or a sandbox must not be able to steer the terminal.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
 
-pub fn say(line: impl AsRef<str>) {
+pub(crate) fn say(line: impl AsRef<str>) {
     // A closed stderr is no reason to abandon a change half-way.
     let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{}", printable(line.as_ref())));
 }
 
 /// A long step. Dropped without `done`, it leaves the last word to the error.
-pub struct Activity {
+pub(crate) struct Activity {
     label: String,
     began: Instant,
     silent_for: Duration,
@@ -36,7 +36,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn start(label: impl Into<String>) -> Self {
+    pub(crate) fn start(label: impl Into<String>) -> Self {
         let label = label.into();
         let animated = std::io::stderr().is_terminal() && !SPINNERS.is_hidden();
         let spinner = animated.then(|| {
@@ -50,13 +50,13 @@ impl Activity {
     }
 
     /// For a step whose stderr is a user's command's too: it leaves lines there only if it takes unusually long.
-    pub fn discreet(mut self) -> Self {
+    pub(crate) fn discreet(mut self) -> Self {
         self.silent_for = Duration::from_secs(15);
         self
     }
 
     /// What the step is waiting for. Without a terminal it is printed when it changes.
-    pub fn detail(&self, detail: &str) {
+    pub(crate) fn detail(&self, detail: &str) {
         if let Some(spinner) = &self.spinner {
             // In the first moments every wait looks like a fault.
             spinner.set_message(if self.began.elapsed() < WORTH_A_LINE { String::new() } else { printable(detail) });
@@ -69,7 +69,7 @@ impl Activity {
         }
     }
 
-    pub fn done(self) {
+    pub(crate) fn done(self) {
         if self.began.elapsed() >= self.silent_for {
             say(format!("{}: done in {:.1}s", self.label, self.began.elapsed().as_secs_f64()));
         }

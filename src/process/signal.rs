@@ -31,10 +31,10 @@ static CAUGHT: AtomicBool = AtomicBool::new(false);
 static ENDS_PROCESS: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 
 /// From `catch` on, these signals no longer end the process; its owner must wait for `received`.
-pub struct Stop(Vec<(SignalKind, Signal)>);
+pub(crate) struct Stop(Vec<(SignalKind, Signal)>);
 
 impl Stop {
-    pub fn catch() -> Result<Self> {
+    pub(crate) fn catch() -> Result<Self> {
         LazyLock::force(&ARRIVED);
         CAUGHT.store(true, SeqCst);
         if let Some(ends_process) = ENDS_PROCESS.get() {
@@ -45,7 +45,7 @@ impl Stop {
     }
 
     /// The exit code that a shell gives for the signal.
-    pub async fn received(&mut self) -> u8 {
+    pub(crate) async fn received(&mut self) -> u8 {
         std::future::poll_fn(|context| {
             let fired =
                 self.0.iter_mut().find_map(|(kind, signal)| signal.poll_recv(context).is_ready().then_some(kind));

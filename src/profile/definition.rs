@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct Profile {
+pub(crate) struct Profile {
     pub(super) objects: Vec<Object>,
     is_built_in: bool,
     /// With one, `objects` are only the pattern for its pools.
@@ -51,7 +51,7 @@ pub(crate) fn shared_ids() -> [Id; 2] {
 }
 
 impl Profile {
-    pub fn load() -> Result<Self> {
+    pub(crate) fn load() -> Result<Self> {
         let mut objects = share::PROFILE.objects()?;
         let namespace = kinds::NAMESPACE.named(PROFILE_NAMESPACE);
         objects.retain(|object| object.id != namespace);
@@ -93,7 +93,7 @@ impl Profile {
     }
 
     /// All that it may consist of, under any options.
-    pub fn ids(&self) -> Vec<Id> {
+    pub(crate) fn ids(&self) -> Vec<Id> {
         if let Some(file) = &self.file {
             let of_pools = file.pools.iter().flat_map(|pool| ids_of_pool(&pool.name));
             let of_gateway = api::gateway_ids().into_iter().filter(|_| file.asks_for_network());

@@ -4,7 +4,7 @@ use super::remote::Endpoint;
 use crate::k8s::quantity::Quantity;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Cores {
+pub(crate) enum Cores {
     /// Only efficiency cores, where the machine has them
     #[default]
     Efficient,
@@ -13,7 +13,7 @@ pub enum Cores {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub gpu: bool,
     pub replicas: Option<u16>,
     pub cpu: Option<Quantity>,

@@ -22,7 +22,7 @@ const MAKING_ROOM_BY_FILE: &str =
     "Check its pool file: lower cpuRequest or replicas make room, as does removing a kept sandbox";
 
 /// What a view must hold for the functions here.
-pub fn sources() -> Vec<Source> {
+pub(crate) fn sources() -> Vec<Source> {
     let pods = Source { labels: keys::NAME_HASH.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) };
     [api::POOL, api::TEMPLATE, api::SANDBOX]
         .iter()
@@ -78,7 +78,7 @@ pub(crate) fn sandbox_state(sandbox: &Sandbox, view: &View) -> Readiness {
     }
 }
 
-pub fn state(id: &Id, view: &View) -> Readiness {
+pub(crate) fn state(id: &Id, view: &View) -> Readiness {
     let waiting = |why: String| Readiness::Waiting(id.clone(), why);
     let Some(pool) = view.read::<SandboxWarmPool>(id) else { return Readiness::Vanished(id.clone()) };
     let Some(template) = template_of(pool, view) else { return waiting(format!("{} is missing", template_id(pool))) };
@@ -100,7 +100,7 @@ pub fn state(id: &Id, view: &View) -> Readiness {
     }
 }
 
-pub fn filled(pools: Vec<Id>) -> Option<Wait> {
+pub(crate) fn filled(pools: Vec<Id>) -> Option<Wait> {
     if pools.is_empty() {
         return None;
     }

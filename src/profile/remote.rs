@@ -31,7 +31,7 @@ pub(crate) const OFFLINE: &str = "an offline cluster has no route out, so sandbo
 const REVISION: &str = "k3d-gpu.io/revision";
 
 #[derive(Clone)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     pub host: String,
     pub port: u16,
     /// None where sandboxes reach it through a gateway.
@@ -49,11 +49,11 @@ impl fmt::Debug for Endpoint {
     }
 }
 
-pub fn secret_id() -> Id {
+pub(crate) fn secret_id() -> Id {
     kinds::SECRET.at(PROFILE_NAMESPACE, api::REMOTE_SECRET)
 }
 
-pub fn listed(addresses: &BTreeSet<IpAddr>) -> String {
+pub(crate) fn listed(addresses: &BTreeSet<IpAddr>) -> String {
     Vec::from_iter(addresses.iter().map(ToString::to_string)).join(",")
 }
 
@@ -79,7 +79,7 @@ fn is_private(address: IpAddr) -> bool {
     }
 }
 
-pub async fn resolve(host: &str) -> Result<BTreeSet<IpAddr>> {
+pub(crate) async fn resolve(host: &str) -> Result<BTreeSet<IpAddr>> {
     if let Some(list) = variables::REMOTE_ADDRESSES.get() {
         return parse_addresses(&list).context("K3D_GPU_REMOTE_ADDRS must be IP addresses with commas between them");
     }
@@ -99,11 +99,6 @@ fn allowed_port(template: &Object) -> Option<u16> {
 }
 
 impl Endpoint {
-    /// No error repeats the URL, which may hold a secret of its own.
-    pub async fn from_settings(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<Self> {
-        Self::stated(url, model, key_file)?.located().await
-    }
-
     /// With its addresses, which must be public.
     pub(crate) async fn located(self) -> Result<Self> {
         let host = &self.host;
@@ -168,7 +163,7 @@ impl Endpoint {
     }
 
     /// The endpoint that a live template is confined to.
-    pub fn of_template(template: &Object) -> Option<Self> {
+    pub(crate) fn of_template(template: &Object) -> Option<Self> {
         let port = allowed_port(template).unwrap_or(443);
         let host = template.meta.annotation(HOST)?;
         if let Some(gateway) = template.meta.annotation(GATEWAY) {
@@ -196,7 +191,7 @@ impl Endpoint {
     }
 
     /// Takes its revision from the Secret that the cluster has.
-    pub fn after(mut self, live: Option<&Object>) -> Self {
+    pub(crate) fn after(mut self, live: Option<&Object>) -> Self {
         let last: u32 = live.and_then(|secret| secret.meta.annotation(REVISION)?.parse().ok()).unwrap_or(0);
         // Admission may have added keys of its own.
         let is_live =

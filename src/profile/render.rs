@@ -36,12 +36,7 @@ struct Renderer<'a> {
 }
 
 impl Profile {
-    /// A pool file takes nothing from `options`.
-    pub fn fitted(&self, options: &Options, abilities: &Abilities) -> Result<Vec<Object>> {
-        self.fitted_to_gateway(options, abilities, abilities.gateway())
-    }
-
-    pub(crate) fn fitted_to_gateway(
+    pub(crate) fn fitted(
         &self,
         options: &Options,
         abilities: &Abilities,

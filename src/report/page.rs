@@ -13,11 +13,6 @@ pub(crate) struct Page {
     pub(crate) width: Option<usize>,
 }
 
-/// Aligned columns; the last is left ragged.
-pub fn table<const N: usize>(indent: &str, rows: &[[String; N]]) -> String {
-    Page { width: None }.rows(indent, rows).concat()
-}
-
 pub(crate) fn table_for_stdout<const N: usize>(rows: &[[String; N]]) -> String {
     Page::of(std::io::stdout()).rows("", rows).concat()
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::apply::report::Report;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Format {
+pub(crate) enum Format {
     #[default]
     Text,
     Json,

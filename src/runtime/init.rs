@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::process::signal::Stop;
 
 /// Runs this program again as a child, and returns its exit code.
-pub async fn supervise() -> Result<u8> {
+pub(crate) async fn supervise() -> Result<u8> {
     let mut stop = Stop::catch()?;
     let mut child_ended = signal(SignalKind::child())?;
     // In another image it is started through a loader of its own, whose words only the kernel's copy still has.

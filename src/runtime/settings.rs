@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub listen: SocketAddr,
     pub root: PathBuf,
     pub time_limit: Duration,

@@ -61,7 +61,7 @@ pub(crate) struct Terms {
     pub(crate) maker: Maker,
 }
 
-pub struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     cluster: &'a Connection,
     pool: &'a str,
     terms: Terms,
@@ -75,10 +75,6 @@ pub struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub fn new(cluster: &'a Connection, pool: &'a str) -> Self {
-        Self::on_terms(cluster, pool, Terms::default())
-    }
-
     pub(crate) fn on_terms(cluster: &'a Connection, pool: &'a str, terms: Terms) -> Self {
         Self {
             cluster,
@@ -91,7 +87,7 @@ impl<'a> Claim<'a> {
         }
     }
 
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.id.borrow().as_ref().map(|id| id.name.clone()).unwrap_or_default()
     }
 
@@ -178,7 +174,7 @@ impl<'a> Claim<'a> {
         Ok(view.read(id).and_then(ready_one))
     }
 
-    pub async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
         let renew = async {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
@@ -187,10 +183,6 @@ impl<'a> Claim<'a> {
             }
         };
         tokio::select! { outcome = work => outcome, never = renew => never }
-    }
-
-    pub async fn keep(&self) -> Result<()> {
-        self.keep_for(None).await
     }
 
     /// With no `life`, until it is removed.
@@ -214,7 +206,7 @@ impl<'a> Claim<'a> {
         }
     }
 
-    pub async fn release(&self) -> Result<()> {
+    pub(crate) async fn release(&self) -> Result<()> {
         let Some(id) = self.id.take() else { return Ok(()) };
         let cluster = self.cluster.within(RENEW_EVERY);
         let seen = match self.followed.take() {

@@ -24,7 +24,7 @@ const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3; do
   done
 done; true"#;
 
-pub struct Command {
+pub(crate) struct Command {
     pub words: Vec<String>,
     pub variables: Vec<(String, String)>,
     pub terminal: bool,

@@ -21,7 +21,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Listed {
+pub(crate) struct Listed {
     pub name: String,
     pub pool: String,
     pub sandbox: String,
@@ -75,10 +75,6 @@ pub(crate) struct SandboxListing {
     pub(crate) sandboxes: Vec<Row>,
     /// A sentence for each that has lost files.
     pub(crate) losses: Vec<String>,
-}
-
-pub async fn list(cluster: &Connection) -> Result<Vec<Listed>> {
-    Ok(list_with_losses(cluster).await?.sandboxes.into_iter().map(|row| row.listed).collect())
 }
 
 pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxListing> {

@@ -36,7 +36,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn serve(cluster: Connection, listener: TcpListener) -> Result<()> {
+pub(crate) async fn serve(cluster: Connection, listener: TcpListener) -> Result<()> {
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     Ok(axum::serve(listener, Router::new().fallback(route).with_state(cluster)).await?)
 }

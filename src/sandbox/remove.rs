@@ -33,7 +33,7 @@ enum Right {
 }
 
 /// Removes all of the named claims, or none if any is not ours to remove.
-pub async fn remove(cluster: &Connection, names: &[String]) -> Result<Report> {
+pub(crate) async fn remove(cluster: &Connection, names: &[String]) -> Result<Report> {
     let mut report = Report::default();
     let mut titles = Vec::new();
     for name in names {

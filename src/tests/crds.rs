@@ -49,7 +49,7 @@ fn v1beta1(crd: &Value) -> &Value {
 
 #[test]
 fn the_manifest_is_not_stale() {
-    let fresh = k3d_gpu::install::Manifest::text().unwrap();
+    let fresh = crate::install::manifest::Manifest::text().unwrap();
     assert!(
         fresh == k3d_gpu::cluster::share::MANIFEST.text,
         "run: cargo run -- manifest >new.yml && mv new.yml share/agent-sandbox.yml"

@@ -1,6 +1,6 @@
 //! What k3d and the balloons chart are given, held against their schemas.
 
-use k3d_gpu::cluster::k3d::{addons, config};
+use crate::cluster::k3d::{add_ons, config};
 use serde_json::Value;
 
 use super::fixtures::*;
@@ -24,7 +24,7 @@ fn the_config_and_the_balloons_values_fit_their_schemas() {
     assert!(
         config::simple("gpu", 6550, false, "300s", |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into())).is_err()
     );
-    let chart = addons::balloons(&"8-15".parse().unwrap()).unwrap().remove(0);
+    let chart = add_ons::balloons(&"8-15".parse().unwrap()).unwrap().remove(0);
     let values = yaml(chart.text("/spec/valuesContent")).remove(0);
     assert_eq!(values["extraEnv"]["OVERRIDE_SYS_ATOM_CPUS"], "\"8-15\"");
 

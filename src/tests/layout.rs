@@ -18,8 +18,8 @@ fn sources() -> BTreeMap<String, String> {
     let mut sources = BTreeMap::new();
     while let Some(path) = open.pop() {
         let module = path.strip_prefix(&root).unwrap().with_extension("").to_str().unwrap().replace('/', "::");
-        // `compat::paths` only passes on what `lib.rs` then exports.
-        if ["lib", "main", "tests", "compat::paths"].contains(&module.as_str()) {
+        // These only declare modules, or pass items on.
+        if ["lib", "main", "tests", "compat::paths"].contains(&module.as_str()) || module.ends_with("::mod") {
             continue;
         } else if path.is_dir() {
             open.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));

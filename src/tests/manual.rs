@@ -1,7 +1,7 @@
 //! The manual and the help, held against the real command line.
 
+use crate::cli::arguments::Cli;
 use clap::{CommandFactory, Parser, error::ErrorKind};
-use k3d_gpu::cli::Cli;
 
 use super::fixtures::*;
 
@@ -65,7 +65,7 @@ fn every_command_has_an_example_that_parses() {
 #[test]
 fn every_reason_code_is_explained() {
     let source = page("src/finding.rs");
-    let variants = source.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
+    let variants = source.split_once("enum Reason {").unwrap().1.split_once('}').unwrap().0;
     let explained = page("docs/json.md").replace('-', "");
     for variant in variants.split(',').map(str::trim).filter(|variant| !variant.is_empty()) {
         assert!(explained.contains(&format!("`{}`", variant.to_lowercase())), "{variant}");

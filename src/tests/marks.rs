@@ -1,8 +1,8 @@
 //! Each installer's marks, and the harmless thing that looks like them.
 
-use k3d_gpu::{
+use crate::{
     object::Object,
-    ownership::{LABEL, judge},
+    ownership::{judge::judge, verdict::LABEL},
 };
 
 use serde_json::{Value, json};

@@ -1,9 +1,9 @@
 //! Properties of plans, over generated clusters.
 
-use k3d_gpu::{
+use crate::{
     api,
-    apply::Step,
-    install::{Controller, Options},
+    apply::plan::Step,
+    install::options::{Controller, Options},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 

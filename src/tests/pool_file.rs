@@ -37,8 +37,11 @@ fn objects(content: impl AsRef<[u8]>) -> anyhow::Result<Vec<Value>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("pools.yaml"), content).unwrap();
     std::fs::write(folder.path().join("more.txt"), "six==1.17.0\n").unwrap();
-    let fitted =
-        Profile::of_file(&folder.path().join("pools.yaml"))?.fitted(&Options::default(), &Abilities::default())?;
+    let fitted = Profile::of_file(&folder.path().join("pools.yaml"))?.fitted(
+        &Options::default(),
+        &Abilities::default(),
+        None,
+    )?;
     Ok(fitted.iter().map(|object| object.to_json()).collect())
 }
 

@@ -1,10 +1,13 @@
 //! The report of each kind of plan, as a dry run gives it.
 
-use k3d_gpu::{
+use crate::{
     api,
-    apply::{Outcome, Plan, Report},
+    apply::{
+        plan::Plan,
+        report::{Outcome, Report},
+    },
     finding::{Check, Finding, Reason, State},
-    install::Options,
+    install::options::Options,
     object::{Id, Meta, Object, kinds},
 };
 use serde_json::json;

@@ -2,14 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k3d_gpu::{
+use crate::{
     api,
-    apply::{Plan, Write},
-    cluster::Abilities,
-    install::{Contents, Inventory, Manifest, Options, plan_down, plan_up},
+    apply::{plan::Plan, write::Write},
+    cluster::abilities::Abilities,
+    install::{
+        inventory::{Contents, Inventory},
+        manifest::Manifest,
+        options::Options,
+        plan_down::plan_down,
+        plan_up::plan_up,
+    },
     object::{Id, Kind, Meta, Object, kinds},
-    ownership::{Installation, Resident, is_controller},
-    profile::Profile,
+    ownership::{controller::is_controller, dependents::Resident, installation::Installation},
+    profile::definition::Profile,
 };
 
 use serde_json::{Value, json};

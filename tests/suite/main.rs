@@ -2,9 +2,13 @@
 
 mod admission;
 mod advice;
+mod confinement;
 mod connections;
 mod controller;
 mod controller_load;
+mod copies;
+mod disks;
+mod endings;
 mod faults;
 mod gateway_pod;
 mod gpus;
@@ -22,6 +26,7 @@ mod living;
 mod local_cluster;
 mod locks;
 mod logins;
+mod loopback;
 mod machines;
 mod mcp;
 mod network;
@@ -41,3 +46,6 @@ mod secrets;
 mod snapshots;
 mod sudo;
 mod support;
+mod targets;
+mod upgrades;
+mod users;

@@ -46,7 +46,7 @@ use crate::{
     process::signal::Stop,
 };
 
-pub fn is_device_plugin(set: &Object) -> bool {
+pub(crate) fn is_device_plugin(set: &Object) -> bool {
     let runs_it =
         Workload::of_live(set).pod.containers.iter().any(|it| Image::parse(it.image()).name == "k8s-device-plugin");
     // NVIDIA's chart runs the same image for feature discovery and for MPS.
@@ -54,7 +54,7 @@ pub fn is_device_plugin(set: &Object) -> bool {
     (runs_it || set.id.name.contains("nvidia-device-plugin")) && !other_job
 }
 
-pub fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
+pub(crate) fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
     let mut objects = share::BALLOONS.objects()?;
     for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
         let mut values =

@@ -39,7 +39,7 @@ pub(super) async fn chart(cluster: &Connection) -> Result<Option<Object>> {
     Ok(cluster.get(&chart.id, Detail::Whole).await?.filter(|live| !live.meta.terminating()))
 }
 
-pub fn is_resource_policy(set: &Object) -> bool {
+pub(crate) fn is_resource_policy(set: &Object) -> bool {
     set.id.name.starts_with("nri-resource-policy-")
 }
 

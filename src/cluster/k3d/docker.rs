@@ -78,6 +78,6 @@ fn bytes(size: &str) -> Option<u64> {
     Some((number.parse::<f64>().ok()? * 1000_f64.powi(power as i32)).round() as u64)
 }
 
-pub fn logs(cluster: &Listed, lines: usize) -> Result<String> {
+pub(crate) fn logs(cluster: &Listed, lines: usize) -> Result<String> {
     node_log(cluster, lines, Limit::Question)
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Where the shell k3d-gpu keeps it too.
-pub fn kubeconfig_path(name: &str) -> Result<PathBuf> {
+pub(crate) fn kubeconfig_path(name: &str) -> Result<PathBuf> {
     Ok(state_folder()?.join(format!("kubeconfig-{name}")))
 }
 
@@ -34,7 +34,7 @@ pub(crate) fn log_of_failure(name: &str, lines: usize) -> Result<Option<String>>
     Ok(state::read_trusted(&failure_log_path(name)?)?.map(|log| programs::last_lines(&log, lines) + "\n"))
 }
 
-pub fn forget(name: &str) -> Result<()> {
+pub(crate) fn forget(name: &str) -> Result<()> {
     state::remove_if_there(&kubeconfig_path(name)?)?;
     state::remove_if_there(&failure_log_path(name)?)
 }

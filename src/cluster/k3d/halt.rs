@@ -27,7 +27,7 @@ pub(crate) fn stop(cluster: &Listed) -> Result<bool> {
     Ok(cluster.any_node_runs)
 }
 
-pub fn down(cluster: &Listed) -> Result<Report> {
+pub(crate) fn down(cluster: &Listed) -> Result<Report> {
     let name = &cluster.name;
     if !cluster.is_ours()? {
         // Whatever an unfinished `up` had left is that cluster's now.

@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-pub fn import(name: &str, file: &Path) -> Result<()> {
+pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
     let step = Activity::start("k3d image import");
     let output =
         child::output(k3d(&["image", "import", "--cluster", name])?.arg(std::path::absolute(file)?), Limit::Work)?;
@@ -65,7 +65,7 @@ pub(crate) fn ctr_of_nodes(cluster: &Listed) -> Result<Vec<Command>> {
     cluster.nodes.iter().filter(|node| roles.iter().any(|role| node.starts_with(role))).map(ctr_in).collect()
 }
 
-pub async fn import_builtin(target: &Target) -> Result<Vec<String>> {
+pub(crate) async fn import_builtin(target: &Target) -> Result<Vec<String>> {
     let builtin = Builtin::of_this_binary()?;
     let mut archive = tempfile::Builder::new().suffix(".tar").tempfile()?;
     builtin.write(&mut archive)?;

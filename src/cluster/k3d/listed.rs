@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A cluster as k3d lists it.
-pub struct Listed {
+pub(crate) struct Listed {
     pub name: String,
     pub(super) running: bool,
     /// Some of its nodes may run while others do not.
@@ -57,7 +57,7 @@ pub(super) fn list(limit: Limit) -> Result<Vec<Listed>> {
 }
 
 /// Fails where k3d or Docker does not answer.
-pub fn find(name: &str) -> Result<Option<Listed>> {
+pub(crate) fn find(name: &str) -> Result<Option<Listed>> {
     find_within(name, Limit::Question)
 }
 

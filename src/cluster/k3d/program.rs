@@ -119,7 +119,7 @@ fn only_the_messages_of_errors_are_passed_on() {
     assert_eq!(errors_in(&log.join("\n")), expected);
 }
 
-pub fn kubeconfig(name: &str) -> Result<String> {
+pub(crate) fn kubeconfig(name: &str) -> Result<String> {
     run(&mut k3d(&["kubeconfig", "get", name])?, Limit::Question, &format!("give the kubeconfig of {name}"))
 }
 

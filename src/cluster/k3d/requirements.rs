@@ -15,7 +15,7 @@ const INSTALL: &str = "curl -fsSL https://raw.githubusercontent.com/k3d-io/k3d/m
 /// The first to read a config of version v1alpha5.
 const OLDEST_K3D: Version = Version(5, 5);
 
-pub fn checks() -> Vec<Check> {
+pub(crate) fn checks() -> Vec<Check> {
     let Some(path) = programs::find("k3d") else {
         return vec![Check::new(State::Fail, "k3d", "not installed").fix(INSTALL)];
     };

@@ -61,7 +61,7 @@ fn pipe_into(folder: &Folder, write: impl FnOnce(&mut dyn Write) -> Result<()>) 
     Ok(())
 }
 
-pub fn import(folder: &Folder, file: &Path) -> Result<Vec<String>> {
+pub(crate) fn import(folder: &Folder, file: &Path) -> Result<Vec<String>> {
     let folder = folder.open()?;
     if folder.init().is_none() {
         let name = folder.record()?.unwrap_or_default().name;

@@ -51,7 +51,7 @@ pub(crate) async fn stop(target: &Target, folder: &Folder) -> Result<bool> {
     Ok(was_running)
 }
 
-pub async fn down(target: &Target, folder: &Folder) -> Result<Report> {
+pub(crate) async fn down(target: &Target, folder: &Folder) -> Result<Report> {
     let folder = lock_as_root(target, folder, "down").await?;
     let step = Activity::start(format!("removing cluster {}", target.cluster));
     remove(&folder).await?;

@@ -9,7 +9,7 @@ use crate::{
     node::{folder::Folder, services},
 };
 
-pub fn logs(folder: &Folder, service: Option<&str>, lines: usize) -> Result<String> {
+pub(crate) fn logs(folder: &Folder, service: Option<&str>, lines: usize) -> Result<String> {
     let folder = folder.open()?;
     let tail = |name: &str| {
         programs::last_lines(&String::from_utf8_lossy(&fs::read(folder.log(name)).unwrap_or_default()), lines)

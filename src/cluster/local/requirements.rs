@@ -25,7 +25,7 @@ const OLDEST_CONTAINERD: Version = Version(1, 6);
 const FIRST_SPARING_KUBELET: Version = Version(1, 32);
 const LAST_KUBELET_FOR_CONTAINERD_1: Version = Version(1, 35);
 
-pub fn checks() -> Vec<Check> {
+pub(crate) fn checks() -> Vec<Check> {
     of_user().into_iter().chain(of_machine()).collect()
 }
 

@@ -25,13 +25,6 @@ pub(crate) fn version() -> &'static dyn CgroupVersion {
     if Path::new(ROOT).join("cgroup.controllers").exists() { &V2 } else { &V1 }
 }
 
-/// The cgroup version, if a cluster can nest below this process.
-pub fn check() -> Result<&'static str> {
-    require_writable()?;
-    require_controllers(&offered()?)?;
-    Ok(version().name())
-}
-
 /// The controllers that a cgroup below this process's own can have.
 pub(crate) fn offered() -> Result<Vec<String>> {
     let callers = callers()?;

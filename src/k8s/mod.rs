@@ -1,0 +1,31 @@
+//! A Kubernetes client that knows nothing of k3d-gpu's work.
+
+pub(crate) mod connection;
+pub(crate) mod credential;
+pub(crate) mod discovery;
+pub(crate) mod error;
+pub(crate) mod follow;
+pub(crate) mod health;
+pub(crate) mod image_reference;
+pub(crate) mod json;
+pub(crate) mod kinds;
+pub(crate) mod kubeconfig;
+pub(crate) mod lease;
+pub(crate) mod meta;
+pub(crate) mod names;
+pub(crate) mod node;
+pub(crate) mod object;
+pub(crate) mod pod;
+pub(crate) mod quantity;
+pub(crate) mod read;
+pub(crate) mod readiness;
+pub(crate) mod request;
+pub(crate) mod rights;
+pub(crate) mod source;
+pub(crate) mod transport;
+pub(crate) mod typed;
+pub(crate) mod view;
+pub(crate) mod wait;
+pub(crate) mod workload;
+pub(crate) mod write;
+pub(crate) mod yaml;

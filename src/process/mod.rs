@@ -1,0 +1,7 @@
+//! This process and its children: variables, signals, progress and time limits.
+
+pub(crate) mod child;
+pub(crate) mod environment;
+pub(crate) mod progress;
+pub(crate) mod proxy;
+pub(crate) mod signal;

@@ -1,0 +1,5 @@
+//! Results as text and JSON.
+
+pub(crate) mod page;
+pub(crate) mod print;
+pub(crate) mod text;

@@ -1,0 +1,9 @@
+//! The HTTP server inside a sandbox, compatible with upstream's python-runtime.
+
+pub(crate) mod execute;
+pub(crate) mod failure;
+pub(crate) mod files;
+pub(crate) mod init;
+pub(crate) mod root;
+pub(crate) mod server;
+pub(crate) mod settings;

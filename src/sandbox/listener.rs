@@ -1,0 +1,1 @@
+//! Listens on this machine's loopback.

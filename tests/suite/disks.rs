@@ -1,0 +1,1 @@
+//! A full disk: the machine's, or a sandbox's.

@@ -1,0 +1,1 @@
+//! A command's end is reported as it was.

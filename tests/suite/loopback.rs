@@ -1,0 +1,1 @@
+//! What listens on loopback serves its own user alone.

@@ -1,0 +1,1 @@
+//! A command works on the cluster that was meant.

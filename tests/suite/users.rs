@@ -1,0 +1,1 @@
+//! Several users of k3d-gpu on one cluster.
