@@ -29,6 +29,7 @@ pub(crate) enum Reason {
     StoredVersion,
     NewerInstall,
     NoGpu,
+    DiskFull,
     Terminating,
     Forbidden,
     ReadFailed,

@@ -10,10 +10,12 @@ use crate::{
     apply::report::Report,
     cluster::{
         access::Grant,
+        disk::Disk,
         existing::{Existing, Found},
         k3d, local,
         target::Target,
     },
+    config::variables,
     finding::{Check, State},
     host::{
         cpus::{self, Efficiency},
@@ -42,10 +44,14 @@ pub(crate) async fn run(target: &Target) -> Report {
         report.add_checks([local::requirements::of_image()]);
     }
 
+    let short_disk = Disk::if_short_for(target);
+    let cluster_is_on_full_disk = short_disk.as_ref().is_some_and(Disk::is_full);
+    report.add_checks(short_disk.or_else(Disk::of_state_folder).map(|disk| disk.check()));
+
     let cpus = cpus::of_host();
     report.add_checks([match &cpus {
         Efficiency::Cpus(cpus) => Check::ok("efficiency cores", cpus.to_string()),
-        Efficiency::Uniform => Check::ok("efficiency cores", "none; all cores are alike"),
+        Efficiency::Uniform => Check::ok("efficiency cores", none_of("hybrid", "none; all cores are alike")),
         Efficiency::Unknown => Check::new(State::Warn, "efficiency cores", "unknown"),
     }]);
     if cpus == Efficiency::Unknown {
@@ -60,6 +66,10 @@ pub(crate) async fn run(target: &Target) -> Report {
     let efficient = if let Efficiency::Cpus(cpus) = cpus { Some(cpus.to_string()) } else { None };
     report.details.insert("host".into(), json!({"efficiencyCpus": efficient, "gpus": found}));
 
+    if cluster_is_on_full_disk {
+        // Whatever it answered would mislead.
+        return report;
+    }
     let wait_for_k3d = if uses_k3d { Limit::Question } else { Limit::Glance };
     let of_cluster = of_target(target, wait_for_k3d).await;
     report
@@ -75,10 +85,18 @@ fn of_driver(driver: &str, checks: Vec<Check>, needed: bool) -> Vec<Check> {
     checks.into_iter().map(of_driver).collect()
 }
 
+/// Why there is none of a kind of hardware.
+fn none_of(vendor: &str, not_found: &str) -> String {
+    if variables::vendor_choice(vendor) == Some(false) {
+        return format!("none, as {} turns them off", variables::VENDORS);
+    }
+    not_found.into()
+}
+
 fn of_gpus(found: &Result<Vec<Gpu>>) -> Check {
     const NAME: &str = "NVIDIA GPUs";
     match found {
-        Ok(gpus) if gpus.is_empty() => Check::ok(NAME, "none"),
+        Ok(gpus) if gpus.is_empty() => Check::ok(NAME, none_of("nvidia", "none")),
         Ok(gpus) => Check::ok(NAME, Vec::from_iter(gpus.iter().map(|gpu| &*gpu.name)).join(", ")),
         Err(error) if child::was_cut_short(error) => Check::new(State::Fail, NAME, format!("{error:#}")),
         Err(error) => {
@@ -100,7 +118,7 @@ fn of_toolkit() -> Check {
 async fn of_target(target: &Target, wait_for_k3d: Limit) -> Result<Vec<Check>> {
     let name = &target.cluster;
     let mut checks = Vec::new();
-    if target.kubeconfig.is_none() && target.context.is_none() {
+    if target.is_by_name() {
         let found = Found::look_up(name, wait_for_k3d)?;
         if let Some(way_to_start) = found.way_to_start(name) {
             return Ok(vec![Check::new(State::Fail, "cluster", format!("{name} is stopped")).fix(way_to_start)]);

@@ -68,6 +68,10 @@ fn node_health(node: &Node) -> Result<String, String> {
     if let Some(why) = node.why_not_ready() {
         return Err(format!("not ready: {why}"));
     }
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    if conditions.any(|condition| condition.type_ == "DiskPressure" && condition.status == "True") {
+        return Err("its disk is nearly full, so it starts no pod; free some space there".into());
+    }
     let capacity = node.status.iter().flat_map(|status| status.capacity.iter().flatten());
     let mut devices = capacity.filter(|(name, count)| name.contains('/') && count.0 != "0").map(|(name, _)| name);
     match devices.find(|name| node.allocatable(name) == Some("0")) {

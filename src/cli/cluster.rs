@@ -1,6 +1,11 @@
 //! The commands for the cluster and the machine.
 
-use anyhow::Result;
+use std::{
+    fs::{File, Permissions},
+    os::{fd::AsFd, unix::fs::PermissionsExt},
+};
+
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
 use super::{blocking::interruptible, image::ImageCommand, invocation::Invocation, list, output::Output};
@@ -8,7 +13,7 @@ use crate::{
     apply::report::Report,
     checks::{doctor, gpu_test},
     cluster::{driver::Driver, existing, hardware::Hardware, lifecycle},
-    host::cpuset::CpuSet,
+    host::{cpuset::CpuSet, invocation::as_now},
     install::manifest::Manifest,
     process::{progress::printable, signal::Stop},
 };
@@ -39,7 +44,11 @@ pub(crate) enum ClusterCommand {
     },
     /// Halt the cluster and keep it; `up` starts it again
     #[command(after_help = "Example:\n  k3d-gpu stop --cluster lab")]
-    Stop,
+    Stop {
+        /// Also if kept sandboxes would lose their files
+        #[arg(long)]
+        force: bool,
+    },
     /// List k3d-gpu's clusters, with their driver, state and disk use
     #[command(after_help = "Example:\n  k3d-gpu list")]
     List,
@@ -98,11 +107,13 @@ impl ClusterCommand {
                 let hardware = Hardware { efficient: efficient_cpus, gpu_share, online };
                 Output::Report(lifecycle::up(target, driver, hardware, &mut Stop::catch()?).await?)
             }
-            Self::Stop => {
-                interruptible(lifecycle::stop(target), "`k3d-gpu list` shows whether the cluster runs").await?
+            Self::Stop { force } => {
+                interruptible(lifecycle::stop(target, force), "`k3d-gpu list` shows whether the cluster runs").await?
             }
             Self::List => list::run()?,
-            Self::Down => interruptible(lifecycle::down(target), "`k3d-gpu down` removes what is left").await?,
+            Self::Down => {
+                interruptible(lifecycle::down(target), &format!("`{}` removes what is left", as_now("down"))).await?
+            }
             Self::Test => Output::Text(
                 "output",
                 printable(&gpu_test::run(&invocation.connect_and_say()?, &mut Stop::catch()?).await?),
@@ -112,7 +123,11 @@ impl ClusterCommand {
             Self::Logs { service, tail } => {
                 Output::Text("log", printable(&existing::logs_of(&target.cluster, service.as_deref(), tail)?))
             }
-            Self::Kubeconfig => Output::Text("kubeconfig", existing::kubeconfig_of(&target.cluster)?),
+            Self::Kubeconfig => {
+                let kubeconfig = existing::kubeconfig_of(&target.cluster)?;
+                make_stdout_private()?;
+                Output::Text("kubeconfig", kubeconfig)
+            }
             Self::Image(command) => command.run(target).await?,
             Self::Manifest => Output::Text("manifest", Manifest::text()?),
             Self::Completions { shell } => Output::Completions(shell),
@@ -121,4 +136,22 @@ impl ClusterCommand {
             }
         })
     }
+}
+
+/// The shell makes the file behind a `>`, and usually lets everyone read it.
+fn make_stdout_private() -> Result<()> {
+    const OF_OTHERS: u32 = 0o077;
+    let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    let facts = stdout.metadata()?;
+    if !facts.is_file() {
+        return Ok(());
+    }
+    // Some file systems ignore this without an error, so the mode itself is checked.
+    let _ = stdout.set_permissions(Permissions::from_mode(facts.permissions().mode() & !OF_OTHERS));
+    ensure!(
+        stdout.metadata()?.permissions().mode() & OF_OTHERS == 0,
+        "the kubeconfig holds the administrator's credentials, and the file on stdout cannot be closed to other users; \
+         write it to a file of your own, on a file system that has permissions"
+    );
+    Ok(())
 }

@@ -3,19 +3,22 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
 
 use super::{
     arguments::{AnyCommand, Cli},
     blocking::block_on,
+    cluster::ClusterCommand,
     global::OutputFlag,
     internal,
     invocation::Invocation,
     output::{Output, failed},
     sandbox::result::OWN_FAILURE,
+    target_flags,
 };
 use crate::{
-    apply::report::Report,
+    apply::report::{Outcome, Report},
+    cluster::{advice, disk::Disk},
     finding::{Finding, Reason},
     process::{child, progress::say},
     report::{
@@ -39,16 +42,22 @@ pub fn main() -> u8 {
 }
 
 fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error> {
-    let Cli { command, mut global } = Cli::try_parse_from(arguments)?;
+    let matches = Cli::command().try_get_matches_from(arguments)?;
+    let Cli { command, mut global } = Cli::from_arg_matches(&matches)?;
     if matches!(&command, AnyCommand::Cluster(command) if command.asks_for_json()) {
         global.output = vec![OutputFlag::Format(Format::Json)];
     }
+    let levels = std::iter::successors(matches.subcommand(), |(_, below)| below.subcommand());
+    let mut names = Vec::from_iter(levels.map(|(name, _)| name));
     let invalid = |error| Cli::command().error(ErrorKind::InvalidValue, format!("{error:#}"));
-    Ok((command, Invocation::new(global).map_err(invalid)?))
+    target_flags::refuse_repeats(arguments, &names, &global.target_flags()).map_err(invalid)?;
+    if matches!(command, AnyCommand::Cluster(ClusterCommand::Doctor { setup_script: true, .. })) {
+        names.push("--setup-script");
+    }
+    Ok((command, Invocation::new(&names, &global).map_err(invalid)?))
 }
 
 fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
-    let is_about_sandboxes = matches!(command, AnyCommand::Sandbox(_));
     let passes_on_exit_code = matches!(&command, AnyCommand::Sandbox(command) if command.passes_on_exit_code());
     let failure = if passes_on_exit_code { OWN_FAILURE } else { 1 };
     let output = child::supervising(invocation.target.timeout, || {
@@ -64,10 +73,16 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
     let mut length = if invocation.is_verbose { Length::Whole } else { Length::Usual };
     let next_command;
     let (mut report, own_text) = match output.unwrap_or_else(|error| Output::Report(failed(error))) {
-        Output::Exit(code) => return code,
+        Output::Exit(0) => return 0,
+        Output::Exit(code) => {
+            if let Some(disk) = Disk::if_short_for(&invocation.target).filter(Disk::is_full) {
+                say(format!("warning: {}", disk.complaint()));
+            }
+            return code;
+        }
         Output::Report(report) => (report, None),
         Output::Brief(report, next) => {
-            next_command = next.map(|command| invocation.aim.at_target(&invocation.target, &command));
+            next_command = next.as_deref().map(advice::at_target);
             length = Length::Brief { next: next_command.as_deref() };
             (report, None)
         }
@@ -78,9 +93,12 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
             (Report::default().with("script", &script), Some(script))
         }
     };
-    if is_about_sandboxes {
-        report.rewrite_commands(|command| invocation.aim.at_target(&invocation.target, command));
+    if report.outcome == Outcome::Failed
+        && let Some(disk) = Disk::if_short_for(&invocation.target)
+    {
+        disk.explain(&mut report);
     }
+    report.rewrite_commands(advice::at_target);
     match invocation.print(&report, own_text.as_deref().map_or(Shown::Report(length), Shown::Own)) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             say(format!("error: cannot print the result: {error}"));

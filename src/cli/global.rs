@@ -8,7 +8,7 @@ use clap::{
 };
 
 use super::values;
-use crate::report::print::Format;
+use crate::{cluster::target::TargetFlags, report::print::Format};
 
 /// A value of `-o`. `image build` takes a file there too, and clap hands its values up as the global flag's.
 #[derive(Clone)]
@@ -42,6 +42,14 @@ pub(crate) struct Global {
 }
 
 impl Global {
+    pub(crate) fn target_flags(&self) -> TargetFlags {
+        TargetFlags {
+            cluster: self.cluster.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
+    }
+
     pub(crate) fn format(&self) -> Format {
         let is_json = self.output.iter().any(|flag| matches!(flag, OutputFlag::Format(Format::Json)));
         if is_json { Format::Json } else { Format::Text }

@@ -1,14 +1,14 @@
-//! What a command knows of how it was called. Flags and the variables that stand in for them are resolved here, once.
+//! What a command knows of how it was called.
 
 use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Result, anyhow};
 
-use super::{aim::Aim, global::Global, values};
+use super::{global::Global, target_flags, values};
 use crate::{
     apply::report::Report,
-    cluster::target::Target,
-    config::variables::{self, Variable},
+    cluster::{advice, disk, target::Target},
+    config::variables,
     k8s::connection::Connection,
     process::progress::say,
     report::print::{Format, Shown, print},
@@ -19,37 +19,44 @@ pub(crate) struct Invocation {
     /// `--timeout` itself, without the variable that stands in for it.
     pub(crate) timeout_flag: Option<Duration>,
     pub(crate) is_verbose: bool,
-    pub(crate) aim: Aim,
+    /// It starts pods or vouches for them. The other commands go on with a full disk, as they may be freeing it.
+    needs_space: bool,
     format: Format,
     /// What reports call the cluster: its context, once one is chosen.
     name: RefCell<String>,
 }
 
-fn flag_or<T>(flag: Option<T>, variable: Variable, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
-    match variable.get() {
-        Some(text) if flag.is_none() => parse(&text).map(Some).map_err(|why| anyhow!("{variable} is invalid: {why}")),
-        _ => Ok(flag),
-    }
-}
-
 impl Invocation {
-    pub(crate) fn new(global: Global) -> Result<Self> {
-        let aim = Aim::of(&global);
-        let format = global.format();
-        let cluster = flag_or(global.cluster, variables::CLUSTER, values::cluster_name)?;
-        let target = Target {
-            cluster: cluster.unwrap_or(variables::DEFAULT_CLUSTER.into()),
-            kubeconfig: global.kubeconfig.or_else(|| variables::KUBECONFIG.path()),
-            context: global.context.or_else(|| variables::CONTEXT.get()),
-            timeout: flag_or(global.timeout, variables::TIMEOUT, values::timeout)?,
+    /// `command` is the names of the command and its subcommand.
+    pub(crate) fn new(command: &[&str], global: &Global) -> Result<Self> {
+        variables::require_text()?;
+        if matches!(command, ["up" | "doctor"]) {
+            variables::require_known_words()?;
+        }
+        let (mut target, flags) = target_flags::resolve(command, global.target_flags())?;
+        target.timeout = match (global.timeout, variables::TIMEOUT.get()) {
+            (None, Some(text)) => {
+                Some(values::timeout(&text).map_err(|why| anyhow!("{} is invalid: {why}", variables::TIMEOUT))?)
+            }
+            (flag, _) => flag,
         };
-        let name = target.context.clone().unwrap_or_else(|| target.own_context()).into();
-        Ok(Self { target, timeout_flag: global.timeout, is_verbose: global.verbose, aim, format, name })
+        advice::set_target(target.clone(), flags);
+        Ok(Self {
+            name: target.context.clone().unwrap_or_else(|| target.own_context()).into(),
+            target,
+            timeout_flag: global.timeout,
+            is_verbose: global.verbose,
+            needs_space: matches!(command, ["test" | "mcp"] | ["sandbox", "up" | "run" | "status"]),
+            format: global.format(),
+        })
     }
 
     pub(crate) fn connect(&self) -> Result<Connection> {
         let cluster = self.target.connect()?;
         self.name.replace(cluster.name.clone());
+        if self.needs_space {
+            disk::require_space(&self.target)?;
+        }
         Ok(cluster)
     }
 

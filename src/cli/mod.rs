@@ -1,6 +1,5 @@
 //! The command line: flags, signals, stdio and exit codes.
 
-pub(crate) mod aim;
 pub(crate) mod arguments;
 pub(crate) mod blocking;
 pub(crate) mod choices;
@@ -16,6 +15,7 @@ pub(crate) mod invocation;
 pub(crate) mod list;
 pub(crate) mod mcp;
 pub(crate) mod output;
+pub(crate) mod target_flags;
 pub(crate) mod terminal;
 pub(crate) mod values;
 

@@ -18,7 +18,10 @@ use sha2::{Digest, Sha256};
 
 use super::driver::Driver;
 use crate::{
-    config::{state::state_folder, variables},
+    config::{
+        state::{roots_default_folder, state_folder},
+        variables,
+    },
     host::invocation,
     k8s::kubeconfig::Kubeconfig,
 };
@@ -178,9 +181,18 @@ impl Grant {
         is_listening(self.port)
     }
 
+    pub(super) fn roots_state_folder(&self) -> Option<PathBuf> {
+        self.state_folder.as_ref().map(PathBuf::from).or_else(|| roots_default_folder().ok())
+    }
+
     /// The line that runs a command on this cluster as root.
     pub(super) fn with_sudo(&self, arguments: &str) -> String {
-        invocation::as_root_on(self.state_folder.as_deref(), &invocation::on_cluster(arguments, &self.name))
+        self.with_sudo_on_state(&invocation::on_cluster(arguments, &self.name))
+    }
+
+    /// The same for a command that takes no `--cluster`.
+    pub(super) fn with_sudo_on_state(&self, arguments: &str) -> String {
+        invocation::as_root_on(self.state_folder.as_deref(), arguments)
     }
 
     pub(super) fn needs_sudo(&self, arguments: &str) -> anyhow::Error {

@@ -109,6 +109,14 @@ impl Existing {
         }
     }
 
+    /// Whether there is anything to halt.
+    pub(super) fn runs_in_part(&self) -> bool {
+        match self {
+            Self::Local(folder) => folder.init().is_some(),
+            Self::K3d(cluster) => cluster.any_node_runs,
+        }
+    }
+
     pub(crate) fn kubeconfig(&self) -> Result<String> {
         match self {
             Self::Local(folder) => folder.read_kubeconfig(),

@@ -3,27 +3,49 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
-use super::{driver::Driver, existing::Existing, target::Target};
+use super::{driver::Driver, existing::Existing, k3d, target::Target};
 use crate::{
-    api::{self, SandboxClaim, keys},
-    apply::report::{Action, Change, Report},
+    api::{self, SandboxClaim, WORK_FOLDERS, keys},
+    apply::report::{Action, Change, Outcome, Report},
     config::state::{self, state_folder},
-    k8s::{meta::Meta, object::Object, source::Source},
+    finding::{Finding, Reason},
+    host::invocation,
+    k8s::{
+        connection::Connection,
+        kinds,
+        meta::{Meta, controller_of},
+        object::Object,
+        pod::PodFacts,
+        source::Source,
+    },
+    process::child,
 };
 
 /// A cluster that is being removed may be broken, and must not hold that up for long.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_WITH_TIMEOUT: Duration = Duration::from_secs(60);
+/// A run in progress renews its claim for less than this.
+const LIFE_OF_A_RUN: SignedDuration = SignedDuration::from_secs(50);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeptClaim {
     namespace: String,
     name: String,
-    /// Its work folders are volumes of its pod.
     #[serde(skip)]
-    outlasts_container: bool,
+    after_stop: Files,
+}
+
+/// What becomes of a sandbox's work folders.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Files {
+    #[default]
+    Stay,
+    Lost,
+    AlreadyGone,
 }
 
 pub(super) enum Kept {
@@ -48,54 +70,134 @@ pub(super) fn forget(cluster: &str) -> Result<()> {
 }
 
 pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
-    let runs = match existing {
-        Existing::Local(folder) if !folder.was_ever_ready() => return Kept::Impossible,
-        Existing::Local(folder) => folder.init().is_some(),
-        Existing::K3d(cluster) => cluster.runs(),
-    };
-    if runs {
-        return ask(target, existing).await.map_or_else(|error| Kept::Unknown(format!("{error:#}")), Kept::These);
+    if matches!(existing, Existing::Local(folder) if !folder.was_ever_ready()) {
+        return Kept::Impossible;
     }
-    let noted = note(&target.cluster).and_then(|file| state::read_trusted(&file)).ok().flatten();
-    let noted = noted.and_then(|text| serde_json::from_str(&text).ok());
-    noted.map_or_else(|| Kept::Unknown("it was not running".into()), Kept::These)
+    if !existing.runs_in_part() {
+        let noted = note(&target.cluster).and_then(|file| state::read_trusted(&file)).ok().flatten();
+        let noted = noted.and_then(|text| serde_json::from_str(&text).ok());
+        return noted.map_or_else(|| Kept::Unknown("it was not running".into()), Kept::These);
+    }
+    let unknown = |error: anyhow::Error| Kept::Unknown(format!("{error:#}"));
+    match existing.kubeconfig() {
+        Ok(kubeconfig) => ask(target, &kubeconfig, existing.driver()).await.map_or_else(unknown, Kept::These),
+        // k3s has written no kubeconfig, and no `up` has stored one.
+        Err(error)
+            if existing.driver() == Driver::K3d
+                && !child::was_cut_short(&error)
+                && k3d::files::kubeconfig_path(&target.cluster).is_ok_and(|file| !file.exists()) =>
+        {
+            Kept::Impossible
+        }
+        Err(error) => unknown(error),
+    }
 }
 
-async fn ask(target: &Target, existing: &Existing) -> Result<Vec<KeptClaim>> {
+async fn ask(target: &Target, kubeconfig: &str, driver: Driver) -> Result<Vec<KeptClaim>> {
     let patience = target.timeout.map_or(PATIENCE, |timeout| timeout.min(PATIENCE_WITH_TIMEOUT));
-    let cluster = target.connect_to(&existing.kubeconfig()?)?.within(patience);
+    let cluster = target.connect_to(kubeconfig)?.within(patience);
     let claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
-    // One that cannot be read may be kept.
-    let expires = |claim: &Object| claim.read::<SandboxClaim>().is_ok_and(|claim| claim.shutdown_time().is_some());
+    let pods: Vec<Pod> =
+        cluster.list_as(&Source { labels: keys::NAME_HASH.into(), ..Source::all(&kinds::POD) }).await?;
     let noted = |claim: Object| KeptClaim {
-        outlasts_container: claim.meta.annotation(keys::KEPT_POD).is_some()
-            && claim.meta.annotation(keys::KEPT_CONTAINER).is_none(),
+        after_stop: files_after_stop(&claim, pod_of(&claim, &pods), driver),
         namespace: claim.id.namespace.unwrap_or_default(),
         name: claim.id.name,
     };
-    Ok(claims.into_iter().filter(|claim| !expires(claim) && !claim.meta.terminating()).map(noted).collect())
+    Ok(claims.into_iter().filter(|claim| is_kept(claim, &cluster)).map(noted).collect())
 }
 
-/// What a `stop` costs these sandboxes. k3d drains its node, so there every pod is replaced.
-pub(super) fn warn_of_stop(claims: Vec<KeptClaim>, driver: Driver, report: &mut Report) {
-    let (spared, emptied): (Vec<_>, Vec<_>) =
-        claims.into_iter().partition(|claim| driver == Driver::Local && claim.outlasts_container);
-    if !spared.is_empty() {
-        report.warn(format!("these kept sandboxes keep /app and /tmp, and their processes end: {}", names(&spared)));
+/// All are but those on their way out, and those of a `run` that keeps nothing.
+fn is_kept(claim: &Object, cluster: &Connection) -> bool {
+    if claim.meta.terminating() {
+        return false;
     }
-    if !emptied.is_empty() {
-        report.warn(format!("these kept sandboxes lose the files that are not on a volume: {}", names(&emptied)));
+    let expiry = claim.read::<SandboxClaim>().ok().and_then(|claim| claim.shutdown_time()?.timestamp());
+    let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
+    let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
+    let is_passing = is_of_run && claim.meta.annotation(keys::KEPT_POD).is_none() && time_left < LIFE_OF_A_RUN;
+    time_left.is_positive() && !is_passing
+}
+
+fn pod_of<'a>(claim: &Object, pods: &'a [Pod]) -> Option<&'a Pod> {
+    let typed = claim.read::<SandboxClaim>().ok()?;
+    let sandbox = typed.sandbox_name()?;
+    let is_of_sandbox = |pod: &&Pod| controller_of(&pod.metadata).is_some_and(|owner| owner.name == sandbox);
+    pods.iter().filter(|pod| pod.metadata.namespace == claim.id.namespace).find(is_of_sandbox)
+}
+
+/// k3d drains its node, so there every pod is replaced. On a local cluster only the containers are.
+fn files_after_stop(claim: &Object, pod: Option<&Pod>, driver: Driver) -> Files {
+    let kept_pod = claim.meta.annotation(keys::KEPT_POD);
+    if kept_pod.is_some_and(|uid| pod.is_none_or(|pod| pod.metadata.uid() != uid || pod.has_ended())) {
+        return Files::AlreadyGone;
+    }
+    let are_in_container =
+        claim.meta.annotation(keys::KEPT_CONTAINER).is_some() || pod.is_some_and(|pod| !has_work_folders_on_disk(pod));
+    if driver == Driver::K3d || are_in_container { Files::Lost } else { Files::Stay }
+}
+
+fn has_work_folders_on_disk(pod: &Pod) -> bool {
+    let is_on_disk = |name: &str| {
+        let volume = pod.volumes().iter().find(|volume| volume.name == name);
+        volume.and_then(|volume| volume.empty_dir.as_ref()?.medium.as_deref()) != Some("Memory")
+    };
+    let mounts = pod.containers().first().and_then(|container| container.volume_mounts.as_deref()).unwrap_or_default();
+    WORK_FOLDERS.iter().all(|(folder, _)| mounts.iter().any(|it| it.mount_path == *folder && is_on_disk(&it.name)))
+}
+
+/// What a `stop` has cost these sandboxes.
+pub(super) fn warn_of_stop(claims: Vec<KeptClaim>, report: &mut Report) {
+    for (files, cost) in [
+        (Files::Stay, "keep /app and /tmp, and their processes end"),
+        (Files::Lost, "lose the files that are not on a persistent volume"),
+    ] {
+        let these = Vec::from_iter(claims.iter().filter(|claim| claim.after_stop == files));
+        if !these.is_empty() {
+            report.warn(format!("these kept sandboxes {cost}: {}", names(these)));
+        }
     }
 }
 
-fn names(claims: &[KeptClaim]) -> String {
+fn names<'a>(claims: impl IntoIterator<Item = &'a KeptClaim>) -> String {
     let name = |KeptClaim { namespace, name, .. }: &KeptClaim| {
         if namespace == api::PROFILE_NAMESPACE { name.clone() } else { format!("{namespace}/{name}") }
     };
-    Vec::from_iter(claims.iter().map(name)).join(", ")
+    Vec::from_iter(claims.into_iter().map(name)).join(", ")
 }
 
 impl Kept {
+    /// A local cluster that does not answer is stopped all the same: that is how it is repaired, and its volumes stay.
+    pub(super) fn refusal_to_stop(&self, cluster: &str, driver: Driver) -> Option<Report> {
+        let mut ways_out = Vec::new();
+        let (summary, problems) = match self {
+            Self::Unknown(why) if driver == Driver::K3d => {
+                let summary = "with k3d a stop loses the files of kept sandboxes, and they could not be listed";
+                (summary.into(), vec![Finding::new(Reason::ReadFailed, why)])
+            }
+            Self::Unknown(_) | Self::Impossible => return None,
+            Self::These(claims) => {
+                let losers = Vec::from_iter(claims.iter().filter(|claim| claim.after_stop == Files::Lost));
+                if losers.is_empty() {
+                    return None;
+                }
+                if let Some(KeptClaim { name, .. }) = losers.iter().find(|it| it.namespace == api::PROFILE_NAMESPACE) {
+                    let effect = "save a sandbox's files; then remove it with `sandbox rm`, and stop again";
+                    ways_out.push((format!("k3d-gpu sandbox cp {name}:/app {name}"), effect.into()));
+                }
+                let problem = |claim: &&KeptClaim| {
+                    let id = api::CLAIM.at(&claim.namespace, &claim.name);
+                    Finding::about(&id, Reason::InUse, "would lose the files that are not on a persistent volume")
+                };
+                let problems = losers.iter().map(problem).collect();
+                (format!("a stop would lose the files of these kept sandboxes: {}", names(losers)), problems)
+            }
+        };
+        let force = invocation::as_now(&invocation::on_cluster("stop --force", cluster));
+        ways_out.push((force, "stop anyway, and lose the files".into()));
+        Some(Report { outcome: Outcome::Refused, summary: Some(summary), problems, ways_out, ..Report::default() })
+    }
+
     /// For the report of a `down` that removed them.
     pub(super) fn add_to(self, report: &mut Report) {
         match self {

@@ -5,6 +5,7 @@ use anyhow::{Result, bail};
 use super::{
     absence::missing,
     access::{self, Grant},
+    disk::{self, Disk},
     driver::Driver,
     existing::{Existing, Found},
     hardware::Hardware,
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     apply::report::Report,
+    config::variables::STATE_DIR,
     finding::{Finding, Reason},
     host::invocation,
     process::{
@@ -49,6 +51,13 @@ pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardwar
     if driver == Driver::K3d && hardware.online == Some(false) {
         bail!("only a local cluster can be offline; leave --offline out, or make another with --cluster");
     }
+    disk::require_space(target)?;
+    if let Some(disk) = Disk::of_state_folder().filter(|disk| disk.is_full() && !matches!(found, Found::Granted(_))) {
+        bail!(Finding::new(
+            Reason::DiskFull,
+            format!("{}, or set {STATE_DIR} to a folder elsewhere", disk.complaint())
+        ));
+    }
     say(format!("cluster {name}: {} driver ({why})", driver.word()));
     let report = match (found, driver) {
         (Found::Granted(grant), _) => up_without_sudo(&grant, &hardware)?,
@@ -81,9 +90,10 @@ fn up_without_sudo(grant: &Grant, hardware: &Hardware) -> Result<Report> {
     Ok(Report::saying(summary).with("kubeconfig", kubeconfig.to_string_lossy()))
 }
 
-pub(crate) async fn stop(target: &Target) -> Result<Report> {
+pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
     let name = &target.cluster;
-    let existing = Found::look_up(name, Limit::Question)?.managed("stop")?.ok_or_else(|| missing(name))?;
+    let typed = if force { "stop --force" } else { "stop" };
+    let existing = Found::look_up(name, Limit::Question)?.managed(typed)?.ok_or_else(|| missing(name))?;
     let up = invocation::on_cluster("up", name);
     let way_to_start = match &existing {
         Existing::Local(_) => invocation::as_root(&up),
@@ -93,19 +103,32 @@ pub(crate) async fn stop(target: &Target) -> Result<Report> {
         }
     };
     let kept = kept::read(target, &existing).await;
+    if !force
+        && existing.runs_in_part()
+        && let Some(refusal) = kept.refusal_to_stop(name, existing.driver())
+    {
+        return Ok(refusal.with("driver", existing.driver().word()));
+    }
     let was_running = match &existing {
-        Existing::Local(folder) => local::halt::stop(target, folder).await?,
+        Existing::Local(folder) => local::halt::stop(target, folder, typed).await?,
         Existing::K3d(cluster) => k3d::halt::stop(cluster)?,
     };
     let state = if was_running { "is stopped" } else { "is already stopped" };
     let mut report = Report::saying(format!("cluster {name} {state}; `{way_to_start}` starts it again"));
     match kept {
         Kept::These(claims) if was_running => {
-            kept::remember(name, &claims)?;
-            kept::warn_of_stop(claims, existing.driver(), &mut report);
+            if let Err(error) = kept::remember(name, &claims) {
+                report.warn(format!("a later `down` will not be able to name the kept sandboxes: {error:#}"));
+            }
+            kept::warn_of_stop(claims, &mut report);
         }
         Kept::Unknown(why) if was_running => {
-            report.warn(format!("any kept sandboxes may lose their files; they could not be listed: {why}"))
+            let lost = if existing.driver() == Driver::Local {
+                "outside their pods' volumes"
+            } else {
+                "on no persistent volume"
+            };
+            report.warn(format!("any kept sandboxes lose the files that are {lost}; they could not be listed: {why}"))
         }
         _ => {}
     }

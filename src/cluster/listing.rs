@@ -98,7 +98,7 @@ impl ClusterListing {
         self.warnings.push(format!(
             "cluster {} is root's; `{}` shows its disk use",
             grant.name,
-            grant.with_sudo("list")
+            grant.with_sudo_on_state("list")
         ));
         self.add(&grant.name, grant.driver(), grant.runs(), None);
     }

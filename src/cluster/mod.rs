@@ -3,7 +3,9 @@
 pub(crate) mod abilities;
 pub(crate) mod absence;
 pub(crate) mod access;
+pub(crate) mod advice;
 pub(crate) mod connect;
+pub(crate) mod disk;
 pub(crate) mod driver;
 pub(crate) mod existing;
 pub(crate) mod hardware;
@@ -12,6 +14,7 @@ pub(crate) mod kept;
 pub(crate) mod lifecycle;
 pub(crate) mod listing;
 pub(crate) mod prerequisites;
+pub(crate) mod scope;
 pub(crate) mod target;
 
 pub mod k3d;

@@ -29,10 +29,14 @@ pub(crate) fn state_folder() -> Result<PathBuf> {
     // `sudo -E` passes on the caller's home, where root's folders would shut its owner out. Clusters that root
     // already has there stay in use.
     if variables::sudo_caller().is_some() && !lies_with_root(&folder) && !lies_with_root(&folder.join(CLUSTERS)) {
-        let root = User::from_uid(Uid::from_raw(0))?.with_context(|| format!("root has no home; set {STATE_DIR}"))?;
-        return Ok(root.dir.join(IN_HOME));
+        return roots_default_folder();
     }
     Ok(folder)
+}
+
+pub(crate) fn roots_default_folder() -> Result<PathBuf> {
+    let root = User::from_uid(Uid::from_raw(0))?.with_context(|| format!("root has no home; set {STATE_DIR}"))?;
+    Ok(root.dir.join(IN_HOME))
 }
 
 /// `None` where there is no home folder.

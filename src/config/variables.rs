@@ -2,6 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
+use anyhow::{Result, bail, ensure};
 use nix::unistd::{Uid, geteuid};
 
 use crate::process::environment;
@@ -75,15 +76,54 @@ pub(crate) fn sysroot() -> PathBuf {
     SYSROOT.path().unwrap_or("/".into())
 }
 
+/// A value that is not text would count as unset, and so choose another cluster or folder.
+pub(crate) fn require_text() -> Result<()> {
+    for (name, value) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"K3D_GPU_")) {
+        ensure!(value.to_str().is_some(), "{} is not UTF-8; correct it or unset it", name.display());
+    }
+    Ok(())
+}
+
+/// For the variables that take one of a few words, where any other would quietly count as a no.
+pub(crate) fn require_known_words() -> Result<()> {
+    for (variable, [off, on]) in [(BALLOONS, ["k3s", "external"]), (MERGE_KUBECONFIG, ["0", "1"])] {
+        if let Some(value) = variable.get() {
+            ensure!(value == off || value == on, "{variable} is {value:?}; write {off} or {on}");
+        }
+    }
+    let words = vendor_words();
+    for word in &words {
+        let vendor = word.strip_prefix('-').unwrap_or(word);
+        ensure!(
+            ["auto", "none"].contains(&word.as_str()) || ["nvidia", "hybrid"].contains(&vendor),
+            "{VENDORS} has {word:?}, which k3d-gpu does not know; write auto, none, or a list of nvidia and hybrid, \
+             such as auto,-nvidia"
+        );
+        let contradicts = |other: &&String| match word.as_str() {
+            "none" => *other != "none" && !other.starts_with('-'),
+            _ => **other == format!("-{word}"),
+        };
+        if let Some(other) = words.iter().find(contradicts) {
+            bail!("{VENDORS} has both {word} and {other}; leave one out");
+        }
+    }
+    Ok(())
+}
+
+fn vendor_words() -> Vec<String> {
+    let list = VENDORS.get().unwrap_or_default();
+    list.split(',').map(str::trim).filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
 /// Whether `K3D_GPU_VENDORS` forces a kind of hardware on or off. `None` leaves it to detection.
 pub(crate) fn vendor_choice(vendor: &str) -> Option<bool> {
-    let list = VENDORS.get()?;
-    let has = |word: &str| list.split(',').any(|entry| entry.trim() == word);
+    let words = vendor_words();
+    let has = |wanted: &str| words.iter().any(|word| word == wanted);
     if has(&format!("-{vendor}")) {
         Some(false)
     } else if has(vendor) {
         Some(true)
-    } else if has("auto") {
+    } else if has("auto") || words.iter().all(|word| word.starts_with('-')) {
         None
     } else {
         Some(false)

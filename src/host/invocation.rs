@@ -78,6 +78,11 @@ fn is_typed_by_root() -> bool {
     geteuid().is_root() && variables::sudo_caller().is_none()
 }
 
+/// Whether the first word of a line that this module or a message has made stands for k3d-gpu.
+pub(crate) fn names_this_program(word: &str) -> bool {
+    word == NAME || (word.starts_with('/') && is_this_program(Path::new(word)))
+}
+
 fn is_this_program(path: &Path) -> bool {
     let this = std::env::current_exe().and_then(|this| this.canonicalize());
     this.is_ok_and(|this| path.canonicalize().is_ok_and(|path| path == this))

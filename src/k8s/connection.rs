@@ -2,6 +2,7 @@
 
 use std::{
     error::Error,
+    path::Path,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicI64, Ordering},
@@ -40,6 +41,8 @@ pub struct Connection {
     timeout: Duration,
     /// How long a server that does not answer at all is retried.
     outage: Duration,
+    /// The kubeconfig that holds the context, for errors.
+    file: Option<Arc<Path>>,
     config: Arc<Config>,
     upgradable: Arc<OnceLock<Client>>,
     seconds_behind_server: Arc<AtomicI64>,
@@ -47,8 +50,19 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(name: String, config: Config, timeout: Duration, outage: Duration) -> Result<Self> {
+        Self::from_file(None, name, config, timeout, outage)
+    }
+
+    pub(crate) fn from_file(
+        file: Option<&Path>,
+        name: String,
+        config: Config,
+        timeout: Duration,
+        outage: Duration,
+    ) -> Result<Self> {
         let client = transport::client(config.clone(), Protocol::Multiplexed, FIELD_MANAGER).map_err(|error| {
-            let advice = format!("cannot use context {name}; check its cluster and user in the kubeconfig");
+            let file = file.unwrap_or("the kubeconfig".as_ref()).display();
+            let advice = format!("cannot use context {name}; check its cluster and user in {file}");
             // A credential plugin's failure says it all.
             if error.is::<Finding>() { error } else { error.context(advice) }
         })?;
@@ -58,6 +72,7 @@ impl Connection {
             deadline: Instant::now() + timeout,
             timeout,
             outage,
+            file: file.map(Arc::from),
             config: Arc::new(config),
             upgradable: Arc::default(),
             seconds_behind_server: Arc::default(),
@@ -85,6 +100,14 @@ impl Connection {
         let url = &self.config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
+    }
+
+    /// The server, with the file that leads to it, which may be out of date.
+    fn server_and_file(&self) -> String {
+        match &self.file {
+            Some(file) => format!("{} (context {} in {})", self.server(), self.name, file.display()),
+            None => self.server(),
+        }
     }
 
     /// The client for exec and port-forward.
@@ -118,7 +141,8 @@ impl Connection {
         loop {
             tries += 1;
             let Ok(attempt) = tokio::time::timeout_at(self.deadline, self.attempt(request.clone())).await else {
-                let late = format!("no answer from {} within {:?}; raise --timeout", self.server(), self.timeout);
+                let late =
+                    format!("no answer from {} within {:?}; raise --timeout", self.server_and_file(), self.timeout);
                 return Err(ApiError::unanswered(late));
             };
             let may_pass;
@@ -128,7 +152,11 @@ impl Connection {
                     let code = answer.status().as_u16();
                     may_pass = matches!(code, 429 | 502..=504) || (code == 500 && tries < TRIES_ON_500);
                     pause = pause.max(pause_asked_for(&answer));
-                    error_in(&answer)
+                    let mut error = error_in(&answer);
+                    if code == 401 {
+                        error.message += &format!(" by {}; renew its credentials", self.server_and_file());
+                    }
+                    error
                 }
                 Err(error) => {
                     may_pass = is_outage(&error) && began.elapsed() < self.outage;
@@ -163,7 +191,11 @@ impl Connection {
         if cause.is::<Finding>() {
             return ApiError::unanswered(cause.to_string());
         }
-        ApiError::unanswered(format!("{} does not answer ({cause}); is the cluster up?", self.server()))
+        let server = self.server_and_file();
+        if error.chain().any(is_about_certificate) {
+            return ApiError::unanswered(format!("{server} cannot be trusted ({cause}); is the kubeconfig current?"));
+        }
+        ApiError::unanswered(format!("{server} does not answer ({cause}); is the cluster up?"))
     }
 }
 

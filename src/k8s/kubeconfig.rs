@@ -28,6 +28,8 @@ pub struct Kubeconfig {
     /// By section (`cluster`, `user`, `context`) and name.
     entries: BTreeMap<(&'static str, String), Value>,
     files: Vec<PathBuf>,
+    /// The file that defines each context, where it came from one.
+    context_files: BTreeMap<String, PathBuf>,
 }
 
 /// A parser's complaint quotes the value that it met, which here may be a credential.
@@ -82,7 +84,11 @@ impl Kubeconfig {
                             *path = file.with_file_name(text(path)).to_string_lossy().into();
                         }
                     }
-                    self.entries.entry((section, text(&entry["name"]).into())).or_insert(body);
+                    let name = text(&entry["name"]);
+                    self.entries.entry((section, name.into())).or_insert(body);
+                    if section == "context" && file.is_absolute() {
+                        self.context_files.entry(name.into()).or_insert(file.into());
+                    }
                 }
             }
         }
@@ -101,6 +107,14 @@ impl Kubeconfig {
         self.entries.keys().filter(|(section, _)| *section == "context").map(|(_, name)| name.as_str()).collect()
     }
 
+    pub(crate) fn has(&self, context: &str) -> bool {
+        self.contexts().contains(&context)
+    }
+
+    pub(crate) fn file_of(&self, context: &str) -> Option<&Path> {
+        self.context_files.get(context).map(PathBuf::as_path)
+    }
+
     fn entry<T: DeserializeOwned>(&self, section: &'static str, name: &str) -> Result<T> {
         let entry = self
             .entries
@@ -110,7 +124,8 @@ impl Kubeconfig {
     }
 
     pub fn config(&self, context: &str) -> Result<Config> {
-        self.resolve(context).with_context(|| format!("cannot use context {context}; correct the kubeconfig"))
+        let file = self.file_of(context).unwrap_or("the kubeconfig".as_ref()).display();
+        self.resolve(context).with_context(|| format!("cannot use context {context}; correct {file}"))
     }
 
     fn resolve(&self, context: &str) -> Result<Config> {

@@ -180,10 +180,12 @@ impl Folder {
 
     /// The record goes last, so that an interrupted removal can be finished.
     pub(crate) fn remove(&self) -> Result<()> {
-        if let Some(record) = self.record()? {
-            self.save(&Record { complete: false, images: None, ..record })?;
-        }
-        for entry in self.join(".").read_dir()?.flatten().filter(|entry| entry.file_name() != RECORD) {
+        let mut unsaved = self.record()?.map(|record| Record { complete: false, images: None, ..record });
+        let mut entries = Vec::from_iter(self.join(".").read_dir()?.flatten().filter(|it| it.file_name() != RECORD));
+        // On a full disk the record can be saved only once something has gone, and the logs are missed least.
+        entries.sort_by_key(|entry| entry.file_name() != "log");
+        for entry in entries {
+            unsaved.take_if(|record| self.save(record).is_ok());
             let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
             let shown = self.path.join(entry.file_name());
             remove(entry.path()).with_context(|| format!("cannot remove {}", shown.display()))?;

@@ -2,7 +2,7 @@
 
 use std::{
     io::{IsTerminal, Write},
-    sync::{LazyLock, Mutex},
+    sync::{LazyLock, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -14,15 +14,26 @@ const WORTH_A_LINE: Duration = Duration::from_millis(300);
 const BETWEEN_LINES: Duration = Duration::from_secs(3);
 
 static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static REWRITE: OnceLock<fn(&str) -> String> = OnceLock::new();
 
 /// Text from a cluster or a sandbox must not be able to steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
 
+/// From now on each line passes through `rewrite`.
+pub(crate) fn rewrite_lines_with(rewrite: fn(&str) -> String) {
+    REWRITE.get_or_init(|| rewrite);
+}
+
+fn shown(line: &str) -> String {
+    REWRITE.get().map_or_else(|| printable(line), |rewrite| printable(&rewrite(line)))
+}
+
 pub(crate) fn say(line: impl AsRef<str>) {
+    let line = shown(line.as_ref());
     // A closed stderr is no reason to abandon a change half-way.
-    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{}", printable(line.as_ref())));
+    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{line}"));
 }
 
 /// A long step. Dropped without `done`, it leaves the last word to the error.
@@ -59,7 +70,7 @@ impl Activity {
     pub(crate) fn detail(&self, detail: &str) {
         if let Some(spinner) = &self.spinner {
             // In the first moments every wait looks like a fault.
-            spinner.set_message(if self.began.elapsed() < WORTH_A_LINE { String::new() } else { printable(detail) });
+            spinner.set_message(if self.began.elapsed() < WORTH_A_LINE { String::new() } else { shown(detail) });
         } else if let Ok(mut last) = self.last_line.lock()
             && last.0 != detail
             && self.began.elapsed() >= self.silent_for.max(last.1 + BETWEEN_LINES)

@@ -15,6 +15,34 @@ fn doctor_reports_the_efficiency_cores_or_that_they_are_unknown() {
 }
 
 #[test]
+fn no_word_in_a_variable_hides_hardware_in_silence() {
+    let home = Cluster::planned();
+    script(&home.path("tools/bin/nvidia-smi"), "echo 'Made-up GPU, 8000 MiB, 580.1'");
+    let with = |line: &str, name: &str, value: &str| {
+        run(home.command(line).env("K3D_GPU_TOOLS", home.path("tools")).env(format!("K3D_GPU_{name}"), value))
+    };
+    for (name, value, complaint) in [
+        ("VENDORS", "nvida", "\"nvida\""),
+        ("VENDORS", "intel", "\"intel\""),
+        ("VENDORS", "auto,-nvida", "\"-nvida\""),
+        ("VENDORS", "nvidia hybrid", "\"nvidia hybrid\""),
+        ("VENDORS", "nvidia,-nvidia", "both nvidia and -nvidia"),
+        ("VENDORS", "none,auto", "both none and auto"),
+        ("BALLOONS", "extern", "k3s or external"),
+        ("MERGE_KUBECONFIG", "true", "0 or 1"),
+    ] {
+        for line in ["doctor", "up"] {
+            with(line, name, value).exits(2).says(&[name, complaint]);
+        }
+    }
+    assert!(!home.path("state").exists());
+    for vendors in ["-hybrid", ",", "auto", "hybrid, nvidia"] {
+        assert_eq!(with("doctor -o json", "VENDORS", vendors).json()["host"]["gpus"][0]["name"], "Made-up GPU");
+    }
+    with("doctor", "VENDORS", "hybrid").says(&["none, as K3D_GPU_VENDORS turns them off"]);
+}
+
+#[test]
 fn a_sandbox_stays_on_the_efficiency_core_and_status_catches_one_that_does_not() {
     let cluster = Cluster::with_sandboxes("");
     // As on a node that could pin in its last life.

@@ -52,6 +52,51 @@ fn creates_finds_starts_and_deletes_its_own_cluster() {
 }
 
 #[test]
+fn stop_loses_no_kept_files_unless_forced_and_names_every_kind_of_kept_sandbox() {
+    let cluster = Cluster::with_sandboxes("");
+    let k3d = K3d::lending(&cluster);
+    k3d.run("up").ok();
+    cluster.k3d("sandbox run --keep --name forever").ok();
+    cluster.k3d("sandbox run --keep --name for-an-hour --ttl 1h").ok();
+    let made_by = |name: &str, maker: &str, seconds: u64| {
+        let expiry = format!("{:.0}", jiff::Timestamp::now() + std::time::Duration::from_secs(seconds));
+        let marks = json!({"annotations": {"k3d-gpu.io/made-by": maker}});
+        merged(
+            claim(PROFILE, name, "absent"),
+            json!({"metadata": marks, "spec": {"lifecycle": {"shutdownTime": expiry}}}),
+        )
+    };
+    cluster.apply(&[made_by("of-mcp", "mcp by root", 900), made_by("in-passing", "run by root", 45)]);
+    let kept = ["for-an-hour", "forever", "of-mcp"];
+    k3d.changing_calls();
+    let refusal = k3d.run("stop -o json").exits(1);
+    assert_eq!(refusal.entries("problems"), kept.map(|name| format!("in-use SandboxClaim {name}")));
+    assert_eq!((&refusal.json()["outcome"], k3d.changing_calls()), (&json!("refused"), vec![]));
+
+    // With an API server that does not answer, there may be any.
+    let kubeconfig = std::fs::read_to_string(cluster.path("real-kubeconfig")).unwrap();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = cluster.config().cluster_url.port_u16().unwrap();
+    cluster.write(
+        "real-kubeconfig",
+        kubeconfig.replace(&format!("127.0.0.1:{port}"), &silent.local_addr().unwrap().to_string()),
+    );
+    k3d.run("stop --timeout 3s").exits(1).says(&["could not be listed", "stop --force"]);
+    assert_eq!(k3d.changing_calls(), [""; 0]);
+    cluster.write("real-kubeconfig", kubeconfig);
+
+    cluster.paste(&k3d.command(""), text(&refusal.json()["waysOut"][1][0])).ok().says(&["is stopped"]).says(&kept);
+    k3d.run("down").ok().says(&kept);
+
+    // On `local`, only a sandbox whose files are in its container loses them.
+    cluster.kubectl("annotate sandboxclaim forever -n agent-sandbox k3d-gpu.io/kept-container=containerd://1");
+    assert_eq!(cluster.k3d("stop -o json").exits(1).entries("problems"), ["in-use SandboxClaim forever"]);
+    cluster.k3d("sandbox rm forever").ok();
+    cluster.k3d("stop").ok().says(&["keep /app and /tmp", "for-an-hour", "of-mcp"]);
+    cluster.k3d("down").ok().says(&["for-an-hour", "of-mcp"]);
+}
+
+#[test]
 fn failures_are_passed_on_and_anothers_cluster_is_kept() {
     let home = Cluster::planned();
     let k3d = K3d::new(&home);

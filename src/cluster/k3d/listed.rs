@@ -24,7 +24,7 @@ pub(crate) struct Listed {
     pub name: String,
     pub(super) running: bool,
     /// Some of its nodes may run while others do not.
-    pub(super) any_node_runs: bool,
+    pub(crate) any_node_runs: bool,
     /// A node has our label.
     pub(super) marked: bool,
     pub(super) token: String,

@@ -120,7 +120,11 @@ fn only_the_messages_of_errors_are_passed_on() {
 }
 
 pub(crate) fn kubeconfig(name: &str) -> Result<String> {
-    run(&mut k3d(&["kubeconfig", "get", name])?, Limit::Question, &format!("give the kubeconfig of {name}"))
+    kubeconfig_within(name, Limit::Question)
+}
+
+pub(crate) fn kubeconfig_within(name: &str, limit: Limit) -> Result<String> {
+    run(&mut k3d(&["kubeconfig", "get", name])?, limit, &format!("give the kubeconfig of {name}"))
 }
 
 pub(super) fn delete(name: &str, limit: Limit) -> Result<()> {

@@ -41,9 +41,9 @@ async fn lock_as_root(target: &Target, folder: &Folder, verb: &str) -> Result<Fo
     folder.lock(target.timeout()).await
 }
 
-/// Returns whether it ran.
-pub(crate) async fn stop(target: &Target, folder: &Folder) -> Result<bool> {
-    let folder = lock_as_root(target, folder, "stop").await?;
+/// Returns whether it ran. `typed` is the command, for a user who must call sudo.
+pub(crate) async fn stop(target: &Target, folder: &Folder, typed: &str) -> Result<bool> {
+    let folder = lock_as_root(target, folder, typed).await?;
     let was_running = folder.init().is_some();
     let step = Activity::start(format!("stopping cluster {}", target.cluster));
     halt(&folder).await?;

@@ -26,11 +26,14 @@ use crate::{
     node::{agent, folder::Folder, layout::CRASHING, record::Record},
 };
 
+const FIRST_REVISION_THAT_WITHDRAWS_GPUS: u32 = 6;
+
 /// Waits until pods can be made and run. What the API says from before `started` is left from the last life.
 pub(crate) async fn node(
     cluster: &Connection,
     folder: &Folder,
     record: &Record,
+    had_gpus: bool,
     started: Option<Timestamp>,
 ) -> Result<Object> {
     if let Err(rejection) = cluster.fetch("/readyz").await {
@@ -44,14 +47,17 @@ pub(crate) async fn node(
     if started.is_some() && record.complete {
         sources.push(Source::all(&kinds::POD));
     }
-    let expected = Expected { node: id.clone(), gpus: record.gpus_on_offer(), needed, started };
+    let withdraws = had_gpus && record.node_revision >= FIRST_REVISION_THAT_WITHDRAWS_GPUS;
+    let gpus = (record.gpus > 0 || withdraws).then(|| record.gpus_on_offer());
+    let expected = Expected { node: id.clone(), gpus, needed, started };
     let view = Wait::new("the node", sources, move |view| expected.state(view)).met(cluster).await?;
     view.get(&id).cloned().context("the node was deleted")
 }
 
 struct Expected {
     node: Id,
-    gpus: usize,
+    /// `None` where the node is not to offer any, and has none to withdraw.
+    gpus: Option<usize>,
     needed: Vec<Id>,
     started: Option<Timestamp>,
 }
@@ -68,7 +74,7 @@ impl Expected {
         if ready.status != "True" || self.is_from_last_life(ready.last_heartbeat_time.map(|time| time.0)) {
             return waiting(format!("not ready yet: {}", ready.message.unwrap_or_default()));
         }
-        if self.gpus > 0 && gpus_of(node) as usize != self.gpus {
+        if self.gpus.is_some_and(|count| gpus_of(node) as usize != count) {
             return waiting("does not offer its GPUs yet".into());
         }
         if let Some(missing) = self.needed.iter().find(|id| view.get(id).is_none()) {

@@ -153,8 +153,7 @@ pub(crate) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check>
         return None;
     }
     let [stop, up] = ["stop", "up"].map(|verb| invocation::as_root(&invocation::on_cluster(verb, cluster)));
-    let detail =
-        "an earlier k3d-gpu started them; a restart updates them, and `stop` names the kept sandboxes that lose files";
+    let detail = "an earlier k3d-gpu started them; a restart updates them";
     Some(Check::new(State::Warn, "the cluster's services", detail).fix(format!("{stop} && {up}")))
 }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     apply::{own_node::mark_node, report::Report},
-    cluster::{abilities, access, driver::Driver, hardware::Hardware, prerequisites, target::Target},
+    cluster::{abilities, access, disk::Disk, driver::Driver, hardware::Hardware, prerequisites, target::Target},
     config::variables,
     finding::{Finding, Reason, adding},
     host::{
@@ -90,6 +90,8 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         Ok(_) if before.complete => "is up again",
         Ok(_) => "is up",
         Err(error) => {
+            // Before the removal frees the disk.
+            let error = blaming_disk(error);
             let left = match (before.complete, was_running) {
                 (false, _) => remove(&folder).await.map(|()| "Nothing of the cluster is left")?,
                 (true, false) => halt(&folder).await.map(|()| "The cluster is stopped and keeps its objects")?,
@@ -138,6 +140,16 @@ async fn await_pods(target: &Target, folder: &Folder, stop: &mut Stop, report: &
         report.warn(format!("not every pod runs again yet: {error:#}"));
     }
     Ok(())
+}
+
+/// On a disk that is too small the services fail or hang, each in its own way.
+fn blaming_disk(error: anyhow::Error) -> anyhow::Error {
+    let Some(disk) =
+        Disk::of_state_folder().filter(|disk| disk.is_short() && Reason::of(&error) != Reason::Interrupted)
+    else {
+        return error;
+    };
+    Finding::new(Reason::DiskFull, format!("{}, and try again.\nThe start failed: {error:#}", disk.complaint())).into()
 }
 
 fn interrupted() -> Finding {
@@ -200,7 +212,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     };
     let cluster =
         Target { timeout: Some(target.timeout()), ..target.clone() }.connect_to(&folder.read_kubeconfig()?)?;
-    let ready = ready::node(&cluster, folder, record, running.is_none().then_some(began));
+    let ready = ready::node(&cluster, folder, record, before.gpus > 0, running.is_none().then_some(began));
     let (node, ()) = tokio::select! {
         both = async { tokio::try_join!(ready, import) } => both?,
         error = ready::failure(folder) => return Err(error),

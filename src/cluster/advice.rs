@@ -1,0 +1,111 @@
+//! Makes each command that a message advises act on the cluster that the message is about.
+
+use std::{path::Path, sync::OnceLock};
+
+use super::{
+    connect::Origin,
+    disk::Disk,
+    scope::Scope,
+    target::{Target, TargetFlags},
+};
+use crate::{
+    finding::Reason,
+    host::invocation::{self, quoted},
+    process::progress,
+};
+
+/// For a cluster that is none of this machine's. A shell refuses it, where a bare command would take the default cluster.
+const UNKNOWN_NAME: &str = "<NAME>";
+
+/// A process has one target, and messages come from every layer.
+static ADVICE: OnceLock<Advice> = OnceLock::new();
+
+struct Advice {
+    target: Target,
+    /// A variable that chose the target still holds for the next command, so only flags are repeated.
+    flags: TargetFlags,
+    origin: OnceLock<Option<Origin>>,
+}
+
+pub(crate) fn set_target(target: Target, flags: TargetFlags) {
+    ADVICE.get_or_init(|| Advice { target, flags, origin: OnceLock::new() });
+    progress::rewrite_lines_with(in_sentence);
+}
+
+/// A shell line, with the flags that make each of its commands act on the target.
+pub(crate) fn at_target(line: &str) -> String {
+    let Some(advice) = ADVICE.get() else { return line.into() };
+    Vec::from_iter(line.split(" && ").map(|command| advice.with_flags(command))).join(" && ")
+}
+
+/// The same for what a sentence has in backquotes.
+fn in_sentence(sentence: &str) -> String {
+    let parts = sentence.split('`').enumerate();
+    let parts = parts.map(|(index, part)| if index % 2 == 1 { at_target(part) } else { part.into() });
+    Vec::from_iter(parts).join("`")
+}
+
+/// A failure as one text, for a program that gets no report.
+#[expect(dead_code, reason = "for MCP's errors and those of --result")]
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let disk = ADVICE.get().and_then(|advice| Disk::if_short_for(&advice.target));
+    match disk.filter(|disk| disk.is_full() && Reason::of(error) != Reason::DiskFull) {
+        Some(disk) => in_sentence(&format!("{}: {error:#}", disk.complaint())),
+        None => in_sentence(&format!("{error:#}")),
+    }
+}
+
+impl Advice {
+    fn with_flags(&self, command: &str) -> String {
+        // What follows `--` is the sandbox's command.
+        let (ours, theirs) = command.split_at(command.find(" -- ").unwrap_or(command.len()));
+        let words = shlex::split(ours).unwrap_or_default();
+        let is_prefix = |word: &&str| *word == "sudo" || word.starts_with("K3D_GPU_");
+        let words = Vec::from_iter(words.iter().map(String::as_str).skip_while(is_prefix));
+        let flags = match words[..] {
+            ["kubectl", ..] => self.flags_of_tool("--context"),
+            ["helm", ..] => self.flags_of_tool("--kube-context"),
+            [program, ref arguments @ ..] if invocation::names_this_program(program) => self.own_flags(arguments),
+            _ => Vec::new(),
+        };
+        let mut line = ours.to_owned();
+        for (name, value) in flags {
+            let is_given = words.iter().any(|word| word.split('=').next() == Some(name));
+            if let Some(value) = value.filter(|_| !is_given) {
+                line += &format!(" {name} {value}");
+            }
+        }
+        line + theirs
+    }
+
+    fn own_flags(&self, arguments: &[&str]) -> Vec<(&'static str, Option<String>)> {
+        let TargetFlags { cluster, kubeconfig, context } = &self.flags;
+        match Scope::of(arguments) {
+            Scope::NoCluster => Vec::new(),
+            Scope::Machine { .. } if cluster.is_some() || self.target.is_by_name() => {
+                vec![("--cluster", cluster.clone())]
+            }
+            Scope::Machine { .. } => {
+                vec![(
+                    "--cluster",
+                    Some(self.target.name_on_this_machine().map_or(UNKNOWN_NAME.into(), |it| quoted(&it))),
+                )]
+            }
+            Scope::AnyCluster => vec![
+                ("--cluster", cluster.clone()),
+                ("--kubeconfig", kubeconfig.as_deref().map(quoted_path)),
+                ("--context", context.as_deref().map(quoted)),
+            ],
+        }
+    }
+
+    /// Other tools would go by the ambient current context.
+    fn flags_of_tool(&self, context_flag: &'static str) -> Vec<(&'static str, Option<String>)> {
+        let Some(origin) = self.origin.get_or_init(|| self.target.origin().ok()) else { return Vec::new() };
+        vec![("--kubeconfig", origin.file.as_deref().map(quoted_path)), (context_flag, Some(quoted(&origin.context)))]
+    }
+}
+
+fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}
