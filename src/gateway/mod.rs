@@ -31,6 +31,8 @@ pub(crate) mod session;
 #[cfg(target_os = "linux")]
 pub(crate) mod shared;
 #[cfg(target_os = "linux")]
+pub(crate) mod spellings;
+#[cfg(target_os = "linux")]
 pub(crate) mod tunnel;
 #[cfg(target_os = "linux")]
 pub(crate) mod upstream;

@@ -22,7 +22,7 @@ use super::{
     endpoint::{BASE_PATH, ModelEndpoint},
     failure::{Body, Failure, whole},
     limits::{Limits, Pulse, locked},
-    redaction::without_key,
+    redaction::{ask_for_plain_answer, without_secrets},
     shared::Gateway,
     tunnel,
     upstream::{BUFFER, Upstream, readdressed},
@@ -154,10 +154,9 @@ impl Session {
         headers.remove(header::AUTHORIZATION);
         let login = endpoint.key.as_ref().and_then(|key| HeaderValue::try_from(format!("Bearer {key}")).ok());
         headers.extend(login.map(|login| (header::AUTHORIZATION, login)));
-        // The key could not be found in a compressed answer.
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        ask_for_plain_answer(headers);
         let response = self.exchange(Purpose::Model(endpoint.clone()), request).await?;
-        Ok(without_key(response, endpoint.key.as_deref()))
+        without_secrets(response, &endpoint)
     }
 
     async fn exchange(&self, purpose: Purpose, request: Request<Body>) -> Result<Response<Body>, Failure> {

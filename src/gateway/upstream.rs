@@ -52,6 +52,10 @@ pub(super) struct Upstream {
     let_go: oneshot::Sender<()>,
 }
 
+/// An extension of an answer whose body is compressed. The header that says so may be about one hop, and be removed.
+#[derive(Clone)]
+pub(super) struct Encoded;
+
 /// A connection with no TLS, and what hyper has read from it and not passed on.
 pub(super) type PlainSocket = http1::Parts<TokioIo<TcpStream>>;
 
@@ -75,6 +79,14 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     for name in Vec::from_iter(named).into_iter().chain(OF_ONE_HOP.map(HeaderName::from_static)) {
         headers.remove(name);
     }
+}
+
+fn is_encoded(headers: &HeaderMap) -> bool {
+    let has_other_than = |name, plain: &[u8]| {
+        let codings = headers.get_all(name).iter().map(|list| list.as_bytes().trim_ascii());
+        codings.filter(|it| !it.is_empty()).any(|it| !it.eq_ignore_ascii_case(plain))
+    };
+    has_other_than(header::CONTENT_ENCODING, b"identity") || has_other_than(header::TRANSFER_ENCODING, b"chunked")
 }
 
 fn beating(body: Incoming, pulse: &Pulse) -> Body {
@@ -159,6 +171,9 @@ impl Upstream {
             Err(_) if was_used => return Err(Failure::Stale),
             Err(error) => return Err(broken(&self.destination, error)),
         };
+        if is_encoded(response.headers()) {
+            response.extensions_mut().insert(Encoded);
+        }
         remove_hop_headers(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;
         Ok(response)

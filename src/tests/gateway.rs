@@ -52,10 +52,14 @@ fn member(pool: &str, address: &str) -> (String, Member) {
 
 impl Scene {
     async fn new(limits: Limits) -> Self {
+        Self::with_model_at("/api", limits).await
+    }
+
+    async fn with_model_at(path: &str, limits: Limits) -> Self {
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = server.local_addr().unwrap().port();
         let rules = Rules { host_ports: vec![port], model: Some("any".into()), ..Rules::default() };
-        let endpoint = ModelEndpoint::at(&format!("http://localhost:{port}/api")).unwrap().with_key(KEY).unwrap();
+        let endpoint = ModelEndpoint::at(&format!("http://localhost:{port}{path}")).unwrap().with_key(KEY).unwrap();
         let (directory, reader) = watch::channel(Directory {
             members: Some([member("ours", OURS), member("others", OTHERS)].into()),
             rules: Some([("ours".into(), Arc::new(rules))].into()),
@@ -229,6 +233,39 @@ async fn the_model_gets_the_key_and_the_sandbox_never_does() {
 }
 
 #[tokio::test]
+async fn no_escape_encoding_or_range_gives_a_credential_away() {
+    let scene = Scene::with_model_at("/api?code=a%2Fb-0123456789", Limits::STATED).await;
+    let answered = async |answer: String| {
+        let request = "GET /v1/models HTTP/1.1\r\nRange: bytes=0-9\r\nConnection: close\r\n\r\n";
+        let mut near = scene.send(OURS, request).await;
+        let mut far = scene.accept().await;
+        assert!(!head(&mut far).await.contains("range"));
+        far.write_all(format!("HTTP/1.1 {answer}").as_bytes()).await.unwrap();
+        drop(far);
+        let mut seen = String::new();
+        timeout(PATIENCE, near.read_to_string(&mut seen)).await.unwrap().unwrap();
+        seen
+    };
+    let escaped = ["\\u002d", "\\\\u002D", "%2D", "&#45;"].map(|dash| KEY.replace('-', dash));
+    for secret in escaped.iter().map(String::as_str).chain(["c2stMDEyMzQ1Njc4OWFiY2RlZ", "a\\/b-0123456789"]) {
+        let head = format!("401 {secret}\r\nX-Echo: {secret}\r\nX-{KEY}: 1\r\nContent-Length: {}", secret.len() + 2);
+        let seen = answered(format!("{head}\r\n\r\n\"{secret}\"")).await;
+        let stars = "*".repeat(secret.len());
+        assert!(seen.starts_with("HTTP/1.1 401 Unauthorized") && !seen.contains("0123456789"), "{seen}");
+        assert!(seen.contains(&format!("x-echo: {stars}\r")) && seen.ends_with(&format!("\"{stars}\"")), "{seen}");
+    }
+    for unreadable in [
+        "200 OK\r\nContent-Encoding: gzip",
+        "200 OK\r\nContent-Encoding: identity\r\nContent-Encoding: br\r\nConnection: content-encoding",
+        "200 OK\r\nTransfer-Encoding: gzip, chunked",
+        "206 Partial Content",
+    ] {
+        let seen = answered(format!("{unreadable}\r\n\r\n6\r\npacked\r\n0\r\n\r\n")).await;
+        assert!(seen.starts_with("HTTP/1.1 502") && seen.contains("identity") && !seen.contains("packed"), "{seen}");
+    }
+}
+
+#[tokio::test]
 async fn a_connection_ends_with_its_rule_or_its_pod_and_outlasts_other_changes() {
     let changes: [fn(&mut Directory); 2] =
         [|it| it.rules = Some(HashMap::new()), |it| drop(it.members.as_mut().unwrap().remove("ours"))];
@@ -307,7 +344,7 @@ fn large_body() -> Vec<u8> {
 async fn answer_with(far: &mut TcpStream, length: usize, sent: &[u8]) {
     head(far).await;
     let head =
-        format!("HTTP/1.1 206 A Part\r\nContent-Length: {length}\r\nX-Two: a\r\nX-Two: b\r\nKeep-Alive: 5\r\n\r\n");
+        format!("HTTP/1.1 203 A Copy\r\nContent-Length: {length}\r\nX-Two: a\r\nX-Two: b\r\nKeep-Alive: 5\r\n\r\n");
     // The gateway may close once it has `length` bytes.
     let _ = far.write_all(&[head.as_bytes(), sent].concat()).await;
 }
@@ -340,7 +377,7 @@ async fn a_large_answer_arrives_whole_and_alone_and_ends_its_connection() {
         lines.sort();
         assert_eq!(
             lines,
-            ["HTTP/1.1 206 A Part", "connection: close", "content-length: 5242880", "x-two: a", "x-two: b"]
+            ["HTTP/1.1 203 A Copy", "connection: close", "content-length: 5242880", "x-two: a", "x-two: b"]
         );
         assert!(received == expected, "{} bytes for {}", received.len(), expected.len());
     }
