@@ -42,7 +42,12 @@ impl Runtime {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
         }
         block_on(async {
-            server::serve(Settings { listen, root, time_limit, upload_limit }, shell, &mut Stop::catch()?).await
+            server::serve(
+                Settings { listen, root, time_limit, upload_limit, disk_limit: file_limit },
+                shell,
+                &mut Stop::catch()?,
+            )
+            .await
         })
     }
 }

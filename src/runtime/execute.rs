@@ -18,7 +18,7 @@ use tokio::{
     process::Command,
 };
 
-use super::{failure::Failure, settings::Settings};
+use super::{disk, failure::Failure, settings::Settings};
 
 /// For each of stdout and stderr.
 const OUTPUT_LIMIT: usize = 8 << 20;
@@ -43,6 +43,7 @@ pub(super) async fn execute(
     let asked = request.timeout_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let limit = asked.filter(|asked| !asked.is_zero()).unwrap_or(Duration::MAX).min(settings.time_limit);
     let failed = |error| json!({"stdout": "", "stderr": format!("Cannot run the command: {error:#}"), "exit_code": 1});
+    disk::await_count().await;
     Ok(Json(run(&settings, &shell, &request.command, limit).await.unwrap_or_else(failed)))
 }
 

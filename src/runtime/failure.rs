@@ -24,7 +24,7 @@ impl From<std::io::Error> for Failure {
             NotFound | NotADirectory => StatusCode::NOT_FOUND,
             PermissionDenied | ReadOnlyFilesystem => StatusCode::FORBIDDEN,
             IsADirectory | AlreadyExists | InvalidInput | InvalidFilename => StatusCode::BAD_REQUEST,
-            StorageFull | QuotaExceeded => StatusCode::INSUFFICIENT_STORAGE,
+            StorageFull | QuotaExceeded | FileTooLarge => StatusCode::INSUFFICIENT_STORAGE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())

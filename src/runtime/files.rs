@@ -1,55 +1,22 @@
-//! Upload, download, list and exists.
+//! Download, list and exists.
 
-use std::{
-    fs::Permissions,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    sync::Arc,
-};
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
 use anyhow::Result;
 use axum::{
     Json,
     body::Body,
-    extract::{Multipart, Path, State, multipart::MultipartError},
+    extract::{Path, State},
     http::{StatusCode, header},
     response::IntoResponse,
 };
 use serde_json::{Value, json};
-use tokio::{fs, io::AsyncWriteExt};
+use tokio::fs;
 use tokio_util::io::ReaderStream;
 
 use super::{failure::Failure, root::resolve, settings::Settings};
 
 type Shared = State<Arc<Settings>>;
-
-pub(super) async fn upload(State(settings): Shared, mut form: Multipart) -> Result<Json<Value>, Failure> {
-    let refused = |error: MultipartError| match error.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            Failure(status, format!("An upload is at most {} bytes (SANDBOX_MAX_UPLOAD_BYTES)", settings.upload_limit))
-        }
-        status => Failure(status, error.body_text()),
-    };
-    while let Some(mut part) = form.next_field().await.map_err(refused)? {
-        let Some(name) = part.file_name().filter(|_| part.name() == Some("file")) else { continue };
-        // Browsers and urllib3 write a quote in a file name this way.
-        let name = name.replace("%22", "\"");
-        let path = resolve(&settings.root, &name)?;
-        let folder = path.parent().filter(|_| !path.is_dir());
-        let folder = folder.ok_or_else(|| Failure(StatusCode::BAD_REQUEST, format!("{name:?} is a directory")))?;
-        fs::create_dir_all(folder).await?;
-        // Written aside, so that a broken upload leaves the old file whole.
-        let (file, aside) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
-        file.set_permissions(path.metadata().map_or(Permissions::from_mode(0o644), |old| old.permissions()))?;
-        let mut file = fs::File::from_std(file);
-        while let Some(chunk) = part.chunk().await.map_err(refused)? {
-            file.write_all(&chunk).await?;
-        }
-        file.flush().await?;
-        aside.persist(path).map_err(|failure| failure.error)?;
-        return Ok(Json(json!({"message": format!("Uploaded {name}")})));
-    }
-    Err(Failure(StatusCode::BAD_REQUEST, "Send a multipart part named \"file\" whose filename is the path".into()))
-}
 
 pub(super) async fn download(State(settings): Shared, Path(name): Path<String>) -> Result<impl IntoResponse, Failure> {
     let path = resolve(&settings.root, &name)?;

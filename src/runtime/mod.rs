@@ -1,5 +1,6 @@
 //! The HTTP server inside a sandbox, compatible with upstream's python-runtime.
 
+pub(crate) mod disk;
 pub(crate) mod execute;
 pub(crate) mod failure;
 pub(crate) mod files;
@@ -7,3 +8,4 @@ pub(crate) mod init;
 pub(crate) mod root;
 pub(crate) mod server;
 pub(crate) mod settings;
+pub(crate) mod upload;

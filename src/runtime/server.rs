@@ -10,9 +10,11 @@ use axum::{
     routing::{get, post},
     serve::ListenerExt,
 };
+use nix::sys::signal::Signal;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::{execute, failure::Failure, files, settings::Settings};
+use super::{execute, failure::Failure, files, settings::Settings, upload};
 use crate::process::{progress, signal::Stop};
 
 /// With no `shell`, the string of an `/execute` is only split into words.
@@ -21,6 +23,8 @@ pub(crate) async fn serve(mut settings: Settings, shell: Option<PathBuf>, stop: 
         std::fs::create_dir_all(&settings.root).and_then(|()| settings.root.canonicalize()).with_context(|| {
             format!("cannot use {}; set SANDBOX_BASE_DIR to a writable folder", settings.root.display())
         })?;
+    // Caught, so that a write past the limit on a file only fails. Commands would inherit a signal that is ignored.
+    let _caught = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?;
     let listener = tokio::net::TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("cannot listen on {}", settings.listen))?;
@@ -28,7 +32,7 @@ pub(crate) async fn serve(mut settings: Settings, shell: Option<PathBuf>, stop: 
     let routes = Router::new()
         .route("/", get(async || Json(json!({"status": "ok", "message": "The sandbox runtime is up."}))))
         .route("/execute", post(execute::execute).layer(Extension(execute::Shell(shell))))
-        .route("/upload", post(files::upload).layer(DefaultBodyLimit::max(settings.upload_limit)))
+        .route("/upload", post(upload::upload).layer(DefaultBodyLimit::max(settings.upload_limit)))
         .route("/download/{*path}", get(files::download))
         .route("/list/", get(files::list))
         .route("/list/{*path}", get(files::list))

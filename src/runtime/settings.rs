@@ -7,4 +7,6 @@ pub(crate) struct Settings {
     pub root: PathBuf,
     pub time_limit: Duration,
     pub upload_limit: usize,
+    /// In bytes, for one file and for all below the root.
+    pub disk_limit: Option<u64>,
 }

@@ -1,6 +1,6 @@
 //! The HTTP server inside a sandbox.
 
-use std::fs;
+use std::{fs, io::Write, net::TcpStream};
 
 use nix::sys::signal::Signal;
 
@@ -14,10 +14,13 @@ struct Runtime {
 
 impl Runtime {
     fn start() -> Self {
+        Self::with("SANDBOX_MAX_UPLOAD_BYTES", "100000")
+    }
+
+    fn with(variable: &str, value: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let mut command = isolated(BINARY, home.path(), "runtime --listen 127.0.0.1:0");
-        let mut process =
-            Background::start(command.env("SANDBOX_BASE_DIR", "root").env("SANDBOX_MAX_UPLOAD_BYTES", "100000"));
+        let mut process = Background::start(command.env("SANDBOX_BASE_DIR", "root").env(variable, value));
         let address = line_of(process.child().stderr.as_mut().unwrap()).replace("listening on ", "");
         Self { process, address, home }
     }
@@ -36,11 +39,43 @@ impl Runtime {
     }
 
     fn upload(&self, name: &str, content: &str) -> u16 {
-        let body = format!(
-            "--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{content}\r\n--b--\r\n"
-        );
-        http(&self.address, "POST /upload", &["Content-Type: multipart/form-data; boundary=b"], body.as_bytes()).0
+        upload(&self.address, name, content)
     }
+}
+
+const FORM: &str = "Content-Type: multipart/form-data; boundary=b";
+
+fn form(name: &str, content: &str) -> String {
+    format!("--b\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n{content}\r\n--b--\r\n")
+}
+
+pub fn upload(address: &str, name: &str, content: &str) -> u16 {
+    http(address, "POST /upload", &[FORM], form(name, content).as_bytes()).0
+}
+
+#[test]
+fn an_upload_that_does_not_fit_or_is_cut_off_changes_nothing() {
+    let runtime = Runtime::with("SANDBOX_MAX_FILE_BYTES", "8000000");
+    let megabytes = |count: usize| "x".repeat(count * 1_000_000);
+    assert_eq!(runtime.upload("kept", "precious"), 200);
+    let (status, answer) = http(&runtime.address, "POST /upload", &[FORM], form("kept", &megabytes(30)).as_bytes());
+    assert!(status == 507 && String::from_utf8_lossy(&answer).contains("disk limit of 8000000 bytes"), "{status}");
+    assert_eq!([runtime.upload("first", &megabytes(5)), runtime.upload("new/second", &megabytes(5))], [200, 507]);
+
+    let entries = || runtime.home.path().join("root").read_dir().unwrap().count();
+    let mut client = TcpStream::connect(&runtime.address).unwrap();
+    let body = form("kept", &megabytes(1));
+    write!(client, "POST /upload HTTP/1.1\r\n{FORM}\r\nContent-Length: {}\r\n\r\n{}", body.len(), &body[..999])
+        .unwrap();
+    eventually("the upload's start", || entries() == 3);
+    drop(client);
+    eventually("its removal", || entries() == 2);
+    assert_eq!(runtime.get("/download/kept"), (200, json!("precious")));
+
+    // Below the size at which the other files are counted, only the kernel stops it. A command still gets that signal.
+    let tiny = Runtime::with("SANDBOX_MAX_FILE_BYTES", "1000");
+    assert_eq!([tiny.upload("file", &megabytes(1)), tiny.upload("file", "fits")], [507, 200]);
+    assert_eq!(tiny.execute(json!({"command": "dd if=/dev/zero of=file count=9"}))["exit_code"], -25);
 }
 
 #[test]
