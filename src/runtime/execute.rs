@@ -7,10 +7,7 @@ use axum::{
     Extension, Json,
     extract::{State, rejection::JsonRejection},
 };
-use nix::{
-    sys::signal::{Signal, killpg},
-    unistd::Pid,
-};
+use nix::unistd::Pid;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -18,7 +15,12 @@ use tokio::{
     process::Command,
 };
 
-use super::{disk, failure::Failure, settings::Settings};
+use super::{
+    disk,
+    failure::Failure,
+    processes::{MARK, Processes},
+    settings::Settings,
+};
 
 /// For each of stdout and stderr.
 const OUTPUT_LIMIT: usize = 8 << 20;
@@ -53,8 +55,10 @@ async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Du
         None => split(command).context("a quote is not closed")?,
     };
     let (program, arguments) = words.split_first().context("it is empty")?;
+    let mark = fastrand::u64(..).to_string();
     let mut child = Command::new(program)
         .args(arguments)
+        .env(MARK, &mark)
         .current_dir(&settings.root)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -62,7 +66,7 @@ async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Du
         .process_group(0)
         .spawn()
         .with_context(|| program.clone())?;
-    let mut group = Group(child.id().map(|id| Pid::from_raw(id as i32)));
+    let mut processes = Processes { leader: child.id().map(|id| Pid::from_raw(id as i32)), mark };
     let (mut out_pipe, mut err_pipe) = child.stdout.take().zip(child.stderr.take()).context("it has no pipes")?;
     let mut stdout = Vec::new();
     let mut stderr = Vec::new();
@@ -75,9 +79,9 @@ async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Du
             () = &mut reading => ending.await,
         };
         if status.is_ok() {
-            group.0 = None;
+            processes.leader = None;
         }
-        drop(group);
+        drop(processes);
         let _ = tokio::time::timeout(LAST_OUTPUT, reading).await;
         status.ok().transpose()?
     };
@@ -124,17 +128,6 @@ fn bare_operator<'a>(command: &'a str, words: &[String]) -> Option<&'a str> {
             || word.ends_with([';', '&', '|'])
     };
     command.split_whitespace().filter(is_operator).find(|bare| words.iter().any(|word| word == bare))
-}
-
-/// Killed on drop, so also when the client goes away.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = killpg(leader, Signal::SIGKILL);
-        }
-    }
 }
 
 async fn capture(pipe: &mut (impl AsyncRead + Unpin), kept: &mut Vec<u8>) {

@@ -5,6 +5,7 @@ pub(crate) mod execute;
 pub(crate) mod failure;
 pub(crate) mod files;
 pub(crate) mod init;
+pub(crate) mod processes;
 pub(crate) mod root;
 pub(crate) mod server;
 pub(crate) mod settings;

@@ -94,12 +94,14 @@ fn commands_run_with_no_shell_and_within_limits() {
     let flood = runtime.execute(json!({"command": "head -c 20000000 /dev/zero"}));
     assert!(text(&flood["stdout"]).len() == 8 << 20 && text(&flood["stderr"]).contains("8 MiB"));
 
-    let late = runtime.execute(json!({"command": "sh -c 'sleep 600 & echo $!; wait'", "timeout_seconds": 2}));
+    let children = "sleep 600 & echo $!; env -i setsid sleep 600 & echo $!; (setsid sleep 600 & echo $!); wait";
+    let late = runtime.execute(json!({"command": format!("sh -c '{children}'"), "timeout_seconds": 2}));
     assert_eq!((&late["timed_out"], &late["exit_code"]), (&json!(true), &json!(124)));
-    let status = format!("/proc/{}/status", text(&late["stdout"]).trim());
-    eventually("the end of the process group", || {
-        fs::read_to_string(&status).map_or(true, |status| status.contains("zombie"))
-    });
+    assert_eq!(text(&late["stdout"]).lines().count(), 3);
+    for child in text(&late["stdout"]).lines() {
+        let status = format!("/proc/{child}/status");
+        eventually("the child's end", || fs::read_to_string(&status).map_or(true, |status| status.contains("zombie")));
+    }
     runtime.process.signal(Signal::SIGTERM);
     runtime.process.finish().ok();
 }
