@@ -73,7 +73,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 10
           resources:
-            requests: {cpu: "1", memory: 256Mi}
+            requests: {cpu: 100m, memory: 256Mi}
             limits: {cpu: "1", memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,4 +1,4 @@
-# The gateway of a cluster that is not `local`. `k3d-gpu sandbox up -f` adds it with the first pool that asks for a network,
+# The gateway of a cluster that is not `local`. `k3d-gpu sandbox up` adds it with the first pool that asks for a network,
 # and sets its image and arguments.
 #
 # The policy lets it work in a namespace that denies all else. It lets sandboxes in on the second port too, so that only a
@@ -89,6 +89,8 @@ spec:
             requests: {cpu: 10m, memory: 32Mi}
             limits: {cpu: "1", memory: 512Mi}
           securityContext:
+            # No account has this group, so no user of the node can read the keys through /proc.
+            runAsGroup: 61000
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

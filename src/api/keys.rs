@@ -19,16 +19,29 @@ pub const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// On the profile's pods: `efficient` or `any`.
 pub const CORES: &str = "k3d-gpu.io/cores";
-/// On the objects and the pods of a pool from a file: the pool's name.
+/// On a pool's objects and pods: its name.
 pub(crate) const POOL: &str = "k3d-gpu.io/pool";
+/// On the objects of a pool from a file: the project that the file belongs to.
+pub(crate) const PROJECT: &str = "k3d-gpu.io/project";
+/// On the objects of a pool that flags describe: those that were given, as JSON.
+pub(crate) const FLAGS: &str = "k3d-gpu.io/flags";
 /// On a pool's objects: the user who last applied it.
 pub(crate) const APPLIED_BY: &str = "k3d-gpu.io/applied-by";
 /// On the template of a pool from a file: its packages, as a JSON list.
 pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
-/// On the pods of the pools of the flags, by which their one NetworkPolicy selects them.
+/// On the pods of the pools of the flags, by which the profile's NetworkPolicy selects them.
 pub(crate) const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
-/// On a pool's NetworkPolicy, where the gateway reads it, and on its template: what it may reach, as JSON.
+/// On a pool's objects: what it may reach, as JSON. The gateway reads the NetworkPolicy's.
 pub(crate) const NETWORK: &str = "k3d-gpu.io/network";
+/// A variable of the sandbox's own container: the same, as it was when the pod was made. Controllers pass a change of a
+/// template's labels and annotations on to claimed sandboxes, and nothing can change a pod's variables.
+pub(crate) const NETWORK_VARIABLE: &str = "K3D_GPU_NETWORK";
+/// On a pool's NetworkPolicy: what stands for that variable in the pods of version 0.2, which lack it.
+pub(crate) const FIRST_NETWORK: &str = "k3d-gpu.io/first-network";
+/// On a template that version 0.2 or the shell k3d-gpu made with `--remote`.
+pub(crate) const OLD_REMOTE_HOST: &str = "k3d-gpu.io/remote-host";
+/// On the pods of a pool that `--allow-open-network` was given for.
+pub(crate) const OPEN_NETWORK: &str = "k3d-gpu.io/allow-open-network";
 /// On the gateway's pods.
 pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
 /// On a pod: its limit on processes, which a local node enforces.

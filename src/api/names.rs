@@ -1,5 +1,7 @@
 //! The four kinds, and the names of an install's objects.
 
+use kube::api::ObjectMeta;
+
 use super::{
     extensions::{SandboxClaim, SandboxTemplate, SandboxWarmPool},
     keys,
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::{
     id::{Id, Kind},
-    k8s::{kinds, source::Source, typed::Typed},
+    k8s::{kinds, meta::Meta, source::Source, typed::Typed},
 };
 
 pub const VERSION: &str = "v1beta1";
@@ -44,7 +46,7 @@ pub fn controller_id() -> Id {
     kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
 }
 
-/// The NetworkPolicy of a pool from a file.
+/// The NetworkPolicy of a pool whose only way out is the gateway.
 pub(crate) fn policy_of_pool(name: &str) -> Id {
     kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, &format!("k3d-gpu-pool-{name}"))
 }
@@ -52,6 +54,22 @@ pub(crate) fn policy_of_pool(name: &str) -> Id {
 /// It holds the pool's model endpoint and key.
 pub(crate) fn secret_of_pool(name: &str) -> Id {
     Id { kind: kinds::SECRET, ..policy_of_pool(name) }
+}
+
+/// The profile's NetworkPolicy, which lets the pools of the flags out to public addresses.
+pub(crate) fn shared_policy() -> Id {
+    kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, SHARED_POLICY)
+}
+
+/// Where version 0.2 and the shell k3d-gpu kept the key of `--remote`.
+pub(crate) fn old_remote_secret() -> Id {
+    kinds::SECRET.at(PROFILE_NAMESPACE, REMOTE_SECRET)
+}
+
+/// Whether a pool file describes the pool that this object or pod is part of.
+pub(crate) fn is_from_pool_file(meta: &ObjectMeta) -> bool {
+    let is_of_flags = meta.annotation(keys::FLAGS).is_some() || meta.label(keys::SHARES_POLICY).is_some();
+    meta.label(keys::POOL).is_some() && !is_of_flags
 }
 
 /// Where the gateway runs as a pod, its objects have one name.

@@ -17,7 +17,6 @@ use crate::{
         typed::Typed,
         view::View,
     },
-    profile::remote,
     sandbox::{
         exec::{capture, with_lent_tools},
         handle::Handle,
@@ -98,10 +97,14 @@ pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
     let serves = |pod: &Pod| own_container(pod.containers()).is_some_and(|it| it.readiness_probe.is_some());
     // A pool from a file may run any image.
     let is_built_in = |pod: &Pod| own_container(pod.containers()).is_some_and(|it| builtin::is_runtime(it.image()));
-    let has_python = |pod: &&&Pod| pod.metadata.label(keys::POOL).is_none() || is_built_in(pod);
+    let has_python = |pod: &&&Pod| !api::is_from_pool_file(&pod.metadata) || is_built_in(pod);
     let from = ready.iter().find(has_python).copied();
     let to = ready.iter().copied().find(|pod| serves(pod) && from.is_some_and(|from| from.name() != pod.name()));
     let (Some(from), Some(to)) = (from, to) else {
+        if let Some(pod) = ready.iter().find(|pod| pod.metadata.annotation(keys::OPEN_NETWORK).is_some()) {
+            let why = format!("not checked: {} started under --allow-open-network", pod.name());
+            return Check::new(State::Warn, "isolation", why);
+        }
         let lack =
             if ready.len() < 2 { "two sandboxes (--replicas 2)" } else { "a sandbox with Python, and one that serves" };
         return Check::ok("isolation", format!("not checked: it takes {lack}"));
@@ -109,40 +112,17 @@ pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
     let address = to.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
     let command = ["python3", "-I", "-S", "-c", CONNECT, address, &api::RUNTIME_PORT.to_string()];
     let answer = capture(cluster, &Handle::new(from.clone(), None), &command, &[]).await.map(|(_, printed)| printed);
-    let from = from.name();
-    let to = to.name();
+    let [source, target] = [from, to].map(|pod| pod.name());
     match answer.as_deref().map(str::trim) {
-        Ok("refused") => Check::ok("isolation", format!("enforced: {from} cannot connect to {to}")),
-        Ok("connected") => {
-            let advice = "use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules";
-            Check::new(State::Warn, "isolation", format!("not enforced: {from} can connect to {to}; {advice}"))
-        }
-        _ => Check::new(State::Warn, "isolation", format!("not checked: {from} could not run python3")),
+        Ok("refused") => Check::ok("isolation", format!("enforced: {source} cannot connect to {target}")),
+        Ok("connected") => not_enforced("isolation".into(), from, &format!("to {target}")),
+        _ => Check::new(State::Warn, "isolation", format!("not checked: {source} could not run python3")),
     }
 }
 
-pub(super) async fn of_remote(abilities: &Abilities, view: &View) -> Option<Check> {
-    let endpoint = view.all(api::TEMPLATE).find_map(remote::Endpoint::of_template)?;
-    let name = format!("remote {endpoint:?}");
-    let offline = |name: String| Check::new(State::Warn, name, remote::OFFLINE).fix("k3d-gpu up --online");
-    match (endpoint.is_through_gateway(), abilities.gateway().is_some()) {
-        (true, true) => return Some(Check::ok(name, "sandboxes reach it through the gateway, which keeps the key")),
-        (true, false) => return Some(offline(name)),
-        (false, true) => {
-            return Some(Check::new(State::Warn, name, "its sandboxes do not use the gateway yet").fix(UP));
-        }
-        (false, false) => {}
-    }
-    let allowed = remote::listed(&endpoint.addresses);
-    let check = match remote::resolve(&endpoint.host).await {
-        Err(error) => Check::new(State::Fail, name, format!("{error:#}")),
-        Ok(now) if now != endpoint.addresses => Check::new(
-            State::Fail,
-            name,
-            format!("has moved to {}; sandboxes may reach {allowed}", remote::listed(&now)),
-        ),
-        Ok(_) if abilities.is_local() => return Some(offline(name)),
-        Ok(_) => Check::ok(name, format!("sandboxes may reach {allowed} and nothing else")),
-    };
-    Some(check.fix(format!("{UP} --remote")))
+/// The row for a sandbox that reached what its pool forbids. It is a failure unless the pool was allowed an open network.
+pub(super) fn not_enforced(name: String, pod: &Pod, what: &str) -> Check {
+    let state = if pod.metadata.annotation(keys::OPEN_NETWORK).is_some() { State::Warn } else { State::Fail };
+    let advice = "use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules";
+    Check::new(state, name, format!("not enforced: {} can connect {what}; {advice}", pod.name()))
 }

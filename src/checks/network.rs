@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use url::Url;
 
+use super::confinement::not_enforced;
 use crate::{
     api::{self, BEACON_PORT, GATEWAY_PORT, SandboxTemplate, containers::own_container, keys},
     cluster::abilities::Abilities,
@@ -86,7 +87,7 @@ async fn find_gateway(cluster: &Connection, abilities: &Abilities) -> Result<Whe
     let why = health::rollout(&id, &view).health("it has no address").unwrap_or_else(|why| why);
     Ok(Whereabouts::Absent(Check::of(
         &id,
-        Err(format!("it does not serve, {CUT_OFF}; `sandbox up -f` puts it back: {why}")),
+        Err(format!("it does not serve, {CUT_OFF}; `sandbox up`, with any pool file, puts it back: {why}")),
     )))
 }
 
@@ -123,8 +124,7 @@ async fn of_pool(cluster: &Connection, template: &SandboxTemplate, beacon: &str,
         tokio::time::sleep(Duration::from_millis(200)).await;
     };
     if seen.reaches_beacon {
-        let advice = "use a network plugin that enforces NetworkPolicy; k3s needs the kernel's ipset modules";
-        return row(State::Warn, format!("not enforced: {name} can connect past the gateway; {advice}"));
+        return not_enforced(format!("network of {}", template.name()), pod, "past the gateway");
     }
     // Its answer to a caller that it does not know is a 403 too, and does not name the host.
     if seen.of_gateway.contains(" 403 ") && seen.of_gateway.contains(PROBE) {

@@ -45,12 +45,11 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
         checks.push(Check::new(State::Warn, "profile", "not installed").fix(UP));
     }
     let sandboxes = living(&view).map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, moment));
-    let (sandboxes, isolation, networks, limits, remote) = tokio::join!(
+    let (sandboxes, isolation, networks, limits) = tokio::join!(
         futures::stream::iter(sandboxes).buffered(SANDBOXES_AT_ONCE).collect::<Vec<_>>(),
         confinement::isolation(cluster, &view),
         network::rows(cluster, abilities, &view),
-        of_limits(cluster, abilities, &view),
-        confinement::of_remote(abilities, &view)
+        of_limits(cluster, abilities, &view)
     );
     checks.extend(sandboxes);
     for (id, why) in view.unreadable::<SandboxWarmPool>().chain(view.unreadable::<Sandbox>()) {
@@ -62,8 +61,17 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
     }
     checks.extend(networks.into_iter().map(|check| failing_only_if(moment == Moment::Any, check)));
     checks.extend(limits);
-    checks.extend(remote);
+    checks.extend(view.all(api::TEMPLATE).filter_map(with_key_inside));
     Ok(checks)
+}
+
+/// For a template of version 0.2's remote mode that has no gateway.
+fn with_key_inside(template: &Object) -> Option<Check> {
+    let host = template
+        .meta
+        .annotation(keys::OLD_REMOTE_HOST)
+        .filter(|_| template.meta.annotation(keys::NETWORK).is_none())?;
+    Some(Check::new(State::Warn, format!("remote {host}"), "its sandboxes can read the key").fix(UP))
 }
 
 /// A colleague's pool or sandbox is shown, but its trouble is not ours.
@@ -115,7 +123,7 @@ fn of_pool(pool: &SandboxWarmPool, view: &View, abilities: &Abilities, now: Time
         return failing_only_if(false, check);
     }
     // `sandbox up` mends it only with its file, and the cluster does not know where that is.
-    if pool.metadata.label(keys::POOL).is_some() {
+    if api::is_from_pool_file(&pool.metadata) {
         return check;
     }
     let mut pods = members(pool, view).filter_map(|member| pod_of(member, view));
@@ -162,7 +170,7 @@ async fn of_sandbox(
 /// One row for the pools of the flags, and one for each pool from a file.
 async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> Vec<Check> {
     let ours = view.every::<SandboxTemplate>().filter(|template| is_of_profile(&template.spec.blueprint));
-    let (from_files, of_flags): (Vec<_>, Vec<_>) = ours.partition(|it| it.metadata.label(keys::POOL).is_some());
+    let (from_files, of_flags): (Vec<_>, Vec<_>) = ours.partition(|it| api::is_from_pool_file(&it.metadata));
     if from_files.is_empty() && of_flags.is_empty() {
         return Vec::new();
     }

@@ -3,10 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    api::{self, Blueprint, Sandbox, SandboxWarmPool, keys},
+    api::{self, Blueprint, Sandbox, SandboxWarmPool},
     cluster::abilities::Abilities,
-    host::invocation::quoted,
-    image::builtin,
     k8s::{
         health, kinds,
         meta::created_at,
@@ -14,7 +12,6 @@ use crate::{
         pod::{ContainerFacts, Phase, PodFacts},
         quantity::Quantity,
         readiness::Readiness,
-        typed::Typed,
         view::View,
     },
     profile::pools::{self, members, pod_of, template_of},
@@ -60,7 +57,7 @@ fn cores_asked_by(blueprint: &Blueprint) -> f64 {
     blueprint.own_container().map_or(0.0, |container| cores(container.request_of("cpu")))
 }
 
-/// The flags of `sandbox up` with which the pool would fit, if it is short of CPU and a lower `--cpu` can help.
+/// The flag of `sandbox up` with which the pool would fit, if it is short of CPU and a lower `--cpu` can help.
 pub(super) fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> Option<String> {
     members(pool, view).filter_map(|member| pod_of(member, view)).find(|pod| health::finds_no_room_for(pod, "cpu"))?;
     let blueprint = &template_of(pool, view)?.spec.blueprint;
@@ -74,22 +71,5 @@ pub(super) fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Ab
         share = share.min((offered * (1.0 - SPARE) - in_use) / (warm + 1.0)).min(1.0);
     }
     let millicores = (share * 100.0).floor() * 10.0;
-    (millicores >= 10.0).then(|| format!("--cpu {millicores}m{}", other_flags(pool, blueprint)))
-}
-
-/// A flag that is left out goes back to its default.
-fn other_flags(pool: &SandboxWarmPool, blueprint: &Blueprint) -> String {
-    let container = blueprint.own_container().unwrap_or_default();
-    let mut flags = format!(" --replicas {}", pool.spec.replicas);
-    if let Some(Ok(memory)) = container.limit_of("memory").map(str::parse::<Quantity>) {
-        flags += &format!(" --memory {}", memory.text);
-    }
-    if !builtin::is_runtime(container.image()) {
-        flags += &format!(" --image {}", quoted(container.image()));
-    }
-    let cores = blueprint.pod_template.metadata.labels.get(keys::CORES);
-    if cores.is_some_and(|cores| cores == "any") && pool.name() != api::GPU_POOL {
-        flags += " --cores any";
-    }
-    flags
+    (millicores >= 10.0).then(|| format!("--cpu {millicores}m"))
 }

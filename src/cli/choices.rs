@@ -2,7 +2,7 @@
 
 use clap::{ValueEnum, builder::PossibleValue};
 
-use crate::{cluster::driver::Driver, profile::options::Cores, report::print::Format};
+use crate::{cluster::driver::Driver, profile::wanted::Cores, report::print::Format};
 
 impl ValueEnum for Driver {
     fn value_variants<'a>() -> &'a [Self] {

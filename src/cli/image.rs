@@ -15,7 +15,7 @@ use crate::{
     },
     finding::{Finding, Reason},
     image::{archive, builtin::Builtin, packages},
-    profile::pool_file,
+    profile::{pool_file, wanted::WantedPool},
     report::{page::table_for_stdout, print::Format},
 };
 
@@ -42,11 +42,12 @@ pub(crate) enum ImageCommand {
     /// Write the built-in image with a pool's packages to a tar file, for a registry of your own
     #[command(after_help = "Example:\n  k3d-gpu image build -f sandboxes.yaml data -o data.tar")]
     Build {
-        /// The pool file
-        #[arg(short, long, value_name = "FILE")]
-        file: PathBuf,
+        /// The pool file; without one, the image has no packages
+        #[arg(short, long, value_name = "FILE", requires = "pool")]
+        file: Option<PathBuf>,
         /// A pool of that file
-        pool: String,
+        #[arg(requires = "file")]
+        pool: Option<String>,
         /// The file to write. Given again as text or json, how to print the result
         #[arg(short, long, required = true, value_name = "FILE.tar", value_parser = file_or_format)]
         output: Vec<OutputFlag>,
@@ -75,7 +76,8 @@ impl ImageCommand {
                 let [to] = Vec::from_iter(files)[..] else {
                     bail!(Finding::new(Reason::Usage, "name one file to write, such as -o data.tar"));
                 };
-                interruptible(async { build(&file, &pool, to) }, "no file was written").await
+                let pool = file.zip(pool).map(|(file, name)| pool_of(&file, &name)).transpose()?;
+                interruptible(async { build(&pool.unwrap_or_default(), to) }, "no file was written").await
             }
         }
     }
@@ -96,9 +98,8 @@ fn listing(images: &[ListedImage]) -> Output {
     Output::Both(Report::default().with("images", images), table_for_stdout(&rows))
 }
 
-/// Replaces the file whole or not at all.
-fn build(file: &Path, name: &str, to: &Path) -> Result<Report> {
-    let pools = pool_file::read(file)?;
+fn pool_of(file: &Path, name: &str) -> Result<WantedPool> {
+    let pools = pool_file::read(file)?.pools;
     let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str())).join(", ");
     let pool = pools.iter().find(|pool| pool.name == name);
     let pool = pool.with_context(|| format!("{} has no pool {name}; name one of these: {names}", file.display()))?;
@@ -106,7 +107,11 @@ fn build(file: &Path, name: &str, to: &Path) -> Result<Report> {
         pool.image.is_none() || !pool.packages.is_empty(),
         "pool {name} names an image of its own, so there is nothing to build"
     );
+    Ok(pool.clone())
+}
 
+/// Replaces the file whole or not at all.
+fn build(pool: &WantedPool, to: &Path) -> Result<Report> {
     let cannot_write = || format!("cannot write {}", to.display());
     let mut builder = tempfile::Builder::new();
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
@@ -115,7 +120,7 @@ fn build(file: &Path, name: &str, to: &Path) -> Result<Report> {
         let [_, _, runtime] = Builtin::of_this_binary()?.images()?;
         runtime
     } else {
-        packages::image(name, &pool.packages)?
+        packages::image(&pool.name, &pool.packages)?
     };
     archive::write(std::slice::from_ref(&image), &mut aside).with_context(cannot_write)?;
     aside.persist(to).with_context(cannot_write)?;

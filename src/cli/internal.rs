@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use super::{blocking::block_on, controller, values};
 use crate::{
     process::signal::Stop,
-    runtime::{init::supervise, server, settings::Settings},
+    runtime::{confinement, init::supervise, server, settings::Settings},
 };
 
 /// The HTTP server inside a sandbox
@@ -33,11 +33,17 @@ struct Runtime {
     /// Run each command's string with this shell
     #[arg(long, env = "SANDBOX_SHELL")]
     shell: Option<PathBuf>,
+    /// Do not serve if the API server can be reached
+    #[arg(long, env = "SANDBOX_CHECK_NETWORK")]
+    check_network: bool,
 }
 
 impl Runtime {
     fn serve(self) -> Result<()> {
-        let Self { listen, root, time_limit, upload_limit, file_limit, shell } = self;
+        let Self { listen, root, time_limit, upload_limit, file_limit, shell, check_network } = self;
+        if check_network {
+            confinement::check()?;
+        }
         if let Some(bytes) = file_limit {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
         }

@@ -64,7 +64,6 @@ pub(crate) const BALLOONS: Variable = Variable("K3D_GPU_BALLOONS");
 const MERGE_KUBECONFIG: Variable = Variable("K3D_GPU_MERGE_KUBECONFIG");
 
 // Remote mode.
-pub(crate) const REMOTE_ADDRESSES: Variable = Variable("K3D_GPU_REMOTE_ADDRS");
 /// The first that is set counts.
 pub(crate) const REMOTE_URLS: [Variable; 3] =
     [Variable("OPENAI_BASE_URL"), Variable("OPENAI_API_BASE"), Variable("OPENAI_HOST")];

@@ -5,13 +5,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use http::{Method, Uri};
 use tokio::net::TcpStream;
 
 use super::{
     destination::{Destination, MACHINE},
     dial::{self, Proxy},
     directory::{Directory, Member},
-    endpoint::ModelEndpoint,
+    endpoint::{BASE_PATH, ModelEndpoint, gets_key},
     failure::Failure,
     limits::{Share, locked},
     rules::Denial,
@@ -55,11 +56,10 @@ impl Access {
         let rules = directory.rules_of(member);
         match &*locked(&self.grant) {
             None => true,
-            Some(Grant::Model) => rules.model.is_some(),
+            Some(Grant::Model) => directory.endpoint_of(member).is_ok(),
             Some(Grant::Host(destination, sockets)) => {
                 let ranges = &self.gateway.settings.cluster_ranges;
-                rules.check_name(destination).is_ok()
-                    && sockets.iter().all(|socket| rules.check_address(*socket, ranges).is_ok())
+                rules.check_name(destination).is_ok() && rules.sift(sockets, ranges).as_ref() == Ok(sockets)
             }
         }
     }
@@ -128,14 +128,14 @@ impl Access {
         }
     }
 
-    pub(super) async fn endpoint(&self) -> Result<Arc<ModelEndpoint>, Failure> {
+    /// The model, and its URL for a request that may have its key.
+    pub(super) async fn endpoint(&self, method: &Method, asked: &Uri) -> Result<(Arc<ModelEndpoint>, Uri), Failure> {
         let Caller::Sandbox(member, _) = &self.caller else { return Err(Failure::malformed("this is a proxy")) };
-        let endpoint = self.gateway.directory.borrow().endpoint_of(member);
-        if endpoint.is_none() {
+        let verdict = judge_request(&self.gateway.directory.borrow(), member, method, asked);
+        if verdict.is_err() {
             self.gateway.journal.write(member, &self.gateway.settings.address.into(), false).await;
         }
-        let way = if member.is_from_file { "add `model` to it" } else { "`k3d-gpu sandbox up --remote` gives it one" };
-        endpoint.ok_or_else(|| Failure::forbidden(format!("pool {} has no model; {way}", member.pool)))
+        verdict.map_err(Failure::forbidden)
     }
 
     pub(super) async fn open_model(&self, endpoint: &ModelEndpoint) -> Result<Upstream, Failure> {
@@ -149,4 +149,25 @@ impl Access {
         }
         Upstream::secure(self.open_unjudged(to, "https").await?, to, &self.gateway.settings.tls).await
     }
+}
+
+fn judge_request(
+    directory: &Directory,
+    member: &Member,
+    method: &Method,
+    asked: &Uri,
+) -> Result<(Arc<ModelEndpoint>, Uri), String> {
+    let endpoint = directory.endpoint_of(member)?;
+    let url = endpoint.url_for(asked).ok_or_else(|| format!("the model takes requests below {BASE_PATH}/ alone"))?;
+    let path = asked.path().strip_prefix(BASE_PATH).unwrap_or_default();
+    let rules = directory.rules_of(member);
+    if !gets_key(method, path, &rules.now.model_paths) {
+        return Err(format!(
+            "{method} {path:.200} is not inference; to allow it, add it to `model.paths` in a pool file"
+        ));
+    }
+    if !gets_key(method, path, &rules.at_start.model_paths) {
+        return Err(format!("{path:.200} was allowed after this sandbox was made; claim a new one"));
+    }
+    Ok((endpoint, url))
 }

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, fmt};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::Uri;
+use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::destination::Destination;
@@ -17,12 +18,31 @@ pub(crate) const KEY: &str = "OPENAI_API_KEY";
 pub(crate) const MODEL: &str = "OPENAI_MODEL";
 /// The path at the gateway that stands for the endpoint's.
 pub(crate) const BASE_PATH: &str = "/v1";
+/// In the Secret alone.
+const OWNER: &str = "OWNER";
+/// They take a POST. Any other method there lists, reads or deletes what the account has stored.
+const INFERENCE: [&str; 8] = [
+    "/chat/completions",
+    "/completions",
+    "/embeddings",
+    "/messages",
+    "/messages/count_tokens",
+    "/responses",
+    "/responses/compact",
+    "/responses/input_tokens",
+];
+/// Some servers take the method from these.
+pub(super) const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct ModelEndpoint {
     pub(super) url: Url,
     pub(crate) destination: Destination,
     pub(super) key: Option<String>,
+    /// The project whose key it is, or for `--remote` the user.
+    pub(crate) owner: String,
+    /// What sandboxes see as the model's name.
+    pub(crate) name: Option<String>,
 }
 
 /// The URL may hold a secret of its own.
@@ -37,8 +57,14 @@ impl ModelEndpoint {
     pub(crate) fn at(url: &str) -> Result<Self> {
         const SHAPE: &str = "write an http or https URL, such as https://api.example.com/v1";
         let url = Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme())).context(SHAPE)?;
-        ensure!(url.username().is_empty() && url.password().is_none(), "it holds a login; give the key by keyFrom");
-        Ok(Self { destination: Destination::of_url(&url).context(SHAPE)?, url, key: None })
+        ensure!(url.username().is_empty() && url.password().is_none(), "it holds a login; give the key in a variable");
+        Ok(Self {
+            destination: Destination::of_url(&url).context(SHAPE)?,
+            url,
+            key: None,
+            owner: String::new(),
+            name: None,
+        })
     }
 
     pub(crate) fn with_key(self, key: &str) -> Result<Self> {
@@ -47,14 +73,26 @@ impl ModelEndpoint {
         Ok(Self { key: Some(key.into()), ..self })
     }
 
+    /// The same while only the key or the model's name changes. It leaves out the query, which may hold a secret.
+    pub(crate) fn id(&self) -> String {
+        let hash = Sha256::digest(format!("{} {}", &self.url[..url::Position::AfterPath], self.owner));
+        BASE64_STANDARD.encode(&hash[..9])
+    }
+
     pub(crate) fn secret_data(&self) -> BTreeMap<&'static str, String> {
-        let values = [(URL, self.url.as_str())].into_iter().chain(self.key.as_deref().map(|key| (KEY, key)));
-        values.map(|(name, value)| (name, BASE64_STANDARD.encode(value))).collect()
+        let values = [
+            (URL, Some(self.url.as_str())),
+            (KEY, self.key.as_deref()),
+            (MODEL, self.name.as_deref()),
+            (OWNER, Some(&self.owner)),
+        ];
+        values.into_iter().filter_map(|(name, value)| Some((name, BASE64_STANDARD.encode(value?)))).collect()
     }
 
     pub(crate) fn of_secret(data: &Value) -> Option<Self> {
         let text = |name: &str| String::from_utf8(BASE64_STANDARD.decode(data[name].as_str()?).ok()?).ok();
-        let endpoint = Self::at(&text(URL)?).ok()?;
+        let endpoint =
+            Self { owner: text(OWNER).unwrap_or_default(), name: text(MODEL), ..Self::at(&text(URL)?).ok()? };
         match text(KEY) {
             Some(key) => endpoint.with_key(&key).ok(),
             None => Some(endpoint),
@@ -78,4 +116,24 @@ impl ModelEndpoint {
         let base = self.url[..url::Position::AfterPath].trim_end_matches('/');
         format!("{base}{rest}{query}").parse().ok()
     }
+}
+
+/// Whether a request for `path`, below the endpoint's URL, is inference or lies at or below one of `more`.
+pub(crate) fn gets_key(method: &Method, path: &str, more: &[String]) -> bool {
+    // TRACE would send the key back.
+    if method == Method::TRACE {
+        return false;
+    }
+    // Some vendors' base URLs leave the version to the caller.
+    let unversioned = path.strip_prefix("/v1").unwrap_or(path).trim_end_matches('/');
+    let is_inference = match *method {
+        Method::POST => INFERENCE.contains(&unversioned),
+        Method::GET => is_within(unversioned, "/models"),
+        _ => false,
+    };
+    is_inference || more.iter().any(|allowed| is_within(path, allowed))
+}
+
+fn is_within(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{EnvVar, Pod};
 use kube::{
     Api, Resource, ResourceExt,
     api::DynamicObject,
@@ -13,12 +13,12 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{
-    directory::{Directory, Member},
+    directory::{Directory, Member, PoolRules},
     endpoint::ModelEndpoint,
     rules::Rules,
 };
 use crate::{
-    api::{self, PROFILE_NAMESPACE, abilities::GPU, keys},
+    api::{self, PROFILE_NAMESPACE, abilities::GPU, containers::own_container, keys},
     id::Kind,
     k8s::{
         connection::Connection,
@@ -40,11 +40,10 @@ pub(super) async fn follow(cluster: &Connection, directory: &watch::Sender<Direc
     };
     let pods = Api::<Pod>::namespaced(cluster.client.clone(), PROFILE_NAMESPACE);
     let ours = format!("{LABEL}={US}");
-    let rules = |policy: &DynamicObject| Rules::of(&policy.metadata).map(Arc::new);
     let endpoint = |secret: &DynamicObject| ModelEndpoint::of_secret(&secret.data["data"]).map(Arc::new);
     tokio::join!(
         mirror(pods, keys::NAME_HASH, member, directory, |it| &mut it.members),
-        mirror(of_kind(kinds::NETWORK_POLICY), &ours, rules, directory, |it| &mut it.rules),
+        mirror(of_kind(kinds::NETWORK_POLICY), &ours, pool_rules, directory, |it| &mut it.rules),
         mirror(of_kind(kinds::SECRET), &ours, endpoint, directory, |it| &mut it.endpoints),
     );
 }
@@ -90,22 +89,30 @@ fn member(pod: &Pod) -> Option<Member> {
     if pod.metadata.terminating() || pod.has_ended() || is_on_nodes_network {
         return None;
     }
-    let in_file = pod.metadata.label(keys::POOL);
     let has_gpu = pod.containers().iter().any(|container| container.limit_of(GPU).is_some());
-    let (policy, secret) = match in_file {
-        Some(pool) => (api::policy_of_pool(pool).name, api::secret_of_pool(pool).name),
+    let (pool, policy, secret) = match pod.metadata.label(keys::POOL) {
+        Some(pool) => (pool, api::policy_of_pool(pool).name, api::secret_of_pool(pool).name),
+        // As version 0.2 left the pools of the flags, until the next `sandbox up`.
         None if pod.metadata.label(keys::SHARES_POLICY) == Some("true") => {
-            (api::SHARED_POLICY.into(), api::REMOTE_SECRET.into())
+            (if has_gpu { api::GPU_POOL } else { api::CPU_POOL }, api::SHARED_POLICY.into(), api::REMOTE_SECRET.into())
         }
         None => return None,
     };
+    let record = own_container(pod.containers())?.variable(keys::NETWORK_VARIABLE);
+    let read = |record: &EnvVar| serde_json::from_str(record.value.as_ref()?).ok();
     Some(Member {
         pod: pod.name_any(),
         uid: pod.metadata.uid().into(),
         addresses: pod.status.as_ref()?.pod_ips.iter().flatten().filter_map(|it| it.ip.parse().ok()).collect(),
-        pool: in_file.unwrap_or(if has_gpu { api::GPU_POOL } else { api::CPU_POOL }).into(),
-        is_from_file: in_file.is_some(),
+        pool: pool.into(),
+        is_from_file: api::is_from_pool_file(&pod.metadata),
         policy,
         secret,
+        first_rules: record.map(|record| Arc::new(read(record).unwrap_or_default())),
     })
+}
+
+fn pool_rules(policy: &DynamicObject) -> Option<PoolRules> {
+    let now = Rules::of(&policy.metadata)?;
+    Some(PoolRules { first: Rules::first_of(&policy.metadata).into(), now: now.into() })
 }

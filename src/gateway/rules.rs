@@ -1,6 +1,9 @@
 //! What a pool may reach. Pure.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use kube::api::ObjectMeta;
@@ -21,6 +24,32 @@ pub(crate) struct Rules {
     pub(crate) host_ports: Vec<u16>,
     /// The endpoint's host and port, for people. The gateway reads the URL beside the key, so that the two change at once.
     pub(crate) model: Option<String>,
+    /// What gets the key beside inference.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) model_paths: Vec<String>,
+    /// `ModelEndpoint::id`, in a pod's own copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) model_id: Option<String>,
+}
+
+/// What one sandbox may reach: only what its pool allows now and allowed when the sandbox was made. Its user chose to
+/// give it data or code under the rules of that time.
+#[derive(Clone, Default)]
+pub(crate) struct SandboxRules {
+    pub(crate) now: Arc<Rules>,
+    pub(crate) at_start: Arc<Rules>,
+}
+
+impl SandboxRules {
+    pub(crate) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
+        self.now.check_name(destination)?;
+        self.at_start.check_name(destination).or(Err(Denial::AllowedLater))
+    }
+
+    /// Those of a name's addresses that may be tried.
+    pub(crate) fn sift(&self, found: &[SocketAddr], cluster: &[IpNet]) -> Result<Vec<SocketAddr>, Denial> {
+        self.at_start.sift(&self.now.sift(found, cluster)?, cluster).or(Err(Denial::AllowedLater))
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -29,12 +58,20 @@ pub(crate) enum Denial {
     /// The name is allowed, and leads there.
     Private(IpAddr),
     Loopback,
+    /// The pool allows it, and did not when the sandbox was made.
+    AllowedLater,
 }
 
 impl Rules {
     /// What cannot be read allows nothing.
     pub(crate) fn of(meta: &ObjectMeta) -> Option<Self> {
         serde_json::from_str(meta.annotation(keys::NETWORK)?).ok()
+    }
+
+    /// What a pool allowed when version 0.2 last applied it, if it ever did.
+    pub(crate) fn first_of(meta: &ObjectMeta) -> Self {
+        let key = if meta.annotation(keys::APPLIED_BY).is_some() { keys::FIRST_NETWORK } else { keys::NETWORK };
+        meta.annotation(key).and_then(|rules| serde_json::from_str(rules).ok()).unwrap_or_default()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -85,6 +122,9 @@ impl Denial {
         let port = destination.port;
         let allowing = |host: Host| format!("allow: [\"{}\"]", Entry::covering(&Destination { host, port }));
         let (why, line) = match self {
+            Self::AllowedLater => {
+                return format!("{destination} was allowed after this sandbox was made; claim a new one");
+            }
             Self::NotListed => ("is not allowed".into(), allowing(destination.host.clone())),
             Self::Private(address) => {
                 (format!("is at {address}, which is not a public address"), allowing(Host::Address(*address)))

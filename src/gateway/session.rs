@@ -19,7 +19,7 @@ use super::{
     access::{Access, Caller},
     bulk::{self, Bulk},
     destination::{Destination, Host},
-    endpoint::{BASE_PATH, ModelEndpoint},
+    endpoint::{METHOD_OVERRIDES, ModelEndpoint},
     failure::{Body, Failure, whole},
     limits::{Limits, Pulse, locked},
     redaction::{ask_for_plain_answer, without_secrets},
@@ -144,13 +144,12 @@ impl Session {
 
     /// A redirect goes back to the sandbox, which has no key to follow it with.
     async fn ask_model(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
-        let endpoint = self.access.endpoint().await?;
-        // TRACE would send the key back.
-        let url = endpoint.url_for(request.uri()).filter(|_| request.method() != Method::TRACE);
-        let url =
-            url.ok_or_else(|| Failure::forbidden(format!("the model takes requests below {BASE_PATH}/ alone")))?;
+        let (endpoint, url) = self.access.endpoint(request.method(), request.uri()).await?;
         let mut request = readdressed(request, url, &self.pulse);
         let headers = request.headers_mut();
+        for name in METHOD_OVERRIDES {
+            headers.remove(name);
+        }
         headers.remove(header::AUTHORIZATION);
         let login = endpoint.key.as_ref().and_then(|key| HeaderValue::try_from(format!("Bearer {key}")).ok());
         headers.extend(login.map(|login| (header::AUTHORIZATION, login)));

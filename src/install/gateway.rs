@@ -1,6 +1,9 @@
 //! Whether a cluster can give pools a network, and the gateway's objects where it runs as a pod. Pure.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -17,11 +20,15 @@ use crate::{
         addresses::{Reach, reach_of},
         destination::MACHINE,
     },
-    host::invocation::quoted,
-    id::Kind,
-    k8s::{json::text, kinds, object::Object, pod::ContainerFacts, workload::Workload},
+    k8s::{
+        json::{items, text},
+        kinds,
+        object::Object,
+        pod::ContainerFacts,
+        workload::Workload,
+    },
     ownership::installation::Installation,
-    profile::{definition::PoolFile, wanted::WantedPool},
+    profile::wanted::WantedPool,
 };
 
 /// k3d gives its cluster's DNS this name for Docker's host.
@@ -29,17 +36,12 @@ const MACHINE_IN_K3D: &str = "host.k3d.internal";
 /// In a plan that is made afresh once the Service has its address.
 pub(super) const NO_ADDRESS_YET: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
-pub(super) fn runs_as_pod(file: &PoolFile, abilities: &Abilities) -> bool {
-    file.asks_for_network() && !abilities.is_local()
-}
-
-fn ours(live: &Installation, kind: &Kind) -> Option<Object> {
-    let id = api::gateway_id(kind);
-    live.title(&id).and(live.object(&id)).cloned()
+pub(super) fn runs_as_pod(pools: &[WantedPool], abilities: &Abilities) -> bool {
+    pools.iter().any(|pool| !pool.network.is_empty()) && !abilities.is_local()
 }
 
 pub(super) fn address(live: &Installation) -> Option<IpAddr> {
-    ours(live, &kinds::SERVICE)?.text("/spec/clusterIP").parse().ok()
+    live.ours(&api::gateway_id(&kinds::SERVICE))?.text("/spec/clusterIP").parse().ok()
 }
 
 pub(super) fn image_of(deployment: &Object) -> Option<String> {
@@ -47,19 +49,19 @@ pub(super) fn image_of(deployment: &Object) -> Option<String> {
 }
 
 /// The one that an earlier run named stays until another is.
-fn image(file: &PoolFile, live: &Installation, abilities: &Abilities) -> Option<String> {
+fn image(options: &Options, live: &Installation, abilities: &Abilities) -> Option<String> {
     let on_nodes = abilities.builtin().filter(|_| abilities.is_k3d()).map(|images| images.runtime);
-    file.gateway_image.clone().or(on_nodes).or_else(|| image_of(&ours(live, &kinds::DEPLOYMENT)?))
+    options.gateway_image.clone().or(on_nodes).or_else(|| image_of(live.ours(&api::gateway_id(&kinds::DEPLOYMENT))?))
 }
 
 pub(super) fn refusal(
     cluster: &str,
-    file: &PoolFile,
+    pools: &[WantedPool],
     options: &Options,
     live: &Installation,
     abilities: &Abilities,
 ) -> Option<Plan> {
-    let asking = Vec::from_iter(file.pools.iter().filter(|pool| !pool.network.is_empty()));
+    let asking = Vec::from_iter(pools.iter().filter(|pool| !pool.network.is_empty()));
     let first = asking.first()?;
     let problems = |pools: &[&WantedPool], why: &str| {
         let about = |name: &str| Finding::about(&api::POOL.at(PROFILE_NAMESPACE, name), Reason::Unhealthy, why);
@@ -69,15 +71,13 @@ pub(super) fn refusal(
     if abilities.is_local() {
         let refusal = Plan::refusal(format!("{cluster} is offline"), all);
         let way = "give it a way out, as whoever made the cluster";
-        return abilities.gateway().is_none().then(|| refusal.way_out("k3d-gpu up --online", way));
+        // `--remote` has always been taken there, and `status` says what it lacks.
+        return (abilities.gateway().is_none() && first.is_from_file())
+            .then(|| refusal.way_out("k3d-gpu up --online", way));
     }
-    if image(file, live, abilities).is_none() {
-        let build =
-            format!("k3d-gpu image build -f {} {} -o gateway.tar", quoted(&file.path.to_string_lossy()), first.name);
-        let mut refusal = Plan::refusal(format!("{cluster} has no image for the gateway"), all);
-        if first.image.is_none() || !first.packages.is_empty() {
-            refusal = refusal.way_out(build, "write the built-in image, and push it to your registry");
-        }
+    if image(options, live, abilities).is_none() {
+        let refusal = Plan::refusal(format!("{cluster} has no image for the gateway"), all)
+            .way_out("k3d-gpu image build -o gateway.tar", "write the built-in image, and push it to your registry");
         return Some(
             refusal.way_out(format!("{} --gateway-image REF", options.command()), "name the built-in image there"),
         );
@@ -91,13 +91,13 @@ pub(super) fn refusal(
     Some(Plan::refusal(format!("{cluster} has no way to this machine"), problems(&to_machine, why)))
 }
 
-pub(super) fn warnings(file: &PoolFile, abilities: &Abilities) -> Vec<String> {
+pub(super) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abilities) -> Vec<String> {
     let mut warnings = Vec::new();
-    if file.gateway_image.is_some() && !runs_as_pod(file, abilities) {
+    if options.gateway_image.is_some() && !runs_as_pod(pools, abilities) {
         let why = if abilities.is_local() { "a local cluster has its own" } else { "no pool asks for a network" };
         warnings.push(format!("--gateway-image is not used, as {why}"));
     }
-    for WantedPool { name, network, .. } in &file.pools {
+    for WantedPool { name, network, .. } in pools {
         for entry in network.allow.iter().filter(|entry| entry.is_this_machine()) {
             warnings.push(format!("pool {name}: allow never leads to {entry}; hostPorts does, as {MACHINE}"));
         }
@@ -112,7 +112,7 @@ pub(super) fn warnings(file: &PoolFile, abilities: &Abilities) -> Vec<String> {
 
 /// With `NO_ADDRESS_YET`, all but the Service and the policy are only for show.
 pub(super) fn objects(
-    file: &PoolFile,
+    options: &Options,
     address: IpAddr,
     live: &Installation,
     abilities: &Abilities,
@@ -122,7 +122,8 @@ pub(super) fn objects(
         arguments.push(format!("--machine={MACHINE_IN_K3D}"));
     }
     arguments.extend(public_ranges(live, abilities).iter().map(|range| format!("--cluster-range={range}")));
-    let patch = json!({"image": image(file, live, abilities).context("the gateway has no image")?, "args": arguments});
+    let patch =
+        json!({"image": image(options, live, abilities).context("the gateway has no image")?, "args": arguments});
 
     let mut objects = share::GATEWAY.objects()?;
     let known = api::gateway_ids();
@@ -132,6 +133,14 @@ pub(super) fn objects(
     let containers = objects.iter_mut().filter_map(|it| it.body.pointer_mut("/spec/template/spec/containers/0"));
     containers.for_each(|container| json_patch::merge(container, &patch));
     Ok(objects)
+}
+
+/// Those of the API server's addresses that a rule for the internet would cover.
+pub(super) fn public_api_addresses(live: &Installation) -> Vec<IpAddr> {
+    let endpoints = live.all_of(kinds::ENDPOINT_SLICE).flat_map(|slice| slice.items("/endpoints"));
+    let addresses = endpoints.flat_map(|endpoint| items(&endpoint["addresses"])).filter_map(|it| text(it).parse().ok());
+    let public = BTreeSet::from_iter(addresses.filter(|address| reach_of(*address) == Reach::Public));
+    public.into_iter().collect()
 }
 
 /// Those of the cluster's own addresses that the gateway would else take for public ones.

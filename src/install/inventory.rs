@@ -67,20 +67,20 @@ impl Inventory {
 pub(super) struct Survey {
     pub(super) live: Installation,
     pub(super) inventory: Inventory,
-    /// The profile's objects, and those of every pool from a file and of the gateway.
+    /// The profile's objects, and those of every other pool and of the gateway.
     pub(super) profile: Vec<Id>,
 }
 
 pub(super) async fn take(install: &Install) -> Result<Survey> {
     let ((mut live, inventory), Traces { pools: mut names, has_gateway }) =
         tokio::try_join!(list_all(install), traces(&install.cluster))?;
-    let marked = inventory.beside_profile.residents.iter().filter(|resident| resident.is_from_pool_file());
+    let marked = inventory.beside_profile.residents.iter().filter(|resident| resident.is_marked_as_pool());
     names.extend(marked.map(|resident| resident.id.name.clone()));
     let mut profile = BTreeSet::from_iter(install.profile.ids());
     profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));
     profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway));
     let profile = Vec::from_iter(profile);
-    if !names.is_empty() || has_gateway {
+    if profile.len() > install.profile.ids().len() {
         live = observe(install, &[install.manifest.ids(), profile.clone()].concat(), Detail::Whole).await?;
     }
     Ok(Survey { live, inventory, profile })

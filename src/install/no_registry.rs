@@ -27,7 +27,7 @@ pub(super) async fn ways_out(install: &Install, options: &Options, report: &Repo
     let name = cluster.name.strip_prefix("k3d-").filter(|_| abilities.is_our_k3d());
     if let Some(name) = name
         && cfg!(target_os = "linux")
-        && options.profile.image.is_none()
+        && options.pool.image.is_none()
     {
         let up = if options.adopt { "sandbox up --adopt" } else { "sandbox up --controller builtin" };
         let line =

@@ -41,6 +41,11 @@ pub(super) async fn service_ranges(cluster: &Connection) -> Result<Vec<Object>> 
     list_if_allowed(cluster, &Source::all(&kinds::SERVICE_RANGE)).await
 }
 
+/// Where the API server listens. There are none for a user who may not read them.
+pub(super) async fn api_endpoints(cluster: &Connection) -> Result<Vec<Object>> {
+    list_if_allowed(cluster, &Source::one(&kinds::ENDPOINT_SLICE.at("default", "kubernetes"))).await
+}
+
 async fn list_if_allowed(cluster: &Connection, source: &Source) -> Result<Vec<Object>> {
     match cluster.list_whole(source).await {
         Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(Vec::new()),

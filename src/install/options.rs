@@ -1,5 +1,10 @@
 //! The flags of `sandbox up`.
 
+use crate::{
+    ownership::installation::Installation,
+    profile::{definition::Profile, flags::PoolFlags, wanted::WantedPool},
+};
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Controller {
     Upstream,
@@ -12,9 +17,15 @@ pub(crate) struct Options {
     pub adopt: bool,
     pub reclaim: bool,
     pub wait: bool,
-    pub leave_remote: bool,
+    /// Replace another project's pool, or another user's key.
+    pub force: bool,
+    /// `None` keeps what each pool has.
+    pub allow_open_network: Option<bool>,
     pub controller: Option<Controller>,
-    pub profile: crate::profile::options::Options,
+    /// For a cluster where the gateway runs as a pod.
+    pub gateway_image: Option<String>,
+    pub pool: PoolFlags,
+    pub user: String,
 }
 
 pub(crate) const UP: &str = "k3d-gpu sandbox up";
@@ -38,6 +49,10 @@ impl Approach {
 }
 
 impl Options {
+    pub(super) fn pools(&self, profile: &Profile, live: &Installation) -> Vec<WantedPool> {
+        profile.pools(&self.pool, &self.user, self.allow_open_network, live)
+    }
+
     pub(super) fn command(&self) -> String {
         if self.adopt { Approach::Adopt } else { Approach::Plain }.command()
     }

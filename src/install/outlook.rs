@@ -3,14 +3,23 @@
 use anyhow::Result;
 
 use super::{
-    gateway,
-    observe::{limit_ranges, observe, service_ranges},
+    gateway, key_holders,
+    observe::{api_endpoints, limit_ranges, observe, service_ranges},
     options::Options,
     plan_up::plan_up,
     setup::Install,
 };
 use crate::{
-    apply::plan::Plan, cluster::abilities::Abilities, k8s::source::Detail, ownership::installation::Installation,
+    api::{self, PROFILE_NAMESPACE, keys},
+    apply::plan::Plan,
+    cluster::abilities::Abilities,
+    id::Kind,
+    k8s::{
+        kinds,
+        meta::Meta,
+        source::{Detail, Source},
+    },
+    ownership::installation::Installation,
 };
 
 pub(super) struct Outlook {
@@ -22,13 +31,29 @@ pub(super) struct Outlook {
 impl Outlook {
     pub(super) async fn of(install: &Install, options: &Options) -> Result<Self> {
         let Install { cluster, manifest, profile } = install;
-        let ids = install.ids();
-        let (mut live, abilities, limit_ranges) =
+        let mut ids = install.ids();
+        let (mut live, abilities, mut bystanders) =
             tokio::try_join!(observe(install, &ids, Detail::Whole), Abilities::read(cluster), limit_ranges(cluster))?;
-        live.add_bystanders(limit_ranges);
-        if profile.file.as_ref().is_some_and(|file| gateway::runs_as_pod(file, &abilities)) {
-            live.add_bystanders(service_ranges(cluster).await?);
+        let pools = options.pools(profile, &live);
+        if gateway::runs_as_pod(&pools, &abilities) {
+            ids.extend(api::gateway_ids());
+            live = observe(install, &ids, Detail::Whole).await?;
+            bystanders.extend(service_ranges(cluster).await?);
         }
+        let is_public = pools.iter().any(|pool| pool.network.is_public);
+        if is_public && !abilities.is_local() {
+            bystanders.extend(api_endpoints(cluster).await?);
+        }
+        let leaves_remote = is_public && live.all_of(kinds::SECRET).any(|it| it.meta.label(keys::POOL).is_some());
+        let kinds_to_list: &[Kind] = match &profile.file {
+            Some(_) => &[api::POOL],
+            None if leaves_remote || live.title(&api::old_remote_secret()).is_some() => &key_holders::KINDS,
+            None => &[],
+        };
+        for kind in kinds_to_list {
+            bystanders.extend(cluster.list_if_defined(&Source::within(kind, PROFILE_NAMESPACE)).await?);
+        }
+        live.add_bystanders(bystanders);
         let plan = plan_up(&cluster.name, manifest, profile, options, &live, &abilities)?;
         Ok(Self { live, abilities, plan })
     }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{
     inventory::Inventory,
     marks::{labels, loan_endings},
+    other_users::Caller,
     removal::{Removal, Scene},
 };
 use crate::{
@@ -29,12 +30,13 @@ pub(crate) fn plan_down(
     profile: &[Id],
     live: &Installation,
     inventory: &Inventory,
+    caller: &Caller,
 ) -> Plan {
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !inventory.beside_profile.failures.is_empty() {
         return Plan::refusal(format!("k3d-gpu cannot see who uses the profile; {ASK_FOR_RIGHTS}"), problems);
     }
-    let scene = Scene::new(manifest, profile, live, inventory);
+    let scene = Scene::new(manifest, profile, live, inventory, caller);
     let removal = Removal::of(&scene);
 
     let mut plan = Plan::default();

@@ -3,11 +3,12 @@
 use super::{
     inventory::Survey,
     marks::labels,
+    other_users::Caller,
     plan_down::{ASK_FOR_RIGHTS, losing_their_company, remove_profile},
     removal::{Removal, Scene},
 };
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
+    api,
     apply::plan::Plan,
     id::Id,
     ownership::dependents::Resident,
@@ -16,13 +17,11 @@ use crate::{
 
 /// All that the pool may consist of.
 pub(super) fn ids(pool: &str) -> Vec<Id> {
-    if ![api::CPU_POOL, api::GPU_POOL].contains(&pool) {
-        return ids_of_pool(pool).into();
-    }
-    [api::TEMPLATE, api::POOL].iter().map(|kind| kind.at(PROFILE_NAMESPACE, pool)).chain(shared_ids()).collect()
+    let is_of_flags = [api::CPU_POOL, api::GPU_POOL].contains(&pool);
+    ids_of_pool(pool).into_iter().chain(shared_ids().into_iter().filter(|_| is_of_flags)).collect()
 }
 
-pub(super) fn plan_pool_down(cluster: &str, pool: &str, survey: &Survey) -> Plan {
+pub(super) fn plan_pool_down(cluster: &str, pool: &str, survey: &Survey, caller: &Caller) -> Plan {
     let Survey { live, inventory, profile } = survey;
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !problems.is_empty() {
@@ -38,7 +37,7 @@ pub(super) fn plan_pool_down(cluster: &str, pool: &str, survey: &Survey) -> Plan
     if inventory.beside_profile.residents.iter().any(needs_gateway) {
         ids.retain(|id| !api::gateway_ids().contains(id));
     }
-    let scene = Scene::new(&[], &ids, live, inventory);
+    let scene = Scene::new(&[], &ids, live, inventory, caller);
     let removal = Removal::of_pool(&scene, pool);
 
     let mut plan = Plan::default();

@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
-    crd, deployment, file_pools, gateway,
+    crd, deployment, gateway,
+    key_holders::Holders,
     manifest::Manifest,
     marks::{labels, loan_endings},
     options::Options,
-    refusal,
+    pool_checks, refusal,
 };
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
+    api,
     apply::{
         plan::{Plan, Step},
         write::Write,
@@ -23,15 +24,17 @@ use crate::{
     id::{Id, Kind},
     image::builtin,
     k8s::{health, kinds, meta::Meta, object::Object, wait::Wait},
+    node::layout::NODE_ADDRESS,
     ownership::{
         controller::image_of,
         installation::{Holder, Installation},
     },
     profile::{
-        definition::{PoolFile, Profile},
-        options::Options as ProfileOptions,
+        definition::{Profile, shared_ids},
+        flags::Remote,
         pools,
-        remote::{self, Endpoint},
+        render::Addresses,
+        wanted::WantedPool,
     },
 };
 
@@ -52,25 +55,29 @@ pub(crate) fn plan_up(
     {
         plan.warnings.push(format!("the controller's image had been set to {image} by hand; --reclaim reverts that"));
     }
-    if let Some(refusal) = refusal_at_once(cluster, options, &live, abilities) {
+    let wanted = options.pools(profile, &live);
+    let is_public = wanted.iter().any(|pool| pool.network.is_public);
+    let holders = Holders::of(&live, is_public, abilities.is_local());
+    let refusal = refusal_at_once(cluster, options, &live, abilities)
+        .or_else(|| pool_checks::of_others(profile, options, &live))
+        .or_else(|| pool_checks::refusal(cluster, profile.file_pools(), abilities))
+        .or_else(|| gateway::refusal(cluster, &wanted, options, &live, abilities))
+        .or_else(|| (is_public && !holders.in_use.is_empty()).then(|| holders.refusal(options)));
+    if let Some(refusal) = refusal {
         return Ok(refusal);
     }
-    if let Some(refusal) = file_pools::refusal(cluster, profile.file_pools(), abilities) {
-        return Ok(refusal);
+    let mut of_profile = profile.ids();
+    if gateway::runs_as_pod(&wanted, abilities) {
+        of_profile.extend(api::gateway_ids());
     }
-    if let Some(refusal) =
-        profile.file.as_ref().and_then(|file| gateway::refusal(cluster, file, options, &live, abilities))
-    {
-        return Ok(refusal);
-    }
-    let ids = [manifest.ids(), profile.ids()].concat();
+    let ids = [manifest.ids(), of_profile.clone()].concat();
     if let Some(waiting) = await_terminating(&ids, &live) {
         return Ok(waiting);
     }
 
-    let to_write = if options.adopt { profile.ids() } else { ids };
+    let to_write = if options.adopt { of_profile } else { ids };
     plan.write(labels(&to_write, &live));
-    let mut planner = Planner { live: &live, abilities, options, plan };
+    let mut planner = Planner { live: &live, abilities, options, holders, plan };
     let controller = if options.adopt {
         refusal::to_adopt(&live).context("there is no controller to adopt")?.clone()
     } else {
@@ -78,13 +85,14 @@ pub(crate) fn plan_up(
     };
     planner.await_crds();
     let pools = if is_first_builtin(&controller, &live) {
-        let pools = planner.apply_profile(profile)?;
+        let pools = planner.apply_profile(profile, wanted)?;
         planner.await_controller(&controller);
         pools
     } else {
         planner.await_controller(&controller);
-        planner.apply_profile(profile)?
+        planner.apply_profile(profile, wanted)?
     };
+    planner.await_warm_key_holders();
     planner.await_pools(pools);
 
     let plan = planner.plan;
@@ -109,7 +117,7 @@ fn refusal_at_once(cluster: &str, options: &Options, live: &Installation, abilit
     } else {
         refusal::foreign(cluster, live, options.reclaim).or_else(|| refusal::downgrade(live))
     };
-    if of_ownership.is_none() && options.profile.gpu && abilities.gpus() == 0 {
+    if of_ownership.is_none() && options.pool.gpu && abilities.gpus() == 0 {
         let refusal = Plan::refusal("--gpu needs a node with a GPU", vec![no_gpu(cluster)]);
         return Some(refusal.way_out(options.command(), "go without the GPU pool"));
     }
@@ -165,10 +173,11 @@ struct Planner<'a> {
     live: &'a Installation,
     abilities: &'a Abilities,
     options: &'a Options,
+    holders: Holders<'a>,
     plan: Plan,
 }
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     /// The writes that bring `wanted` about. A namespace that is not ours is used as it is.
     fn writes_for(&mut self, wanted: impl IntoIterator<Item = Object>) -> Vec<Write> {
         let mut writes = Vec::new();
@@ -256,47 +265,69 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The next plan then finds none, and makes the changes that they stood in the way of.
+    fn await_warm_key_holders(&mut self) {
+        if let Some(gone) = self.holders.gone().filter(|_| self.holders.in_use.is_empty()) {
+            self.plan.steps.extend([Step::Wait(gone), Step::Replan]);
+        }
+    }
+
     /// Returns its pools.
-    fn apply_profile(&mut self, profile: &Profile) -> Result<Vec<Id>> {
-        let options = self.profile_options();
-        if options.remote.is_some() && self.abilities.is_local() && self.abilities.gateway().is_none() {
-            self.plan.warnings.push(format!("{}; `k3d-gpu up --online` gives it one", remote::OFFLINE));
+    fn apply_profile(&mut self, profile: &Profile, mut wanted: Vec<WantedPool>) -> Result<Vec<Id>> {
+        self.warn_of(profile, &wanted);
+        if !self.holders.is_empty() {
+            wanted.iter_mut().for_each(|pool| pool.network.is_public = false);
         }
-        if let Some(denial) = &self.abilities.denied {
-            self.plan.warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
-        }
-        for pool in profile.file_pools() {
-            self.plan.warnings.extend(file_pools::warnings(pool, self.abilities));
-        }
-
-        self.plan.warnings.extend(profile.file.iter().flat_map(|file| gateway::warnings(file, self.abilities)));
-
-        let with_gateway = profile.file.as_ref().filter(|file| gateway::runs_as_pod(file, self.abilities));
+        let as_pod = gateway::runs_as_pod(&wanted, self.abilities);
         let of_service = gateway::address(self.live).unwrap_or(gateway::NO_ADDRESS_YET);
-        let address = with_gateway.map(|_| of_service).or(self.abilities.gateway());
-        let objects = profile.fitted(&options, self.abilities, address)?;
+        let gateway = if self.abilities.is_local() { NODE_ADDRESS.parse()? } else { of_service };
+        let addresses = Addresses { gateway, api_server: gateway::public_api_addresses(self.live) };
+        let mut objects = profile.render(&wanted, self.abilities, &addresses)?;
+
+        let mut unused = Vec::from_iter(
+            wanted.iter().flat_map(|pool| [api::secret_of_pool(&pool.name), api::policy_of_pool(&pool.name)]),
+        );
+        if !self.holders.is_empty() {
+            let kept = shared_ids().into_iter().filter(|id| self.live.title(id).is_some());
+            let kept = Vec::from_iter(kept);
+            objects.retain(|object| !kept.contains(&object.id));
+            self.plan.kept.extend(kept.iter().filter_map(|id| self.holders.keeping(id)));
+        } else if matches!(self.options.pool.remote, Remote::Off) || profile.stored_endpoint(self.live).is_some() {
+            unused.push(api::old_remote_secret());
+        }
+        unused.retain(|id| objects.iter().all(|object| object.id != *id));
+
         let of_stage = |stage: Stage| objects.iter().filter(move |object| Stage::of(object) == stage).cloned();
         self.apply(of_stage(Stage::Namespace));
-        if let Some(file) = with_gateway {
-            self.apply_gateway(file, of_service)?;
+        if as_pod {
+            self.apply_gateway(of_service)?;
         }
         for stage in [Stage::Policies, Stage::Surroundings, Stage::Templates, Stage::Pools] {
             self.apply(of_stage(stage));
         }
-        let without_model = profile.file_pools().iter().filter(|pool| pool.network.model.is_none());
-        let unused_keys = without_model.filter_map(|pool| self.live.title(&api::secret_of_pool(&pool.name)));
-        self.plan.write(unused_keys.cloned().map(Write::Delete));
-        if self.options.leave_remote
-            && let Some(secret) = self.live.title(&remote::secret_id())
-        {
-            self.plan.write([Write::Delete(secret.clone())]);
-        }
+        self.plan.write(unused.iter().filter_map(|id| self.live.title(id)).cloned().map(Write::Delete));
         Ok(of_stage(Stage::Pools).map(|pool| pool.id).collect())
     }
 
+    fn warn_of(&mut self, profile: &Profile, wanted: &[WantedPool]) {
+        let Self { live, abilities, options, .. } = *self;
+        let warnings = &mut self.plan.warnings;
+        if let Some(denial) = &abilities.denied {
+            warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
+        }
+        warnings.extend(wanted.iter().flat_map(|pool| pool_checks::warnings(pool, abilities)));
+        warnings.extend(gateway::warnings(wanted, options, abilities));
+        if let Some(file) = &profile.file {
+            warnings.extend(pool_checks::left_out(file, live));
+        } else if let (Remote::AsStored, Some(endpoint)) = (&options.pool.remote, profile.stored_endpoint(live)) {
+            warnings
+                .push(format!("remote mode ({endpoint:?}) stays on; `{} --no-remote` leaves it", options.command()));
+        }
+    }
+
     /// Sandboxes have no DNS, so their templates need the address that the server gives the Service.
-    fn apply_gateway(&mut self, file: &PoolFile, address: IpAddr) -> Result<()> {
-        let objects = gateway::objects(file, address, self.live, self.abilities)?;
+    fn apply_gateway(&mut self, address: IpAddr) -> Result<()> {
+        let objects = gateway::objects(self.options, address, self.live, self.abilities)?;
         let of_kinds =
             |kinds: &[Kind]| Vec::from_iter(objects.iter().filter(|it| kinds.contains(&it.id.kind)).cloned());
         self.apply(of_kinds(&[kinds::NETWORK_POLICY]));
@@ -315,29 +346,5 @@ impl<'a> Planner<'a> {
             self.plan.wait(of_kinds(&[kinds::DEPLOYMENT]).first().map(|it| health::rollout_of("the gateway", it)));
         }
         Ok(())
-    }
-
-    /// The flags, and the two choices that stay once they are made: the GPU pool and remote mode.
-    fn profile_options(&mut self) -> ProfileOptions {
-        let mut options = self.options.profile.clone();
-        options.gpu |= self.our_template(api::GPU_POOL).is_some();
-        if options.remote.is_none()
-            && !self.options.leave_remote
-            && let Some(endpoint) = self.our_template(api::CPU_POOL).and_then(Endpoint::of_template)
-        {
-            let up = self.options.command();
-            self.plan.warnings.push(format!("remote mode ({endpoint:?}) stays on; `{up} --no-remote` leaves it"));
-            options.remote = Some(endpoint);
-        }
-        if let Some(gateway) = self.abilities.gateway() {
-            options.remote = options.remote.map(|endpoint| endpoint.through(gateway));
-        }
-        options.remote = options.remote.map(|endpoint| endpoint.after(self.live.object(&remote::secret_id())));
-        options
-    }
-
-    fn our_template(&self, name: &str) -> Option<&'a Object> {
-        let id = api::TEMPLATE.at(PROFILE_NAMESPACE, name);
-        self.live.title(&id).and(self.live.object(&id))
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::inventory::{Contents, Inventory};
+use super::{
+    inventory::{Contents, Inventory},
+    other_users::Caller,
+};
 use crate::{
     api::{self, PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
     finding::{Finding, Reason},
@@ -34,6 +37,7 @@ pub(super) struct Scene<'a> {
     pub(super) profile: &'a [Id],
     pub(super) live: &'a Installation,
     pub(super) inventory: &'a Inventory,
+    caller: &'a Caller,
     /// All that is in the profile's namespace, whatever its kind.
     pub(super) beside: Contents,
 }
@@ -48,10 +52,16 @@ struct Leftovers<'a> {
 }
 
 impl<'a> Scene<'a> {
-    pub(super) fn new(manifest: &'a [Id], profile: &'a [Id], live: &'a Installation, inventory: &'a Inventory) -> Self {
+    pub(super) fn new(
+        manifest: &'a [Id],
+        profile: &'a [Id],
+        live: &'a Installation,
+        inventory: &'a Inventory,
+        caller: &'a Caller,
+    ) -> Self {
         let mut beside = inventory.beside_profile.joined_with(&inventory.profile_namespace, PROFILE_NAMESPACE);
         mark_volumes(&mut beside.residents);
-        Self { manifest, profile, live, inventory, beside }
+        Self { manifest, profile, live, inventory, caller, beside }
     }
 }
 
@@ -68,10 +78,7 @@ impl Removal {
         let leftovers = Leftovers { namespace: PROFILE_NAMESPACE, staying, named: scene.profile, was_read_whole };
         removal.take_namespace(scene, &leftovers);
         removal.take_manifest(scene, &leftovers.staying);
-
-        // The first reason that was found stands for an object.
-        let mut named = BTreeSet::new();
-        removal.kept.retain(|finding| named.insert(finding.object.clone()));
+        removal.name_each_once();
         removal
     }
 
@@ -95,7 +102,14 @@ impl Removal {
                 removal.kept.push(about(resident, Reason::SandboxObject, "uses this pool or its template"));
             }
         }
+        removal.name_each_once();
         removal
+    }
+
+    /// The first reason that was found stands for an object.
+    fn name_each_once(&mut self) {
+        let mut named = BTreeSet::new();
+        self.kept.retain(|finding| named.insert(finding.object.clone()));
     }
 
     fn keep(&mut self, titles: impl IntoIterator<Item = Title>, reason: Reason, why: &str) {
@@ -127,21 +141,53 @@ impl Removal {
 
     fn take_profile(&mut self, scene: &Scene) {
         let titles = self.titles_or_keep(scene.live, scene.profile);
-        let (pools, parts): (Vec<_>, Vec<_>) = titles.into_iter().partition(|title| title.id().kind == api::POOL);
-        self.users = pools;
-        // A list that failed may hide a claim's volume.
-        if scene.inventory.profile_namespace.failures.is_empty() {
-            self.users.extend(scene.beside.residents.iter().filter_map(|resident| title_to_claim(scene, resident)));
-        }
+        let templates = Vec::from_iter(titles.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
+        let objects = titles.iter().filter_map(|title| scene.live.object(title.id()));
+        let spared = Vec::from_iter(objects.filter_map(|part| scene.caller.spares_part(part)));
+        let is_spared = |id: &Id| spared.iter().any(|finding| finding.object.as_ref() == Some(id));
+        self.kept.extend_from_slice(&spared);
 
-        let templates = Vec::from_iter(parts.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
-        let needed = templates_needed(scene, &self.users, &templates);
+        let ours = titles.iter().filter(|title| !is_spared(title.id())).cloned();
+        let (pools, parts): (Vec<_>, Vec<_>) = ours.partition(|title| title.id().kind == api::POOL);
+        let spared_pools = spared.iter().filter_map(|finding| Some(finding.object.as_ref()?.name.as_str()));
+        self.take_pools_and_claims(scene, pools, spared_pools.collect());
+
+        let mut needed = templates_needed(scene, &self.users, &templates);
+        needed.extend(templates.iter().copied().filter(|template| is_spared(template)).cloned());
         for part in &parts {
             if needed.iter().any(|template| serves(scene, part.id(), template)) {
                 self.keep([part.clone()], Reason::InUse, "a claim, pool or Sandbox that stays needs it");
             } else {
                 self.parts.push(part.clone());
             }
+        }
+    }
+
+    /// A pool stays with a claim that is spared, which may still wait for its sandbox. `staying` names other pools that do.
+    fn take_pools_and_claims<'a>(&mut self, scene: &'a Scene, pools: Vec<Title>, mut staying: HashSet<&'a str>) {
+        let mut claims = Vec::new();
+        for resident in &scene.beside.residents {
+            let Some((claim, title)) = resident.claim.as_ref().zip(title_to_claim(scene, resident)) else { continue };
+            match scene.caller.spares_claim(resident) {
+                Some(finding) => {
+                    self.kept.push(finding);
+                    staying.insert(&claim.pool);
+                }
+                None => claims.push((resident, claim, title)),
+            }
+        }
+        for pool in pools {
+            if staying.contains(pool.id().name.as_str()) {
+                self.keep([pool], Reason::InUse, "a claim that stays is on it");
+            } else {
+                self.users.push(pool);
+            }
+        }
+        // A list that failed may hide a claim's volume.
+        if scene.inventory.profile_namespace.failures.is_empty() {
+            // A claim that names no user, as the SDK's, goes only with its pool.
+            claims.retain(|(resident, claim, _)| resident.user.is_some() || !staying.contains(claim.pool.as_str()));
+            self.users.extend(claims.into_iter().map(|(_, _, title)| title));
         }
     }
 
@@ -208,18 +254,19 @@ impl Removal {
     }
 }
 
-/// A pool from a file has a policy and a key of its own, and the gateway serves those with a network. Any other part that is
-/// no template serves all other templates.
+/// A pool may have a policy and a key of its own, and the gateway serves those with a network. Any other part that is no
+/// template serves the pools of the flags.
 fn serves(scene: &Scene, part: &Id, template: &Id) -> bool {
     let is_own_part_of = |pool: &str| [api::policy_of_pool(pool), api::secret_of_pool(pool)].contains(part);
+    let resident = scene.beside.residents.iter().find(|resident| resident.id == *template);
     if part.kind == api::TEMPLATE {
         part == template
     } else if api::gateway_ids().contains(part) {
-        scene.beside.residents.iter().any(|resident| resident.id == *template && resident.has_network())
+        resident.is_some_and(Resident::has_network)
     } else if scene.profile.iter().any(|id| id.kind == api::POOL && is_own_part_of(&id.name)) {
         is_own_part_of(&template.name)
     } else {
-        !scene.profile.contains(&api::policy_of_pool(&template.name))
+        !resident.is_some_and(Resident::is_from_pool_file)
     }
 }
 

@@ -18,12 +18,14 @@ use crate::{
     k8s::{
         connection::Connection,
         kinds,
+        meta::Meta,
+        object::Object,
         pod::{ContainerFacts, PodFacts, StatusFacts},
         source::{Detail, Source},
         view::View,
     },
     process::signal::Stop,
-    profile::{definition::PoolFile, wanted::WantedPool},
+    profile::{flags::Remote, pool_file::PoolFile, wanted::WantedPool},
 };
 
 /// Returns a refusal if the run cannot go on. A dry run installs the packages too, and loads nothing.
@@ -53,15 +55,15 @@ pub(super) async fn images(install: &Install, options: &Options, mode: Mode, sto
 
 /// For a k3d cluster that runs upstream's images. Its nodes are not marked, so its pools go on running those.
 pub(super) async fn gateway_image(
-    install: &mut Install,
-    options: &Options,
+    install: &Install,
+    options: &mut Options,
     mode: Mode,
     stop: &mut Stop,
 ) -> Result<Option<Plan>> {
     let cluster = install.cluster.clone();
-    let is_open =
-        |file: &&mut PoolFile| file.asks_for_network() && file.gateway_image.is_none() && cfg!(target_os = "linux");
-    let Some(file) = install.profile.file.as_mut().filter(is_open) else { return Ok(None) };
+    if options.gateway_image.is_some() || !cfg!(target_os = "linux") || !needs_gateway(install, options).await? {
+        return Ok(None);
+    }
     let abilities = Abilities::read(&cluster).await?;
     if abilities.builtin().is_some() || !abilities.is_k3d() {
         return Ok(None);
@@ -73,7 +75,7 @@ pub(super) async fn gateway_image(
     if running.is_some_and(|image| image == builtin.runtime || !builtin::is_runtime(&image)) {
         return Ok(None);
     }
-    file.gateway_image = Some(builtin.runtime.clone());
+    options.gateway_image = Some(builtin.runtime.clone());
     let plan = Outlook::of(install, options).await?.plan;
     if is_refusal(&plan) {
         return Ok(Some(plan));
@@ -83,6 +85,21 @@ pub(super) async fn gateway_image(
         load(&cluster, &loader, &[runtime], stop).await?;
     }
     Ok(None)
+}
+
+async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
+    match (&install.profile.file, &options.pool.remote) {
+        (Some(file), _) => Ok(file.pools.iter().any(|pool| !pool.network.is_empty())),
+        (None, Remote::On(_)) => Ok(true),
+        (None, Remote::Off) => Ok(false),
+        (None, Remote::AsStored) => {
+            let template =
+                install.cluster.get(&api::TEMPLATE.at(PROFILE_NAMESPACE, api::CPU_POOL), Detail::Metadata).await?;
+            let is_remote =
+                |it: Object| [keys::NETWORK, keys::OLD_REMOTE_HOST].iter().any(|key| it.meta.annotation(key).is_some());
+            Ok(template.is_some_and(is_remote))
+        }
+    }
 }
 
 fn is_refusal(plan: &Plan) -> bool {

@@ -22,7 +22,7 @@ use crate::{
         connection::Connection,
         error::ApiError,
         health,
-        json::{items, text},
+        json::text,
         kinds,
         meta::Meta,
         names::random_suffix,
@@ -34,7 +34,10 @@ use crate::{
         wait::Wait,
     },
     ownership::{dependents::title_below, installation::Installation, verdict::Title},
-    profile::description::PoolState,
+    profile::{
+        confinement::{CHECK_CONTAINER, CHECK_VARIABLE},
+        description::PoolState,
+    },
 };
 
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(15);
@@ -62,9 +65,7 @@ impl Trials {
         // A profile of the user's may bring an account or a ConfigMap, without which its pods cannot start.
         let is_known = |id: &Id| {
             let is_for_gateway = api::gateway_ids().contains(id) || id.name.starts_with(&api::secret_of_pool("").name);
-            [api::TEMPLATE, api::POOL, kinds::NETWORK_POLICY].contains(&id.kind)
-                || id.name == api::REMOTE_SECRET
-                || is_for_gateway
+            [api::TEMPLATE, api::POOL, kinds::NETWORK_POLICY].contains(&id.kind) || is_for_gateway
         };
         let brings_more =
             |write: &Write| matches!(write, Write::Create(it) if it.id.is_in(PROFILE_NAMESPACE) && !is_known(&it.id));
@@ -156,7 +157,8 @@ fn amount(text: Option<&str>) -> f64 {
     text.and_then(|text| text.parse::<Quantity>().ok()).map_or(0.0, |quantity| quantity.value)
 }
 
-/// It reserves only what it needs beyond the room that the old sandboxes will leave, and gets no key.
+/// It reserves only what it needs beyond the room that the old sandboxes will leave. It does not check its network:
+/// on a cluster that enforces none, the old sandboxes must not go on serving.
 fn pod_for(template: &Object, old: &PoolState, owner: &Title, timeout: Duration) -> Object {
     let name = format!("{:.50}-trial-{}", template.id.name, random_suffix(5));
     let mut pod = vet::pod_of(template, &name);
@@ -170,6 +172,10 @@ fn pod_for(template: &Object, old: &PoolState, owner: &Title, timeout: Duration)
     }]);
     pod.merge(&json!({"spec": {"activeDeadlineSeconds": timeout.as_secs() + 60}}));
 
+    if let Some(containers) = pod.body.pointer_mut("/spec/initContainers").and_then(Value::as_array_mut) {
+        containers.retain(|container| container["name"] != CHECK_CONTAINER);
+    }
+
     let before = old
         .template
         .read::<SandboxTemplate>()
@@ -181,10 +187,9 @@ fn pod_for(template: &Object, old: &PoolState, owner: &Title, timeout: Duration)
             for resource in RESERVED {
                 reserve_less(container, resource, amount(before.request_of(resource)) * f64::from(old.replicas));
             }
-            let sources =
-                items(&container["envFrom"]).iter().filter(|it| it["secretRef"]["name"] != api::REMOTE_SECRET);
-            let sources = Value::from_iter(sources.cloned());
-            json_patch::merge(container, &json!({"envFrom": sources}));
+            if let Some(variables) = container.get_mut("env").and_then(Value::as_array_mut) {
+                variables.retain(|variable| variable["name"] != CHECK_VARIABLE);
+            }
         }
     }
     pod

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use anyhow::Result;
 
 use super::{
-    field_changes, key_holders, no_registry,
+    field_changes, no_registry,
     options::{Options, UP},
     outlook::Outlook,
     setup::Install,
@@ -20,12 +20,18 @@ use crate::{
         plan::Plan,
         report::Report,
     },
+    finding::Finding,
     host::invocation::quoted,
     id::Id,
     k8s::kinds,
     process::signal::Stop,
-    profile::description::{FIELD_CHANGES, FieldChange},
+    profile::{
+        confinement::CHECK_CONTAINER,
+        description::{FIELD_CHANGES, FieldChange},
+    },
 };
+
+const OPEN_NETWORK_FLAG: &str = "--allow-open-network";
 
 struct Ascent<'a> {
     install: &'a Install,
@@ -41,7 +47,7 @@ impl Install {
     /// result if it cannot go on.
     pub(crate) async fn supply_images(
         &mut self,
-        options: &Options,
+        options: &mut Options,
         mode: Mode,
         stop: &mut Stop,
     ) -> Result<Option<Report>> {
@@ -67,7 +73,12 @@ impl Install {
             report.ways_out.extend(ways_out);
         }
         let is_of_a_sandbox = |id: &Id| id.kind == kinds::POD && id.is_in(PROFILE_NAMESPACE);
-        if options.profile.image.is_some()
+        let names_check =
+            |it: &Finding| it.evidence.contains(OPEN_NETWORK_FLAG) || it.evidence.contains(CHECK_CONTAINER);
+        if report.problems.iter().any(names_check) {
+            let command = format!("{} {OPEN_NETWORK_FLAG}", options.command());
+            report.ways_out.push((command, "let these pools' sandboxes start, whatever they can reach".into()));
+        } else if options.pool.image.is_some()
             && report.problems.iter().filter_map(|it| it.object.as_ref()).any(is_of_a_sandbox)
         {
             report
@@ -90,7 +101,7 @@ impl Install {
 }
 
 impl Ascent<'_> {
-    /// Plans, refuses what would fail part of the way or leave a pool with no sandbox, and guards the remote key.
+    /// Plans, and refuses what would fail part of the way or leave a pool with no sandbox.
     async fn plan(&self) -> Result<Plan> {
         let Self { install, options, mode, .. } = *self;
         let Outlook { live, abilities, plan } = Outlook::of(install, options).await?;
@@ -105,7 +116,6 @@ impl Ascent<'_> {
                 problems,
             ));
         }
-        let plan = key_holders::guard(install, options, &live, plan).await?;
 
         let revisions = field_changes::revisions(&live, &plan);
         if self.changes.borrow().is_empty() {

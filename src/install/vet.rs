@@ -42,10 +42,9 @@ pub(super) async fn users_files(install: &Install, live: &Installation, plan: &P
     let is_users = |object: &&Object| {
         let is_built_in =
             if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in() } else { install.manifest.built_in };
-        // A pool file's fields reach only its templates and pools, and its keys must go to no other namespace.
-        let is_made_by_us = install.profile.file.is_some()
-            && object.id.is_in(PROFILE_NAMESPACE)
-            && !api::KINDS.contains(&object.id.kind);
+        // What a user writes reaches only templates and pools, and a key must go to no other namespace.
+        let is_made_by_us = (object.meta.label(keys::POOL).is_some() && !api::KINDS.contains(&object.id.kind))
+            || api::gateway_ids().contains(&object.id);
         !is_built_in && !is_made_by_us && ![kinds::CRD, kinds::NAMESPACE].contains(&object.id.kind)
     };
     let mut problems = Vec::new();
@@ -131,10 +130,10 @@ pub(super) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
             let Some(request) = amount(container.request_of(resource)) else { continue };
             let has_room = |node: &Node| amount(node.allocatable(resource)).is_none_or(|it| it.value >= request.value);
             if !nodes.iter().any(has_room) {
-                let setting = match (template.metadata.label(keys::POOL), resource) {
-                    (None, _) => format!("--{resource}"),
-                    (Some(_), "cpu") => "cpuRequest".into(),
-                    (Some(_), _) => resource.into(),
+                let setting = match (api::is_from_pool_file(&template.metadata), resource) {
+                    (false, _) => format!("--{resource}"),
+                    (true, "cpu") => "cpuRequest".into(),
+                    (true, _) => resource.into(),
                 };
                 let why = format!("no node has {} of {resource}; give a lower {setting}", request.text);
                 problems.push(Finding::about(&template.id(), Reason::Unhealthy, why));

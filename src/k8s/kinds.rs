@@ -24,6 +24,7 @@ pub const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "v1", "ClusterRoleBinding
 pub(crate) const ROLE: Kind = Kind::new(RBAC, "v1", "Role", "roles");
 pub(crate) const ROLE_BINDING: Kind = Kind::new(RBAC, "v1", "RoleBinding", "rolebindings");
 pub(crate) const SERVICE_RANGE: Kind = Kind::new("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs");
+pub(crate) const ENDPOINT_SLICE: Kind = Kind::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
 pub const LEASE: Kind = Kind::new("coordination.k8s.io", "v1", "Lease", "leases");
 pub const NETWORK_POLICY: Kind = Kind::new("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
 pub const RUNTIME_CLASS: Kind = Kind::new("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");

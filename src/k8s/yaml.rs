@@ -3,9 +3,9 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Error, Options};
+use serde_saphyr::{DuplicateKeyPolicy, Error, Options, Spanned};
 
 const MAX_BYTES: usize = 16 << 20;
 /// Far above any real manifest, and low enough that an alias bomb ends in a moment and in little memory.
@@ -68,6 +68,24 @@ pub(crate) fn documents_as<T: DeserializeOwned>(text: &str, source: &str) -> Res
             error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
         }
     })
+}
+
+/// A scalar of `documents_as` that is text however it looks.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Scalar(Spanned<Option<String>>);
+
+impl Scalar {
+    /// `source` is the text that it was read from, where a `null` still has its spelling.
+    pub(crate) fn as_written(&self, source: &str) -> String {
+        let span = self.0.defined.span();
+        let spelling = || {
+            let start = usize::try_from(span.byte_offset()?).ok()?;
+            let written = source.get(start..)?.get(..usize::try_from(span.byte_len()?).ok()?)?;
+            ["null", "Null", "NULL", "~"].contains(&written).then(|| written.to_owned())
+        };
+        self.0.value.clone().or_else(spelling).unwrap_or_default()
+    }
 }
 
 /// kubectl reads YAML 1.1, where `no` is false and `0644` is octal.

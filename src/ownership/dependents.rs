@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
@@ -27,10 +28,13 @@ pub(crate) struct Resident {
     pub claim: Option<ClaimFacts>,
     /// The template of a pool.
     pub template: Option<String>,
+    /// Who applied a pool's object, or made a claim.
+    pub user: Option<String>,
     version: String,
     declares_volume: bool,
     /// A renamed copy keeps the label, and so is told from the real one.
     is_marked_as_pool: bool,
+    is_from_pool_file: bool,
     has_network: bool,
     /// The template of a Sandbox.
     made_from: Option<String>,
@@ -61,6 +65,7 @@ struct Declared {
     pool: Option<String>,
     template: Option<String>,
     volume: bool,
+    expiry: Option<Timestamp>,
 }
 
 impl Declared {
@@ -69,6 +74,7 @@ impl Declared {
         if object.id.kind == api::CLAIM {
             let spec = object.read_spec::<ClaimSpec>()?;
             declared.pool = Some(spec.warm_pool_ref.name);
+            declared.expiry = spec.lifecycle.and_then(|lifecycle| lifecycle.shutdown_time?.timestamp());
             declared.volume = !spec.volume_claim_templates.is_empty();
         } else if object.id.kind == api::POOL {
             declared.template = Some(object.read_spec::<PoolSpec>()?.sandbox_template_ref.name);
@@ -118,6 +124,8 @@ pub(crate) fn mark_volumes(residents: &mut [Resident]) {
 pub(crate) struct ClaimFacts {
     pub pool: String,
     pub has_volume: bool,
+    /// For the claim of a `run` or an `mcp`, which renew it for as long as they live.
+    pub renewed_until: Option<Timestamp>,
 }
 
 impl Resident {
@@ -125,7 +133,14 @@ impl Resident {
         let verdict = judge(&object);
         let declared = Declared::read(&object).unwrap_or_else(|_| Declared::unknown(&object.id.kind));
         let Object { id, meta, .. } = object;
-        let claim = ClaimFacts { pool: declared.pool.unwrap_or_default(), has_volume: declared.volume };
+        let (command, maker) = meta.annotation(keys::MADE_BY).and_then(|mark| mark.split_once(" by ")).unzip();
+        let is_renewed =
+            verdict.title().is_some() && (command == Some("mcp") || meta.annotation(keys::KEPT_POD).is_none());
+        let claim = ClaimFacts {
+            pool: declared.pool.unwrap_or_default(),
+            has_volume: declared.volume,
+            renewed_until: declared.expiry.filter(|_| is_renewed),
+        };
         let made_from = meta.annotation(keys::TEMPLATE_REF).filter(|_| id.kind == api::SANDBOX).map(String::from);
         Self {
             uid: meta.uid().into(),
@@ -134,6 +149,8 @@ impl Resident {
             owner: verdict.owner().cloned().map(Box::new),
             claim: (id.kind == api::CLAIM).then_some(claim),
             template: declared.template,
+            user: maker.or(meta.annotation(keys::APPLIED_BY)).map(String::from),
+            is_from_pool_file: api::is_from_pool_file(&meta),
             declares_volume: declared.volume,
             is_marked_as_pool: meta.label(keys::POOL) == Some(&id.name),
             has_network: id.kind == api::TEMPLATE && meta.annotation(keys::NETWORK).is_some(),
@@ -156,9 +173,13 @@ impl Resident {
         }
     }
 
-    /// Whether it is the template or the pool of a pool from a file.
-    pub(crate) fn is_from_pool_file(&self) -> bool {
+    /// Whether it is the template or the pool of the pool that it is named after.
+    pub(crate) fn is_marked_as_pool(&self) -> bool {
         self.is_marked_as_pool && [api::TEMPLATE, api::POOL].contains(&self.id.kind)
+    }
+
+    pub(crate) fn is_from_pool_file(&self) -> bool {
+        self.is_marked_as_pool() && self.is_from_pool_file
     }
 
     /// Whether it is a template whose sandboxes need the gateway.

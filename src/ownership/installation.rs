@@ -69,8 +69,7 @@ impl Installation {
         {
             return Vec::new();
         }
-        let secret = kinds::SECRET.at(PROFILE_NAMESPACE, api::REMOTE_SECRET);
-        let mut profile = vec![template, secret, kinds::NAMESPACE.named(PROFILE_NAMESPACE)];
+        let mut profile = vec![template, api::old_remote_secret(), kinds::NAMESPACE.named(PROFILE_NAMESPACE)];
         let pool = self.object(&api::POOL.at(PROFILE_NAMESPACE, api::CPU_POOL));
         if let Some(pool) = pool.and_then(|pool| pool.read::<SandboxWarmPool>().ok())
             && pool.spec.sandbox_template_ref.name == api::CPU_POOL
@@ -98,6 +97,11 @@ impl Installation {
 
     pub(crate) fn title(&self, id: &Id) -> Option<&Title> {
         self.get(id)?.1.title()
+    }
+
+    /// The object, if it is k3d-gpu's.
+    pub(crate) fn ours(&self, id: &Id) -> Option<&Object> {
+        self.title(id).and(self.object(id))
     }
 
     /// Every controller, the manifest's first.

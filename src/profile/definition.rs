@@ -1,19 +1,20 @@
 //! The profile: what `sandbox up` puts into its namespace, from the profile's file or from a pool file.
 
-use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{
-    network_fields, pool_file, remote,
+    network_fields,
+    pool_file::{self, PoolFile},
     template::{CONTAINER, POD_SPEC},
     wanted::WantedPool,
 };
 use crate::{
     api::{self, PROFILE_NAMESPACE},
     config::share,
-    id::Id,
+    id::{Id, Kind},
     k8s::{kinds, object::Object, quantity::Quantity},
 };
 
@@ -25,21 +26,7 @@ pub(crate) struct Profile {
     pub(crate) file: Option<PoolFile>,
 }
 
-#[derive(Clone)]
-pub(crate) struct PoolFile {
-    pub(crate) path: PathBuf,
-    pub(crate) pools: Vec<WantedPool>,
-    /// For a cluster where the gateway runs as a pod.
-    pub(crate) gateway_image: Option<String>,
-}
-
-impl PoolFile {
-    pub(crate) fn asks_for_network(&self) -> bool {
-        self.pools.iter().any(|pool| !pool.network.is_empty())
-    }
-}
-
-/// All that a pool from a file may consist of.
+/// All that a pool may consist of.
 pub(crate) fn ids_of_pool(name: &str) -> [Id; 4] {
     let [template, pool] = [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name));
     [api::policy_of_pool(name), api::secret_of_pool(name), template, pool]
@@ -47,7 +34,7 @@ pub(crate) fn ids_of_pool(name: &str) -> [Id; 4] {
 
 /// What the pools of the flags share.
 pub(crate) fn shared_ids() -> [Id; 2] {
-    [remote::secret_id(), kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, api::SHARED_POLICY)]
+    [api::old_remote_secret(), api::shared_policy()]
 }
 
 impl Profile {
@@ -75,12 +62,11 @@ impl Profile {
 
     /// A pool file means the same to everyone, so its pattern is the built-in profile, whatever replaces that.
     pub(crate) fn of_file(path: &Path) -> Result<Self> {
-        let mut pools = pool_file::read(path)?;
-        for WantedPool { name, network, .. } in &mut pools {
+        let mut file = pool_file::read(path)?;
+        for WantedPool { name, network, .. } in &mut file.pools {
             let key = network.model.iter_mut().try_for_each(network_fields::read_key);
             key.with_context(|| format!("{}: pool {name}: model: keyFrom", path.display()))?;
         }
-        let file = PoolFile { path: path.into(), pools, gateway_image: None };
         Ok(Self { objects: share::parse(share::PROFILE.text, "the profile")?, is_built_in: false, file: Some(file) })
     }
 
@@ -92,20 +78,28 @@ impl Profile {
         self.is_built_in
     }
 
-    /// All that it may consist of, under any options.
+    /// Of its templates and pools.
+    pub(super) fn names(&self) -> BTreeSet<&str> {
+        let is_of_pool = |object: &&Object| [api::TEMPLATE, api::POOL].contains(&object.id.kind);
+        self.objects.iter().filter(is_of_pool).map(|object| object.id.name.as_str()).collect()
+    }
+
+    /// The profile's own template or pool of that name, or else the one that all others are copies of.
+    pub(super) fn pattern(&self, kind: &Kind, name: &str) -> Option<&Object> {
+        let named = |name: &str| self.objects.iter().find(|object| object.id == kind.at(PROFILE_NAMESPACE, name));
+        let is_copy = self.file.is_some() || name == api::GPU_POOL;
+        named(name).or_else(|| named(api::CPU_POOL).filter(|_| is_copy))
+    }
+
+    /// All that it may consist of under any options, but for the gateway.
     pub(crate) fn ids(&self) -> Vec<Id> {
         if let Some(file) = &self.file {
             let of_pools = file.pools.iter().flat_map(|pool| ids_of_pool(&pool.name));
-            let of_gateway = api::gateway_ids().into_iter().filter(|_| file.asks_for_network());
-            return of_pools.chain(of_gateway).chain([kinds::NAMESPACE.named(PROFILE_NAMESPACE)]).collect();
+            return of_pools.chain([kinds::NAMESPACE.named(PROFILE_NAMESPACE)]).collect();
         }
-        let pools = [api::CPU_POOL, api::GPU_POOL]
-            .into_iter()
-            .flat_map(|name| [api::TEMPLATE, api::POOL].map(|kind| kind.at(PROFILE_NAMESPACE, name)));
-        let ids = std::collections::BTreeSet::from_iter(
-            self.objects.iter().map(|object| object.id.clone()).chain(pools).chain(shared_ids()),
-        );
-        ids.into_iter().collect()
+        let of_pools = self.names().into_iter().chain([api::CPU_POOL, api::GPU_POOL]).flat_map(ids_of_pool);
+        let ids = self.objects.iter().map(|object| object.id.clone()).chain(of_pools).chain(shared_ids());
+        BTreeSet::from_iter(ids).into_iter().collect()
     }
 }
 

@@ -5,13 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    limits::DISK,
-    network::{EXEMPTION_VARIABLES, MODEL_VARIABLES, PROXY_VARIABLES},
-    pool_fields::OWN_VARIABLES,
-    remote::Endpoint,
-    serving::SHELL_VARIABLE,
-};
+use super::{limits::DISK, network::is_for_gateway, pool_fields::OWN_VARIABLES, serving::SHELL_VARIABLE};
 use crate::{
     api::{SandboxTemplate, abilities::GPU, containers::own_container, keys},
     gateway::rules::Rules,
@@ -28,11 +22,12 @@ pub(crate) struct Description {
     pub(crate) memory: Option<String>,
     pub(crate) disk: Option<String>,
     pub(crate) processes: Option<u32>,
-    cores: Option<String>,
+    pub(crate) cores: Option<String>,
     pub(crate) gpu: bool,
     shell: bool,
     runtime_class: Option<String>,
     pub(crate) network: String,
+    pub(crate) allow_open_network: bool,
     #[serde(flatten)]
     pub(crate) rules: Rules,
     #[serde(skip)]
@@ -52,6 +47,7 @@ pub(crate) struct FieldChange {
     pub(crate) new: Option<String>,
 }
 
+const PUBLIC: &str = "public";
 /// The key under which a report has them.
 pub(crate) const FIELD_CHANGES: &str = "fieldChanges";
 
@@ -76,7 +72,8 @@ impl Description {
             shell: container.variable(SHELL_VARIABLE).is_some(),
             runtime_class: pod.runtime_class_name,
             network: network_of(object, &template),
-            env: plain_variables(&container, Rules::of(&object.meta).as_ref()),
+            allow_open_network: marks.annotations.contains_key(keys::OPEN_NETWORK),
+            env: plain_variables(&container),
             rules: Rules::of(&object.meta).unwrap_or_default(),
             node_selector: pod.node_selector.unwrap_or_default(),
             tolerations: pod.tolerations.unwrap_or_default(),
@@ -100,10 +97,12 @@ impl Description {
             ("gpu", Some(self.gpu.to_string())),
             ("shell", Some(self.shell.to_string())),
             ("runtimeClass", self.runtime_class.clone()),
-            ("network", Some(self.network.clone()).filter(|_| self.rules.is_empty())),
+            ("network", Some(self.network.clone()).filter(|network| network == PUBLIC)),
+            ("allowOpenNetwork", Some(self.allow_open_network.to_string())),
             ("allow", list(self.rules.allow.iter().map(ToString::to_string).collect())),
             ("hostPorts", list(self.rules.host_ports.iter().map(ToString::to_string).collect())),
             ("model", self.rules.model.clone()),
+            ("model.paths", list(self.rules.model_paths.clone())),
             ("tolerations", list(tolerations.collect())),
         ];
         let mut fields = BTreeMap::from_iter(plain.into_iter().filter_map(|(name, value)| Some((name.into(), value?))));
@@ -132,36 +131,28 @@ pub(crate) fn changes(pool: &str, old: &PoolState, new: &PoolState) -> Vec<Field
     names.into_iter().map(change).filter(|change| change.old != change.new).collect()
 }
 
-fn plain_variables(container: &Container, rules: Option<&Rules>) -> BTreeMap<String, String> {
-    let mut own = Vec::from(OWN_VARIABLES);
-    if rules.is_some() {
-        own.extend(PROXY_VARIABLES.into_iter().chain(EXEMPTION_VARIABLES));
-    }
-    if rules.is_some_and(|rules| rules.model.is_some()) {
-        own.extend(MODEL_VARIABLES);
-    }
-    let variables = container.env.iter().flatten().filter(|variable| !own.contains(&variable.name.as_str()));
-    variables
-        .filter_map(|variable| Some((variable.name.clone(), variable.value.as_ref()?.replace("$$", "$"))))
-        .collect()
+fn plain_variables(container: &Container) -> BTreeMap<String, String> {
+    let stated = container.env.iter().flatten().filter_map(|it| Some((it.name.clone(), it.value.as_ref()?)));
+    let plain = stated.filter(|(name, value)| !OWN_VARIABLES.contains(&name.as_str()) && !is_for_gateway(name, value));
+    plain.map(|(name, value)| (name, value.replace("$$", "$"))).collect()
 }
 
 /// What its rules allow, where a network plugin enforces them.
 fn network_of(object: &Object, template: &SandboxTemplate) -> String {
-    if let Some(endpoint) = Endpoint::of_template(object) {
-        return format!("{endpoint:?}");
-    }
-    if let Some(Rules { allow, host_ports, model }) = Rules::of(&object.meta) {
+    if let Some(Rules { allow, host_ports, model, .. }) = Rules::of(&object.meta) {
         let hosts = allow.iter().map(ToString::to_string);
         let ports = host_ports.iter().map(|port| format!("host port {port}"));
         return Vec::from_iter(hosts.chain(ports).chain(model.map(|model| format!("model {model}")))).join(", ");
+    }
+    if let Some(host) = object.meta.annotation(keys::OLD_REMOTE_HOST) {
+        return format!("model {host}");
     }
     let rules = template.spec.network_policy.as_ref();
     let is_shut = rules.is_some_and(|rules| rules.egress.as_ref().is_none_or(Vec::is_empty));
     let is_ours = template.spec.blueprint.pod_template.metadata.labels.contains_key(keys::CORES);
     match (is_ours, is_shut) {
         (true, true) => "none",
-        (true, false) => "public",
+        (true, false) => PUBLIC,
         (false, _) => "unknown",
     }
     .into()

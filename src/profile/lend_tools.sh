@@ -19,7 +19,7 @@ chmod +x fill
 
 mkdir -p bin runtime
 ln -f sh busybox
-for name in cat cp du grep head mkdir mktemp mv nc rm sleep stat tar xargs; do
+for name in cat chmod chown cp du grep head mkdir mktemp mv nc readlink rm sleep stat tar xargs; do
   printf '#!/bin/sh\nexec %s "$@"\n' "${loader:+$loader --library-path $PWD }$PWD/busybox $name" >"bin/$name"
 done
 # The image may have another C library, so the runtime comes with its own.

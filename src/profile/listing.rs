@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{description::Description, pools::template_id};
 use crate::{
-    api::{self, PROFILE_NAMESPACE, SandboxClaim, SandboxWarmPool},
+    api::{self, PROFILE_NAMESPACE, SandboxClaim, SandboxWarmPool, keys},
     cluster::abilities::Abilities,
     k8s::{connection::Connection, meta::Meta, source::Source, typed::Typed, view::View},
     ownership::{judge::judge, verdict::US},
@@ -17,6 +17,8 @@ use crate::{
 pub(crate) struct ListedPool {
     pub(crate) name: String,
     pub(crate) owner: Option<String>,
+    pub(crate) project: Option<String>,
+    pub(crate) user: Option<String>,
     pub(crate) ready: i32,
     pub(crate) replicas: i32,
     pub(crate) in_use: usize,
@@ -40,11 +42,15 @@ fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedP
     // Its firewall shuts every sandbox in, whatever a NetworkPolicy says.
     if abilities.is_local() && (abilities.gateway().is_none() || description.rules.is_empty()) {
         description.network = "none".into();
+    } else if !abilities.is_local() && description.allow_open_network {
+        description.network = format!("open (meant: {})", description.network);
     }
     description.processes.take_if(|_| !abilities.guards_processes());
     ListedPool {
         name: pool.name().into(),
         owner,
+        project: pool.metadata.annotation(keys::PROJECT).map(String::from),
+        user: pool.metadata.annotation(keys::APPLIED_BY).map(String::from),
         ready: pool.ready_replicas(),
         replicas: pool.spec.replicas,
         in_use: view.every().filter(uses_it).count(),

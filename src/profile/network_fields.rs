@@ -15,15 +15,26 @@ use crate::{
 
 /// They stand in an annotation, and an object's may have 256 kB in all.
 const MOST_ENTRIES: usize = 500;
-const MODEL_FIELDS: [&str; 3] = ["url", "keyFrom", "name"];
+/// They also stand in one variable, which Linux limits to 128 kB.
+const MOST_BYTES: usize = 100_000;
+const MODEL_FIELDS: [&str; 4] = ["url", "keyFrom", "name", "paths"];
+pub(super) const MODEL_SHAPE: &str =
+    "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
 
-pub(super) fn read(pool: &Value) -> Result<WantedNetwork> {
+pub(super) fn read(pool: &Value, project: &str) -> Result<WantedNetwork> {
     let port = |value: &Value| count(value, 1..=u16::MAX);
-    Ok(WantedNetwork {
+    let network = WantedNetwork {
         allow: field(pool, "allow", |it| list(it, "[example.com, \"*.example.org\"]", entry))?.unwrap_or_default(),
         host_ports: field(pool, "hostPorts", |it| list(it, "[5432]", port))?.unwrap_or_default(),
-        model: field(pool, "model", model)?,
-    })
+        model: field(pool, "model", |it| model(it, project))?,
+        ..WantedNetwork::default()
+    };
+    let size = serde_json::to_string(&network.rules())?.len();
+    ensure!(
+        size <= MOST_BYTES,
+        "its network is over the limit of {MOST_BYTES} bytes; shorten allow, as with wildcards"
+    );
+    Ok(network)
 }
 
 /// With each item once.
@@ -45,9 +56,18 @@ fn entry(value: &Value) -> Result<Entry> {
     Entry::try_from(value.as_str().unwrap_or_default().trim().to_owned()).map_err(|why| anyhow!(why))
 }
 
-fn model(value: &Value) -> Result<WantedModel> {
-    const SHAPE: &str = "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
-    if let Some(unknown) = value.as_object().context(SHAPE)?.keys().find(|it| !MODEL_FIELDS.contains(&it.as_str())) {
+fn path(value: &Value) -> Result<String> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._~:@-".contains(letter);
+    let is_path = |path: &&str| {
+        path.starts_with('/') && path.chars().all(is_plain) && !path.contains("/.") && !path.contains("//")
+    };
+    Ok(value.as_str().filter(is_path).context("write a path below the URL, such as /files, with no wildcard")?.into())
+}
+
+fn model(value: &Value, project: &str) -> Result<WantedModel> {
+    if let Some(unknown) =
+        value.as_object().context(MODEL_SHAPE)?.keys().find(|it| !MODEL_FIELDS.contains(&it.as_str()))
+    {
         bail!("{unknown:.80} is not a field; the fields are {}", MODEL_FIELDS.join(", "));
     }
     let variables_name = |value: &Value| {
@@ -56,13 +76,16 @@ fn model(value: &Value) -> Result<WantedModel> {
     };
     let models_name = |value: &Value| {
         let name = text_of(value);
-        ensure!(!value.is_array() && !value.is_object() && !name.contains('\0'), "write the model's name");
+        ensure!(!name.contains('\0'), "write the model's name");
         Ok(name)
     };
+    let mut endpoint = field(value, "url", |url| ModelEndpoint::at(&text_of(url)))?.context(MODEL_SHAPE)?;
+    endpoint.name = field(value, "name", models_name)?;
+    endpoint.owner = project.into();
     Ok(WantedModel {
-        endpoint: field(value, "url", |url| ModelEndpoint::at(&text_of(url)))?.context(SHAPE)?,
+        endpoint,
         key_from: field(value, "keyFrom", variables_name)?,
-        name: field(value, "name", models_name)?,
+        paths: field(value, "paths", |it| list(it, "[/files]", path))?.unwrap_or_default(),
     })
 }
 

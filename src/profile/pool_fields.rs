@@ -8,18 +8,24 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    confinement::CHECK_VARIABLE,
     field::{count, field, text_of},
     limits::LARGEST_FILE,
     network::{MODEL_VARIABLES, PROXY_VARIABLES},
     network_fields,
-    options::Cores,
     serving::SHELL_VARIABLE,
-    wanted::{PoolOrigin, WantedPool},
+    wanted::{Cores, PoolOrigin, WantedPool},
 };
 use crate::{
     api::{abilities::PROCESSES_IN_A_POD, keys},
     image::{packages, requirements::Requirements},
-    k8s::{image_reference, json::items, names, quantity::Quantity},
+    k8s::{
+        image_reference,
+        json::{items, text},
+        names,
+        quantity::Quantity,
+        yaml::Scalar,
+    },
 };
 
 pub(crate) const FIELDS: [&str; 19] = [
@@ -44,8 +50,15 @@ pub(crate) const FIELDS: [&str; 19] = [
     "model",
 ];
 const TOLERATION_FIELDS: [&str; 5] = ["key", "operator", "value", "effect", "tolerationSeconds"];
-pub(super) const OWN_VARIABLES: [&str; 4] =
-    [keys::PROFILE_VARIABLE, LARGEST_FILE, SHELL_VARIABLE, "NVIDIA_VISIBLE_DEVICES"];
+const TOLERATIONS_SHAPE: &str = "write a list such as [{key: example.com/batch, operator: Exists, effect: NoSchedule}]";
+pub(super) const OWN_VARIABLES: [&str; 6] = [
+    keys::PROFILE_VARIABLE,
+    keys::NETWORK_VARIABLE,
+    CHECK_VARIABLE,
+    LARGEST_FILE,
+    SHELL_VARIABLE,
+    "NVIDIA_VISIBLE_DEVICES",
+];
 /// Fewer would not leave room for the sandbox's own, and the kernel has no more ids.
 const PROCESSES: RangeInclusive<u32> = 16..=1 << 22;
 /// Each sandbox carries its variables, and the API server takes no object over 1.5 MB.
@@ -53,11 +66,41 @@ const MOST_VARIABLE_BYTES: usize = 100_000;
 const MOST_VARIABLES: usize = 200;
 
 /// The fields whose values are text however they look, so that `3.10` is not 3.1.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Verbatim {
-    env: Option<BTreeMap<String, Option<String>>>,
-    node_selector: Option<BTreeMap<String, Option<String>>>,
+    env: Option<BTreeMap<String, Scalar>>,
+    node_selector: Option<BTreeMap<String, Scalar>>,
+    model: Option<VerbatimModel>,
+    tolerations: Option<Vec<VerbatimToleration>>,
+}
+
+#[derive(Deserialize)]
+struct VerbatimModel {
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct VerbatimToleration {
+    key: Option<String>,
+    value: Option<String>,
+}
+
+impl Verbatim {
+    /// `pool` with these fields as `source` spells them.
+    pub(super) fn restore(self, mut pool: Value, source: &str) -> Value {
+        for (field, map) in [("env", self.env), ("nodeSelector", self.node_selector)] {
+            pool[field] = map.into_iter().flatten().map(|(key, value)| (key, value.as_written(source))).collect();
+        }
+        if let Some(model) = self.model {
+            pool["model"]["name"] = model.name.into();
+        }
+        for (index, toleration) in self.tolerations.into_iter().flatten().enumerate() {
+            pool["tolerations"][index]["key"] = toleration.key.into();
+            pool["tolerations"][index]["value"] = toleration.value.into();
+        }
+        pool
+    }
 }
 
 /// What must hold before `Verbatim` can be read.
@@ -66,20 +109,27 @@ pub(super) fn check_shape(pool: &Value) -> Result<()> {
     for field in pool.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
         ensure!(FIELDS.contains(&field), "{field:.80} is not a field; the fields are {}", FIELDS.join(", "));
     }
+    let is_plain = |value: &Value| !value.is_array() && !value.is_object();
+    let is_plain_map = |value: &Value| value.as_object().is_some_and(|map| map.values().all(is_plain));
     for field in ["env", "nodeSelector"] {
-        let is_plain = |value: &Value| !value.is_array() && !value.is_object();
-        let is_map = pool[field].as_object().is_some_and(|map| map.values().all(is_plain));
-        ensure!(is_map || pool[field].is_null(), "{field}: write a map of plain values, such as {{NAME: value}}");
+        let is_right = is_plain_map(&pool[field]) || pool[field].is_null();
+        ensure!(is_right, "{field}: write a map of plain values, such as {{NAME: value}}");
     }
+    let model = &pool["model"];
+    ensure!(model.is_object() || model.is_null(), "model: {}", network_fields::MODEL_SHAPE);
+    ensure!(is_plain(&model["name"]), "model: name: write the model's name");
+    let is_list = pool["tolerations"].as_array().is_some_and(|list| list.iter().all(is_plain_map));
+    ensure!(is_list || pool["tolerations"].is_null(), "tolerations: {TOLERATIONS_SHAPE}");
     Ok(())
 }
 
 /// `folder` is the pool file's.
-pub(super) fn read(name: &str, pool: &Value, verbatim: Verbatim, folder: &Path) -> Result<WantedPool> {
+pub(super) fn read(name: &str, pool: &Value, project: &str, folder: &Path) -> Result<WantedPool> {
     let cpu = field(pool, "cpu", cores)?.map_or_else(|| cores(&1.into()), Ok)?;
     let mut wanted = WantedPool {
         name: name.into(),
-        origin: PoolOrigin::File,
+        origin: PoolOrigin::File(project.into()),
+        user: String::new(),
         image: field(pool, "image", image)?,
         packages: requirements(pool, folder)?,
         replicas: field(pool, "replicas", |value| count(value, 0..=u16::MAX))?,
@@ -90,12 +140,12 @@ pub(super) fn read(name: &str, pool: &Value, verbatim: Verbatim, folder: &Path) 
         processes: Some(field(pool, "processes", |value| count(value, PROCESSES))?.unwrap_or(PROCESSES_IN_A_POD)),
         cores: field(pool, "cores", kind_of_cores)?.unwrap_or_default(),
         gpu: field(pool, "gpu", switch)?.unwrap_or(false),
-        env: variables(texts(verbatim.env)).context("env")?,
+        env: variables(texts(&pool["env"])).context("env")?,
         shell: field(pool, "shell", switch)?.unwrap_or(true),
         runtime_class: field(pool, "runtimeClass", class)?,
-        node_selector: labels(texts(verbatim.node_selector)).context("nodeSelector")?,
+        node_selector: labels(texts(&pool["nodeSelector"])).context("nodeSelector")?,
         tolerations: field(pool, "tolerations", tolerations)?.unwrap_or_default(),
-        network: network_fields::read(pool)?,
+        network: network_fields::read(pool, project)?,
     };
     for name in wanted.env.keys().map(String::as_str) {
         let is_of_proxy = !wanted.network.is_empty() && PROXY_VARIABLES.contains(&name);
@@ -168,8 +218,8 @@ fn requirements(pool: &Value, folder: &Path) -> Result<Requirements> {
     Ok(requirements)
 }
 
-fn texts(map: Option<BTreeMap<String, Option<String>>>) -> BTreeMap<String, String> {
-    map.into_iter().flatten().map(|(key, value)| (key, value.unwrap_or_default())).collect()
+fn texts(map: &Value) -> BTreeMap<String, String> {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into())).collect()
 }
 
 fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
@@ -201,11 +251,9 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> 
 }
 
 fn tolerations(list: &Value) -> Result<Vec<Toleration>> {
-    const SHAPE: &str = "write a list such as [{key: example.com/batch, operator: Exists, effect: NoSchedule}]";
-    ensure!(list.is_array(), SHAPE);
     let mut tolerations = Vec::new();
     for entry in items(list) {
-        let fields = entry.as_object().context(SHAPE)?;
+        let fields = entry.as_object().context(TOLERATIONS_SHAPE)?;
         if let Some(unknown) = fields.keys().find(|field| !TOLERATION_FIELDS.contains(&field.as_str())) {
             bail!("{unknown:.80} is not a field; the fields are {}", TOLERATION_FIELDS.join(", "));
         }

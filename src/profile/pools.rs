@@ -69,7 +69,7 @@ pub(crate) fn sandbox_state(sandbox: &Sandbox, view: &View) -> Readiness {
     };
     match health::of_pod(pod) {
         Readiness::Stuck(mut finding) if pod.is_unschedulable() => {
-            let advice = if pod.metadata.label(keys::POOL).is_some() { MAKING_ROOM_BY_FILE } else { MAKING_ROOM };
+            let advice = if api::is_from_pool_file(&pod.metadata) { MAKING_ROOM_BY_FILE } else { MAKING_ROOM };
             finding.evidence += &format!(" {advice}");
             Readiness::Stuck(finding)
         }

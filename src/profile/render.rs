@@ -3,16 +3,14 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
+    confinement,
     definition::Profile,
-    limits, network,
-    options::{Cores, Options},
-    remote::Endpoint,
-    serving,
+    limits, network, serving,
     template::{CONTAINER, POD_MARKS, POD_SPEC, append, literal, merge_at, set_variable},
-    wanted::{PoolOrigin, WantedPool},
+    wanted::{Cores, PoolOrigin, WantedPool},
     work_folders,
 };
 use crate::{
@@ -23,113 +21,106 @@ use crate::{
     },
     cluster::abilities::Abilities,
     config::share,
-    gateway::endpoint::MODEL,
+    id::Kind,
     k8s::{json::text, kinds, meta::Meta, object::Object, quantity::Quantity},
 };
 
+/// Where sandboxes find what they may and may not reach.
+pub(crate) struct Addresses {
+    pub(crate) gateway: IpAddr,
+    /// Only those that are public.
+    pub(crate) api_server: Vec<IpAddr>,
+}
+
 struct Renderer<'a> {
+    profile: &'a Profile,
     abilities: &'a Abilities,
-    remote: Option<&'a Endpoint>,
-    gateway: Option<IpAddr>,
+    addresses: &'a Addresses,
     /// The profile's image, for which the built-in one stands in.
     default_image: String,
 }
 
 impl Profile {
-    pub(crate) fn fitted(
+    pub(crate) fn render(
         &self,
-        options: &Options,
+        pools: &[WantedPool],
         abilities: &Abilities,
-        gateway: Option<IpAddr>,
+        addresses: &Addresses,
     ) -> Result<Vec<Object>> {
-        let remote = options.remote.as_ref().filter(|_| self.file.is_none());
-        let renderer = Renderer { abilities, remote, gateway, default_image: share::image("runtime")? };
-        if let Some(file) = &self.file {
-            let mut objects = vec![Object::new(kinds::NAMESPACE.named(PROFILE_NAMESPACE), json!({}))];
-            for pool in &file.pools {
-                let copies = self.objects.iter().filter_map(|pattern| copy_for(pool, pattern));
-                objects.extend(copies.map(|object| renderer.render(object, pool)));
-                objects.extend(secret_of(pool));
-            }
-            return Ok(objects);
+        let renderer = Renderer { profile: self, abilities, addresses, default_image: share::image("runtime")? };
+        let mut objects = renderer.shared_objects(pools);
+        for pool in pools {
+            objects.extend(renderer.objects_of(pool));
         }
-        let mut objects = self.objects.clone();
-        if options.gpu {
-            objects.extend(self.twins_for_gpu());
-        }
-        objects.extend(remote.and_then(Endpoint::secret));
-        let render = |object: Object| {
-            let wanted = WantedPool::of_flags(&object.id.name, options);
-            renderer.render(object, &wanted)
-        };
-        Ok(objects.into_iter().map(render).collect())
-    }
-
-    /// Copies of the CPU pool and its template, where the profile has none of its own for the GPU.
-    fn twins_for_gpu(&self) -> Vec<Object> {
-        let mut twins = Vec::new();
-        for object in self.objects.iter().filter(|it| it.id.name == api::CPU_POOL && api::KINDS.contains(&it.id.kind)) {
-            let id = object.id.kind.at(PROFILE_NAMESPACE, api::GPU_POOL);
-            if self.objects.iter().all(|other| other.id != id) {
-                twins.push(Object::new(id, object.body.clone()));
-            }
-        }
-        twins
+        Ok(objects)
     }
 }
 
-/// A pool's own copy of one of the profile's objects, with no way out but the gateway. Policies add up, so its pods must not be selected
-/// by the profile's.
-fn copy_for(pool: &WantedPool, pattern: &Object) -> Option<Object> {
-    let name = &pool.name;
-    let mut copy = Object::new(pattern.id.kind.at(PROFILE_NAMESPACE, name), pattern.body.clone());
-    let labels = json!({keys::SHARES_POLICY: null, keys::POOL: name});
-    if pattern.id.kind == kinds::NETWORK_POLICY {
-        copy = Object::new(api::policy_of_pool(name), copy.body);
-        copy.merge(&json!({"spec": {"podSelector": {"matchLabels": labels}, "egress": null}}));
-        network::state_rules(&mut copy, &pool.network.rules());
-    } else if pattern.id.kind == api::TEMPLATE {
-        copy.merge(&json!({"spec": {"networkPolicy": {"egress": []}}}));
-        merge_at(&mut copy, POD_MARKS, &json!({"labels": labels}));
-        network::state_rules(&mut copy, &pool.network.rules());
-        if !pool.packages.is_empty() {
-            copy.meta.set_annotation(keys::PACKAGES, &json!(pool.packages.shown()).to_string());
-        }
-    } else if pattern.id.kind == api::POOL {
-        copy.merge(&json!({"spec": {"sandboxTemplateRef": {"name": name}}}));
-    } else {
-        return None;
+fn mark(object: &mut Object, wanted: &WantedPool) {
+    object.meta.set_label(keys::POOL, &wanted.name);
+    object.meta.set_annotation(keys::APPLIED_BY, &wanted.user);
+    match &wanted.origin {
+        PoolOrigin::Flags(flags) => object.meta.set_annotation(keys::FLAGS, flags),
+        PoolOrigin::File(project) => object.meta.set_annotation(keys::PROJECT, project),
     }
-    copy.meta.set_label(keys::POOL, name);
-    Some(copy)
-}
-
-/// Only the gateway reads it.
-fn secret_of(wanted: &WantedPool) -> Option<Object> {
-    let data = wanted.network.model.as_ref()?.endpoint.secret_data();
-    let mut secret = Object::new(api::secret_of_pool(&wanted.name), json!({"data": data}));
-    secret.meta.set_label(keys::POOL, &wanted.name);
-    Some(secret)
+    if !wanted.network.is_empty() && object.id.kind != kinds::SECRET {
+        object.meta.set_annotation(keys::NETWORK, &json!(wanted.network.rules()).to_string());
+    }
 }
 
 impl Renderer<'_> {
-    fn render(&self, mut object: Object, wanted: &WantedPool) -> Object {
-        if object.id.kind == api::POOL {
-            self.fit_pool(&mut object, wanted);
-        } else if object.id.kind == api::TEMPLATE {
-            self.fit_template(&mut object, wanted);
-        } else if let Some(endpoint) = self.remote {
-            endpoint.confine(&mut object);
-        } else if !wanted.network.is_empty() && !self.abilities.is_local() {
-            network::open_to_gateway(&mut object);
+    /// The namespace, and all else of a profile that is neither a template nor a pool.
+    fn shared_objects(&self, pools: &[WantedPool]) -> Vec<Object> {
+        if self.profile.file.is_some() {
+            return vec![Object::new(kinds::NAMESPACE.named(PROFILE_NAMESPACE), json!({}))];
         }
-        object
+        let mut objects = self.profile.objects.clone();
+        objects.retain(|object| ![api::TEMPLATE, api::POOL].contains(&object.id.kind));
+        for policy in objects.iter_mut().filter(|object| object.id.kind == kinds::NETWORK_POLICY) {
+            // Policies add up, so this one would let out what a pool's own keeps in.
+            if pools.iter().any(|pool| !pool.network.is_public) {
+                policy.merge(&json!({"spec": {"egress": null}}));
+            } else if let Some(egress) = policy.body.pointer_mut("/spec/egress") {
+                confinement::exclude_api_server(egress, &self.addresses.api_server);
+            }
+        }
+        objects
+    }
+
+    fn objects_of(&self, wanted: &WantedPool) -> Vec<Object> {
+        let mut objects = Vec::new();
+        if let Some(mut template) = self.copy(&api::TEMPLATE, wanted) {
+            self.fit_template(&mut template, wanted);
+            objects.push(template);
+        }
+        if let Some(mut pool) = self.copy(&api::POOL, wanted) {
+            self.fit_pool(&mut pool, wanted);
+            objects.push(pool);
+        }
+        if !wanted.network.is_public {
+            let shared = self.profile.objects.iter().find(|object| object.id == api::shared_policy());
+            let ingress = shared.map_or(&Value::Null, |policy| policy.at("/spec/ingress"));
+            objects.push(network::policy(wanted, ingress, self.abilities));
+        }
+        if let Some(model) = &wanted.network.model {
+            objects.push(Object::new(api::secret_of_pool(&wanted.name), json!({"data": model.endpoint.secret_data()})));
+        }
+        objects.iter_mut().for_each(|object| mark(object, wanted));
+        objects
+    }
+
+    fn copy(&self, kind: &Kind, wanted: &WantedPool) -> Option<Object> {
+        let pattern = self.profile.pattern(kind, &wanted.name)?;
+        let id = kind.at(PROFILE_NAMESPACE, &wanted.name);
+        Some(if pattern.id == id { pattern.clone() } else { Object::new(id, pattern.body.clone()) })
     }
 
     fn fit_pool(&self, pool: &mut Object, wanted: &WantedPool) {
         let mut replicas = wanted.replicas.map_or(pool.at("/spec/replicas").as_i64().unwrap_or(1), i64::from);
         if wanted.gpu {
             replicas = replicas.min(self.abilities.gpus().into());
+        }
+        if wanted.gpu || wanted.is_from_file() {
             pool.merge(&json!({"spec": {"sandboxTemplateRef": {"name": wanted.name}}}));
         }
         // Always stated, since upstream v0.5.0 requires it.
@@ -137,29 +128,28 @@ impl Renderer<'_> {
     }
 
     fn fit_template(&self, template: &mut Object, wanted: &WantedPool) {
-        // A local node's gateway is there anyway. With it, a refusal says what to add, and adding it needs no new sandbox.
-        let uses_gateway =
-            wanted.origin == PoolOrigin::File && (self.abilities.is_local() || !wanted.network.is_empty());
-        if let Some(gateway) = self.gateway.filter(|_| uses_gateway) {
-            let model = wanted.network.model.as_ref();
-            network::point_at_gateway(template, gateway, model.is_some());
-            if let Some(name) = model.and_then(|model| model.name.as_ref()) {
-                set_variable(template, MODEL, Some(&literal(name)));
-            }
+        template.merge(&json!({"spec": {"podTemplate": {"metadata": {"labels": {keys::POOL: wanted.name}}}}}));
+        if wanted.is_from_file() {
+            merge_at(template, POD_MARKS, &json!({"labels": {keys::SHARES_POLICY: null}}));
+        }
+        if !wanted.packages.is_empty() {
+            template.meta.set_annotation(keys::PACKAGES, &json!(wanted.packages.shown()).to_string());
+        }
+        if !wanted.network.is_public {
+            // A local node's gateway is there anyway. With it, a refusal says what to add.
+            let uses_gateway = self.abilities.gateway().is_some() || !wanted.network.is_empty();
+            network::confine(template, &wanted.network, uses_gateway.then_some(self.addresses.gateway));
+        } else if let Some(egress) = template.body.pointer_mut("/spec/networkPolicy/egress") {
+            confinement::exclude_api_server(egress, &self.addresses.api_server);
         }
         self.fit_container(template, wanted);
         let is_pinned = self.place(template, wanted);
         limits::fit(template, wanted);
         work_folders::mount(template, wanted, self.abilities);
-        if wanted.origin == PoolOrigin::File {
-            serving::fit(template, wanted, self.abilities);
-        }
-        if let Some(endpoint) = self.remote {
-            endpoint.confine(template);
-        }
+        serving::fit(template, wanted, self.abilities);
+        confinement::fit(template, wanted, self.abilities);
         let cpus = self.abilities.efficient_cpus(None).filter(|_| is_pinned).unwrap_or_default();
-        let secret = self.remote.map(|endpoint| endpoint.revision);
-        let revision = keys::hash(&format!("{} {cpus} {secret:?}", template.at("/spec/podTemplate")));
+        let revision = keys::hash(&format!("{} {cpus}", template.at("/spec/podTemplate")));
         set_variable(template, keys::PROFILE_VARIABLE, Some(&revision));
     }
 

@@ -1,4 +1,4 @@
-//! What the container of a pool from a file runs. An ordinary image's own command would end at once, or serve no port.
+//! What a sandbox's container runs. An ordinary image's own command would end at once, or serve no port.
 
 use serde_json::json;
 
@@ -50,8 +50,13 @@ impl Server {
 
 pub(super) fn fit(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
     let server = Server::of(Some(text(&template.at(CONTAINER)["image"])), abilities);
-    set_variable(template, SHELL_VARIABLE, wanted.shell.then_some("/bin/sh"));
+    let names_a_shell = template.items(&format!("{CONTAINER}/env")).iter().any(|it| it["name"] == SHELL_VARIABLE);
+    if wanted.shell && !names_a_shell {
+        set_variable(template, SHELL_VARIABLE, Some("/bin/sh"));
+    }
     let start = match server {
+        // `--image` and a profile name an image with a server of its own.
+        _ if !wanted.is_from_file() => return,
         Server::BuiltIn | Server::Upstreams => return,
         Server::Lent => json!({"command": [format!("{LENT_TOOLS}/bin/serve")]}),
         Server::Absent => json!({"command": ["sh", "-c", literal(STAY)], "stdin": true, "readinessProbe": null}),

@@ -29,3 +29,11 @@ pub(super) fn append(template: &mut Object, pointer: &str, list: &str, more: imp
 pub(super) fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
+
+/// `init` with the limits and the rights of the sandbox's own `container`.
+pub(super) fn init_container(container: &Value, mut init: Value) -> Value {
+    for field in ["imagePullPolicy", "resources", "securityContext"] {
+        json_patch::merge(&mut init, &json!({field: container[field]}));
+    }
+    init
+}

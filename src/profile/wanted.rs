@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
 
-use super::options::{Cores, Options};
+use serde::{Deserialize, Serialize};
+
 use crate::{
-    api,
     gateway::{endpoint::ModelEndpoint, entry::Entry, rules::Rules},
     image::requirements::Requirements,
     k8s::quantity::Quantity,
@@ -17,11 +17,13 @@ use crate::{
 pub(crate) struct WantedPool {
     pub(crate) name: String,
     pub(crate) origin: PoolOrigin,
+    pub(crate) user: String,
     pub(crate) image: Option<String>,
     /// With any, `image` names the image that holds them.
     pub(crate) packages: Requirements,
     pub(crate) replicas: Option<u16>,
     pub(crate) cpu: Option<Quantity>,
+    /// By default, as much as `cpu`.
     pub(crate) cpu_request: Option<Quantity>,
     pub(crate) memory: Option<Quantity>,
     pub(crate) disk: Option<Quantity>,
@@ -36,11 +38,25 @@ pub(crate) struct WantedPool {
     pub(crate) network: WantedNetwork,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Cores {
+    #[default]
+    Efficient,
+    Any,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WantedNetwork {
+    /// The profile's NetworkPolicy lets it out. Any other pool has a policy of its own, which leads only to the gateway.
+    pub(crate) is_public: bool,
     pub(crate) allow: Vec<Entry>,
     pub(crate) host_ports: Vec<u16>,
     pub(crate) model: Option<WantedModel>,
+    /// Its sandboxes start even where nothing holds them to this.
+    pub(crate) may_be_open: bool,
+    /// What its sandboxes from version 0.2 were made with.
+    pub(crate) first_rules: Rules,
 }
 
 #[derive(Clone, Debug)]
@@ -48,15 +64,21 @@ pub(crate) struct WantedModel {
     pub(crate) endpoint: ModelEndpoint,
     /// The caller's variable that holds the key.
     pub(crate) key_from: Option<String>,
-    pub(crate) name: Option<String>,
+    pub(crate) paths: Vec<String>,
 }
 
 impl WantedNetwork {
     pub(crate) fn rules(&self) -> Rules {
-        let model = self.model.as_ref().map(|model| model.endpoint.destination.to_string());
-        Rules { allow: self.allow.clone(), host_ports: self.host_ports.clone(), model }
+        Rules {
+            allow: self.allow.clone(),
+            host_ports: self.host_ports.clone(),
+            model: self.model.as_ref().map(|model| model.endpoint.destination.to_string()),
+            model_paths: self.model.iter().flat_map(|model| model.paths.clone()).collect(),
+            model_id: None,
+        }
     }
 
+    /// Whether it asks nothing of the gateway.
     pub(crate) fn is_empty(&self) -> bool {
         self.allow.is_empty() && self.host_ports.is_empty() && self.model.is_none()
     }
@@ -67,27 +89,22 @@ impl WantedNetwork {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) enum PoolOrigin {
-    /// It shares the profile's NetworkPolicy, and its image serves the runtime's port.
-    #[default]
-    Flags,
-    /// It has a NetworkPolicy of its own, and its image need serve nothing.
-    File,
+    /// Its image brings the server behind the SDK. With the flags as JSON.
+    Flags(String),
+    /// Its image need serve nothing. With its project.
+    File(String),
+}
+
+impl Default for PoolOrigin {
+    fn default() -> Self {
+        Self::File(String::new())
+    }
 }
 
 impl WantedPool {
-    pub(super) fn of_flags(name: &str, options: &Options) -> Self {
-        Self {
-            name: name.into(),
-            image: options.image.clone(),
-            replicas: options.replicas,
-            cpu: options.cpu.clone(),
-            cpu_request: options.cpu.clone(),
-            memory: options.memory.clone(),
-            cores: options.cores,
-            gpu: name == api::GPU_POOL,
-            ..Self::default()
-        }
+    pub(crate) fn is_from_file(&self) -> bool {
+        matches!(self.origin, PoolOrigin::File(_))
     }
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{
     serving::Server,
-    template::{CONTAINER, POD_SPEC, append, literal, merge_at},
-    wanted::{PoolOrigin, WantedPool},
+    template::{CONTAINER, POD_SPEC, append, init_container, literal, merge_at},
+    wanted::WantedPool,
 };
 use crate::{
     api::{LENT_TOOLS, WORK_FOLDERS},
@@ -33,7 +33,7 @@ pub(super) fn mount(template: &mut Object, wanted: &WantedPool, abilities: &Abil
     if folders.is_empty() {
         return;
     }
-    let is_from_file = wanted.origin == PoolOrigin::File;
+    let is_from_file = wanted.is_from_file();
     let mut volumes = Vec::from_iter(folders.iter().map(|(_, volume)| *volume));
     let mut mounts =
         Vec::from_iter(folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": folder})));
@@ -71,7 +71,7 @@ fn lender(container: &Value, builtin_image: &str, lends_runtime: bool) -> Value 
         command.extend(["sh".into(), "runtime".into()]);
     }
     let mounts = [json!({"name": TOOLS, "mountPath": LENT_TOOLS})];
-    like(
+    init_container(
         container,
         json!({"name": "k3d-gpu-lend-tools", "image": builtin_image, "command": command, "volumeMounts": mounts}),
     )
@@ -96,13 +96,5 @@ fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Valu
         "command": command,
         "volumeMounts": Value::from_iter(aside),
     });
-    like(container, own)
-}
-
-/// With the limits and the rights of the sandbox's own container.
-fn like(container: &Value, mut init: Value) -> Value {
-    for field in ["imagePullPolicy", "resources", "securityContext"] {
-        json_patch::merge(&mut init, &json!({field: container[field]}));
-    }
-    init
+    init_container(container, own)
 }

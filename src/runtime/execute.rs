@@ -94,9 +94,7 @@ async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Du
     if shell.is_none()
         && let Some(operator) = bare_operator(command, &words)
     {
-        stderr.push_str(&format!(
-            "\n[{operator} met no shell and was passed as an argument; use sh -c '...', or a pool from a file]\n"
-        ));
+        stderr.push_str(&format!("\n[{operator} met no shell and was passed as an argument; use sh -c '...']\n"));
     }
     if truncated {
         stderr.push_str("\n[output cut at 8 MiB; write it to a file and download that]\n");

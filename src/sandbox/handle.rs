@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 
 use crate::{
-    api::{containers::own_container, keys},
+    api::{self, containers::own_container},
     k8s::{
         connection::Connection,
         meta::Meta,
@@ -51,7 +51,7 @@ impl Handle {
     }
 
     pub(crate) fn is_from_pool_file(&self) -> bool {
-        self.pod.metadata.label(keys::POOL).is_some()
+        api::is_from_pool_file(&self.pod.metadata)
     }
 
     pub(crate) fn out_of_memory(&self) -> String {

@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::gateway::{
     dial::Machine,
-    directory::{Directory, Member},
+    directory::{Directory, Member, PoolRules},
     endpoint::ModelEndpoint,
     journal::Journal,
     limits::Limits,
@@ -46,6 +46,7 @@ fn member(pool: &str, address: &str) -> (String, Member) {
             is_from_file: true,
             policy: name(),
             secret: name(),
+            first_rules: None,
         },
     )
 }
@@ -62,7 +63,7 @@ impl Scene {
         let endpoint = ModelEndpoint::at(&format!("http://localhost:{port}{path}")).unwrap().with_key(KEY).unwrap();
         let (directory, reader) = watch::channel(Directory {
             members: Some([member("ours", OURS), member("others", OTHERS)].into()),
-            rules: Some([("ours".into(), Arc::new(rules))].into()),
+            rules: Some([("ours".into(), PoolRules { now: rules.clone().into(), first: rules.into() })].into()),
             endpoints: Some([("ours".into(), Arc::new(endpoint))].into()),
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -206,8 +207,8 @@ async fn a_caller_gets_its_own_pools_rights_whatever_it_says_of_itself() {
 #[tokio::test]
 async fn the_model_gets_the_key_and_the_sandbox_never_does() {
     let scene = Scene::new(Limits::STATED).await;
-    let through_proxy = format!("http://{}/v1/chat", scene.gateway);
-    for target in ["/v1/chat", &through_proxy] {
+    let through_proxy = format!("http://{}/v1/completions", scene.gateway);
+    for target in ["/v1/completions", &through_proxy] {
         let request = format!(
             "POST {target} HTTP/1.1\r\nHost: other.invalid\r\nAuthorization: a\r\nAuthorization: b\r\n\
              Accept-Encoding: gzip\r\nContent-Length: 2\r\n\r\n{{}}"
@@ -215,7 +216,7 @@ async fn the_model_gets_the_key_and_the_sandbox_never_does() {
         let mut near = scene.send(OURS, &request).await;
         let mut far = scene.accept().await;
         let asked = until(&mut far, "{}").await;
-        assert!(asked.starts_with("POST /api/chat HTTP/1.1") && asked.contains("host: localhost:"), "{asked}");
+        assert!(asked.starts_with("POST /api/completions HTTP/1.1") && asked.contains("host: localhost:"), "{asked}");
         assert!(asked.contains(&format!("authorization: Bearer {KEY}\r")) && asked.contains("encoding: identity"));
         assert_eq!(asked.matches("authorization").count(), 1);
 
@@ -304,7 +305,7 @@ async fn a_silent_connection_is_closed_and_a_slow_one_is_not() {
     let second = Duration::from_secs(1);
     let scene = Scene::new(Limits { idle_time: second, ..Limits::STATED }).await;
     let (mut near, mut far) = scene.tunnel().await;
-    let mut reader = scene.send(OURS, "GET /v1/stream HTTP/1.1\r\n\r\n").await;
+    let mut reader = scene.send(OURS, "GET /v1/models HTTP/1.1\r\n\r\n").await;
     let mut model = scene.accept().await;
     head(&mut model).await;
     model.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n").await.unwrap();

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use crate::gateway::{
     addresses::{Reach, reach_of},
     destination::{Destination, Host},
-    endpoint::ModelEndpoint,
+    endpoint::{ModelEndpoint, gets_key},
     entry::Entry,
-    rules::{Denial, Rules},
+    rules::{Denial, Rules, SandboxRules},
 };
 
 fn allowing(entries: &[&str]) -> Rules {
@@ -146,4 +146,52 @@ fn a_request_to_the_model_stays_below_the_endpoints_path() {
     {
         assert_eq!(url(outside), None, "{outside}");
     }
+}
+
+#[test]
+fn only_inference_and_named_paths_get_the_key() {
+    let more = ["/batches".to_owned()];
+    let gets = |request: &str| {
+        let (method, path) = request.split_once(' ').unwrap();
+        gets_key(&method.parse().unwrap(), path, &more)
+    };
+    for request in [
+        "POST /chat/completions",
+        "POST /v1/messages/count_tokens",
+        "POST /responses/",
+        "POST /embeddings",
+        "GET /models",
+        "GET /models/team/small",
+        "DELETE /batches/1",
+    ] {
+        assert!(gets(request), "{request}");
+    }
+    for request in [
+        "DELETE /files/1",
+        "GET /files",
+        "GET /chat/completions",
+        "POST /chat/completions/1",
+        "GET /responses/1",
+        "DELETE /models/tuned",
+        "POST /messages/batches",
+        "POST /fine_tuning/jobs",
+        "GET /modelsx",
+        "GET /batchesx",
+        "TRACE /batches",
+        "GET ",
+    ] {
+        assert!(!gets(request), "{request}");
+    }
+}
+
+#[test]
+fn a_sandbox_reaches_only_what_its_pool_allows_now_and_allowed_at_its_start() {
+    let rules = SandboxRules {
+        now: allowing(&["*.example.com", "10.1.2.3"]).into(),
+        at_start: allowing(&["a.example.com", "example.org"]).into(),
+    };
+    assert_eq!(rules.check_name(&to("a.example.com:443")), Ok(()));
+    assert_eq!(rules.check_name(&to("b.example.com:443")), Err(Denial::AllowedLater));
+    assert_eq!(rules.check_name(&to("example.org:443")), Err(Denial::NotListed));
+    assert_eq!(rules.sift(&["10.1.2.3:443".parse().unwrap()], &[]), Err(Denial::AllowedLater));
 }

@@ -153,7 +153,7 @@ fn only_apply_can_write() {
     // The two ways round it: the old `Connection::send`, and kube's own client.
     let sources = sources();
     let naming = |words: &str| Vec::from_iter(sources.keys().filter(|module| sources[*module].contains(words)));
-    assert_eq!(naming("Method::"), ["gateway::session"], "that one only reads the methods of its callers");
+    assert_eq!(naming("Method::"), ["gateway::endpoint", "gateway::session"], "those only read their callers' methods");
     assert_eq!(naming("DeleteParams"), ["controller::requests", "k8s::lease", "k8s::write"]);
 }
 

@@ -6,10 +6,12 @@ use super::fixtures::*;
 use crate::{
     cluster::abilities::Abilities,
     k8s::json::items,
-    profile::{definition::Profile, options::Options, pool_fields::FIELDS},
+    ownership::installation::Installation,
+    profile::{definition::Profile, pool_fields::FIELDS, pool_file, render::Addresses},
 };
 
-const EVERY_FIELD: &str = r#"pools:
+const EVERY_FIELD: &str = r#"project: 2.50
+pools:
   data:
     packages: [pandas, "matplotlib>=3.9"]
     requirements: more.txt
@@ -22,26 +24,26 @@ const EVERY_FIELD: &str = r#"pools:
     cores: any
     gpu: false
     shell: false
-    env: {VERSION: 3.10, COUNTRY: no, MASK: 0022, TEXT: "$(HOME)"}
+    env: {VERSION: 3.10, COUNTRY: no, MASK: 0022, TEXT: "$(HOME)", NOTHING: null, TILDE: ~, EMPTY: }
     runtimeClass: gvisor
     nodeSelector: {example.com/fast: true}
-    tolerations: [{key: batch, operator: Equal, value: 1, effect: NoExecute, tolerationSeconds: 5}]
+    tolerations: [{key: batch, operator: Equal, value: 1.10, effect: NoExecute, tolerationSeconds: 5}]
   web:
     image: example.com/node:22
     allow: ["*.example.com", "api.example.org:8443", 10.1.2.3, "[2001:db8::1]:22"]
     hostPorts: [5432, "80"]
-    model: {url: "http://localhost:11434/v1", keyFrom: CARGO_PKG_NAME, name: small}
+    model: {url: "http://localhost:11434/v1", keyFrom: CARGO_PKG_NAME, name: 3.10, paths: [/files]}
 "#;
 
 fn objects(content: impl AsRef<[u8]>) -> anyhow::Result<Vec<Value>> {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("pools.yaml"), content).unwrap();
-    std::fs::write(folder.path().join("more.txt"), "six==1.17.0\n").unwrap();
-    let fitted = Profile::of_file(&folder.path().join("pools.yaml"))?.fitted(
-        &Options::default(),
-        &Abilities::default(),
-        None,
-    )?;
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path().join("shop");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("pools.yaml"), content).unwrap();
+    std::fs::write(folder.join("more.txt"), "six==1.17.0\n").unwrap();
+    let profile = Profile::of_file(&folder.join("pools.yaml"))?;
+    let addresses = Addresses { gateway: [10, 43, 0, 9].into(), api_server: Vec::new() };
+    let fitted = profile.render(profile.file_pools(), &Abilities::default(), &addresses)?;
     Ok(fitted.iter().map(|object| object.to_json()).collect())
 }
 
@@ -70,15 +72,26 @@ fn each_field_reaches_the_pod_and_text_stays_as_it_was_written() {
     assert_eq!(pod["metadata"]["annotations"], json!({"k3d-gpu.io/processes": "100"}));
     let variable =
         |name: &str| items(&container["env"]).iter().find(|it| it["name"] == name).map(|it| it["value"].clone());
-    for (name, value) in [("VERSION", "3.10"), ("COUNTRY", "no"), ("MASK", "0022"), ("TEXT", "$$(HOME)")] {
+    for (name, value) in [
+        ("VERSION", "3.10"),
+        ("COUNTRY", "no"),
+        ("MASK", "0022"),
+        ("TEXT", "$$(HOME)"),
+        ("NOTHING", "null"),
+        ("TILDE", "~"),
+        ("EMPTY", ""),
+    ] {
         assert_eq!(variable(name).unwrap(), value);
     }
     assert_eq!(variable("SANDBOX_SHELL"), None);
+    assert_eq!(template["metadata"]["annotations"]["k3d-gpu.io/project"], "2.50");
+    let of_web = &find(&objects, "SandboxTemplate", "web")["spec"]["podTemplate"]["spec"]["containers"][0]["env"];
+    assert!(items(of_web).contains(&json!({"name": "OPENAI_MODEL", "value": "3.10"})), "{of_web}");
     assert_eq!(pod["spec"]["runtimeClassName"], "gvisor");
     assert_eq!(pod["spec"]["nodeSelector"], json!({"example.com/fast": "true"}));
     assert_eq!(
         pod["spec"]["tolerations"],
-        json!([{"key": "batch", "operator": "Equal", "value": "1", "effect": "NoExecute", "tolerationSeconds": 5}])
+        json!([{"key": "batch", "operator": "Equal", "value": "1.10", "effect": "NoExecute", "tolerationSeconds": 5}])
     );
 }
 
@@ -91,6 +104,9 @@ fn a_pool_with_no_field_has_the_defaults_and_no_way_out() {
     assert_eq!(resources["limits"], json!({"cpu": "1", "memory": "1Gi", "ephemeral-storage": "10Gi"}));
     assert_eq!(resources["requests"]["cpu"], "100m");
     assert_eq!(template["networkPolicy"]["egress"], json!([]));
+    let pod = &template["podTemplate"]["spec"];
+    assert_eq!(pod["securityContext"]["sysctls"], json!([{"name": "net.ipv4.ping_group_range", "value": "1 0"}]));
+    assert_eq!(pod["initContainers"][0]["name"], "k3d-gpu-check-network");
     // Without the label that the profile's policy lets out.
     let labels = json!({"k3d-gpu.io/pool": "bare", "k3d-gpu.io/cores": "efficient"});
     assert_eq!(template["podTemplate"]["metadata"]["labels"], labels);
@@ -147,6 +163,10 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("allow: [10.0.0.0/8]", "allow: entry 1: write HOST"),
         ("allow: [5432]", "allow: entry 1: write HOST"),
         ("hostPorts: [0]", "hostPorts: entry 1: write a whole number from 1 to 65535"),
+        ("model: {url: 'https://example.com', paths: [files]}", "model: paths: entry 1: write a path"),
+        ("model: {url: 'https://example.com', paths: [/a/../b]}", "model: paths: entry 1: write a path"),
+        ("model: {url: 'https://example.com', name: [a]}", "model: name: write the model's name"),
+        ("tolerations: [a]", "tolerations: write a list"),
         ("model: small", "model: write a map"),
         ("model: {name: small}", "model: write a map"),
         ("model: {url: 'api.example.com/sk-secret'}", "model: url: write an http or https URL"),
@@ -163,6 +183,9 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("", "holds no pool"),
         ("- a", "is not a pool file"),
         ("pool: {a: }", "pool is not a field of a pool file"),
+        ("project: [a]\npools: {a: }", "project: write a name"),
+        ("project: ''\npools: {a: }", "project: write a name"),
+        ("project: a\npools: {a: }\n---\nproject: b", "project: the file names two"),
         ("pools: [a]", "pools is not a map"),
         ("pools: {a: 1}", "pool a: write its fields below its name"),
         ("pools: {A_b: }", "pool A_b: write a name of at most 50"),
@@ -193,4 +216,28 @@ fn the_schema_and_the_manual_have_each_field() {
     assert_eq!(Vec::from_iter(schema["definitions"]["pool"]["properties"].as_object().unwrap().keys()), fields);
     let manual = std::fs::read_to_string(repository().join("docs/pools.md")).unwrap();
     assert!(fields.iter().all(|field| manual.contains(&format!("`{field}`"))));
+}
+
+#[test]
+fn a_files_project_is_its_work_tree_or_else_its_folder() {
+    let scratch = tempfile::tempdir().unwrap();
+    let file = scratch.path().join("shop/deploy/pools.yaml");
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::fs::write(&file, "pools: {a: }").unwrap();
+    assert_eq!(pool_file::read(&file).unwrap().project, "deploy");
+    std::fs::write(scratch.path().join("shop/.git"), "gitdir: elsewhere").unwrap();
+    assert_eq!(pool_file::read(&file).unwrap().project, "shop");
+}
+
+#[test]
+fn the_public_pool_may_not_reach_an_api_server_with_a_public_address() {
+    let profile = Profile::load().unwrap();
+    let live = Installation::judge(Vec::new(), Vec::new(), &[], &[]);
+    let pools = profile.pools(&Default::default(), "me", None, &live);
+    let addresses = Addresses { gateway: [10, 43, 0, 9].into(), api_server: vec![[203, 0, 113, 7].into()] };
+    let objects = profile.render(&pools, &Abilities::default(), &addresses).unwrap();
+    let rules = objects.iter().flat_map(|it| [it.at("/spec/egress/1/to"), it.at("/spec/networkPolicy/egress/1/to")]);
+    let last_exceptions = |to: &Value| Some([0, 1].map(|index| items(&to[index]["ipBlock"]["except"]).last().cloned()));
+    let found = Vec::from_iter(rules.filter(|to| to.is_array()).filter_map(last_exceptions));
+    assert_eq!(found, vec![[Some(json!("203.0.113.7/32")), Some(json!("fe80::/10"))]; 2]);
 }

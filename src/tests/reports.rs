@@ -116,7 +116,7 @@ fn refusals_for_the_state_of_our_own() {
     pin("refusal_terminating", going.up(&plain));
 
     let mut for_gpu = Options::default();
-    for_gpu.profile.gpu = true;
+    for_gpu.pool.gpu = true;
     pin("refusal_no_gpu", made_by(Maker::Us).up(&for_gpu));
 }
 

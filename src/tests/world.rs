@@ -10,6 +10,7 @@ use crate::{
         inventory::{Contents, Inventory},
         manifest::Manifest,
         options::Options,
+        other_users::Caller,
         plan_down::plan_down,
         plan_up::plan_up,
     },
@@ -260,7 +261,14 @@ impl World {
     }
 
     pub(super) fn down_knowing(&self, inventory: &Inventory) -> Plan {
-        plan_down("world", &self.manifest.ids(), &self.profile.ids(), &self.installation(), inventory)
+        plan_down(
+            "world",
+            &self.manifest.ids(),
+            &self.profile.ids(),
+            &self.installation(),
+            inventory,
+            &Caller::default(),
+        )
     }
 
     pub(super) fn execute(&mut self, plan: &Plan) {

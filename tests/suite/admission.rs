@@ -44,7 +44,7 @@ fn what_admission_rewrites_is_no_drift_though_an_edit_is() {
     let up = || {
         let mut command =
             cluster.command("sandbox up --cpu 200m --remote https://llm.example.com -o json --timeout 60s");
-        run(command.env("OPENAI_API_KEY", "sk-key").env("K3D_GPU_REMOTE_ADDRS", "203.0.113.7")).ok()
+        run(command.env("OPENAI_API_KEY", "sk-key")).ok()
     };
     up();
     assert_eq!(cluster.writes_during(|| drop(up())), [""; 0]);

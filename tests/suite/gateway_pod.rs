@@ -19,14 +19,11 @@ fn parts(cluster: &Cluster) -> usize {
 fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
     let cluster = relabelled("-");
     let image = format!("--gateway-image {}", cluster.builtin().runtime);
-    run(&mut cluster.inside(&format!("ip address add {PUBLIC}/32 dev lo"))).ok();
-    let python =
-        cluster.tool("nsenter", &format!("--target {} --net /usr/bin/python3", cluster.folder().init().unwrap().pid));
-    let site = Site::start_with(python, &cluster, PUBLIC, 80);
+    let site = Site::beside_pods(&cluster);
     let model = json!({"url": format!("http://{PUBLIC}/v1"), "keyFrom": "HOME"});
     let pools = json!({"one": {"allow": [PUBLIC]}, "two": {"model": model}, "none": {"replicas": 0}});
     cluster.write("p.yaml", json!({"pools": pools}).to_string());
-    refused(&cluster, "sandbox up -f p.yaml").says(&["--gateway-image REF", "image build -f p.yaml one"]);
+    refused(&cluster, "sandbox up -f p.yaml").says(&["--gateway-image REF", "image build -o gateway.tar"]);
     cluster.write("near.yaml", "pools: {near: {hostPorts: [5432]}}");
     refused(&cluster, &format!("sandbox up -f near.yaml {image}")).says(&["has no way to this machine"]);
     cluster.kubectl("create service clusterip k3d-gpu-gateway --tcp 80 -n agent-sandbox");
@@ -37,7 +34,6 @@ fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
 
     cluster.k3d(&format!("sandbox up -f p.yaml {image} --dry-run")).ok().says(&["Deployment", "SandboxWarmPool"]);
     assert_eq!(parts(&cluster), 0);
-    run(&mut cluster.inside("nft insert rule inet k3d-gpu forward tcp dport 3128 accept")).ok();
     cluster.k3d(&format!("sandbox up -f p.yaml {image} --verbose")).ok().says(&["enforced: one-", "enforced: two-"]);
     assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up -f p.yaml").ok())), [""; 0]);
     let egress =
@@ -58,12 +54,12 @@ fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
 
     cluster.k3d("sandbox up -f p.yaml").ok();
     run(&mut cluster.inside("nft flush chain inet k3d-gpu forward")).ok();
-    cluster.k3d("sandbox status").ok().says(&["not enforced: one-"]);
+    cluster.k3d("sandbox status").exits(1).says(&["not enforced: one-"]);
     cluster.kubectl("scale deployment k3d-gpu-gateway -n agent-sandbox --replicas 0");
     eventually("the gateway's end", || cluster.list("pod -n agent-sandbox -l k3d-gpu.io/gateway").is_empty());
     cluster.k3d("sandbox status").exits(1).says(&["no sandbox has a network"]);
     cluster.k3d(&format!("sandbox run --pool one -- curl -sS --max-time 20 {PUBLIC}/hello")).exits(7);
-    cluster.k3d("sandbox up -f p.yaml").ok();
+    cluster.k3d("sandbox up -f p.yaml --allow-open-network").ok().says(&["not enforced: one-"]);
 
     // It stays for the last template that needs it, and no longer.
     cluster.k3d("sandbox down --pool one --strict").ok();

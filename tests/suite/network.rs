@@ -70,16 +70,21 @@ fn a_pool_reaches_what_it_names_through_the_gateway_and_nothing_else() {
         cluster.k3d("sandbox traffic").ok().says(&["refused   80     other.example.com"]);
         cluster.k3d("sandbox pools").ok().says(&["files.example.com, host port 5432", "none"]);
 
-        let pods = || cluster.kubectl("get pod -n agent-sandbox -o name");
-        cluster.k3d("sandbox up -f p.yaml").ok();
-        let running = pods();
         let mut changed = pools(json!(["*.example.com:443"]));
         changed["shut"] = json!({"allow": ["other.example.com"]});
-        cluster.up_pools("p.yaml", changed, "").ok().says(&["allow   files.example.com -> *.example.com:443"]);
-        assert_eq!(curl(&open, "--cacert ca.crt https://other.example.com/hello").stdout, "hello\n");
+        let report = cluster.up_pools("p.yaml", changed, "-o json").ok().json();
+        let change = |it: &Value| format!("{} {}: {} {}", text(&it["pool"]), text(&it["field"]), it["old"], it["new"]);
+        assert_eq!(
+            Vec::from_iter(items(&report["fieldChanges"]).iter().map(change)),
+            [r#"open allow: "files.example.com" "*.example.com:443""#, r#"shut allow: null "other.example.com""#]
+        );
+        // Only narrowing reaches the sandboxes that are claimed.
+        assert_eq!(curl(&open, "--cacert ca.crt https://files.example.com/hello").stdout, "hello\n");
         curl(&open, "files.example.com/hello").says(&["is not allowed"]);
+        curl(&open, "--cacert ca.crt https://other.example.com/hello").says(&["403"]);
+        curl(&shut, "other.example.com/hello").says(&["was allowed after this sandbox was made"]);
+        let shut = keep(cluster, "shut");
         assert_eq!(curl(&shut, "other.example.com/hello").stdout, "hello\n");
-        assert_eq!(pods(), running);
 
         let status = || cluster.k3d("sandbox status -o json");
         assert!(row(&status().ok(), "network of open").starts_with("ok enforced"));
@@ -111,7 +116,7 @@ fn a_pool_reaches_what_it_names_through_the_gateway_and_nothing_else() {
         eventually("the way out", || curl(&shut, "other.example.com/hello").stdout == "hello\n");
 
         run(&mut cluster.inside("nft flush chain inet k3d-gpu input")).ok();
-        assert!(row(&status(), "network of open").starts_with("warn not enforced"));
+        assert!(row(&status().exits(1), "network of open").starts_with("fail not enforced"));
         assert_eq!(machine(), before);
     });
 }
@@ -139,7 +144,7 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
             noted(run(command.env("OPENAI_API_KEY", key).env("SSL_CERT_FILE", cluster.path("ca.crt"))))
         };
         with_key("up --driver local", KEY).ok();
-        let model = json!({"url": "https://llm.example.com/api/v1", "keyFrom": "OPENAI_API_KEY", "name": "small"});
+        let model = json!({"url": "https://llm.example.com/api/v1", "keyFrom": "OPENAI_API_KEY", "name": "small", "paths": ["/echo", "/away"]});
         let mut pools = json!({
             "agent": {"packages": ["openai"], "model": model, "allow": ["other.example.com"]},
             "near": {"model": {"url": "http://localhost:11434/v1"}},
@@ -161,6 +166,9 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
         inside(&agent, "curl -sS https://llm.example.com").says(&["403"]);
 
         let asked = remote.requests();
+        for request in ["-X DELETE $OPENAI_BASE_URL/files/1", "$OPENAI_BASE_URL/chat/completions"] {
+            inside(&agent, &format!("curl -sS {request}")).says(&["is not inference"]);
+        }
         inside(&near, "curl -sS -H \"Authorization: Bearer $OPENAI_API_KEY\" $OPENAI_BASE_URL/models").says(&["list"]);
         assert_eq!(local.requests(), "GET /v1/models None\n");
         inside(&near, "curl -sS host.k3d-gpu.internal:11434/hello").says(&["is not allowed"]);
@@ -195,7 +203,7 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
         assert!(everything.contains("k3d-gpu-pool-agent") && everything.contains(r#""host":"llm.example.com""#));
         assert!(!everything.contains(KEY) && !everything.contains(&BASE64_STANDARD.encode(KEY)));
 
-        // Each change reaches the sandboxes that run.
+        // A new key reaches the sandboxes that run, and so does the model's removal.
         with_key("sandbox up -f p.yaml", "sk-rotated").ok();
         inside(&agent, "curl -sS $OPENAI_BASE_URL/models");
         assert!(remote.requests().ends_with("Bearer sk-rotated\n"));

@@ -2,8 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::support::{fixtures::*, *};
+use crate::support::{fixtures::*, internet::*, *};
 
+const SECRET: &str = "k3d-gpu-pool-python-ecores";
 const TEMPLATE: &str = "sandboxtemplate python-ecores -n agent-sandbox";
 
 #[test]
@@ -33,7 +34,37 @@ fn up_succeeds_only_when_the_ready_sandboxes_match_the_flags() {
         .k3d("sandbox up --controller upstream -o json")
         .exits(1)
         .lists("problems", &["unhealthy Pod agent-sandbox-controller"]);
+    cluster.k3d("sandbox up --image default --cpu 250m").ok();
+}
+
+#[test]
+fn the_default_pool_is_a_pool_like_any_other_and_remembers_its_flags() {
+    let cluster = Cluster::up();
+    let resources = || container_in(&mut cluster.get(TEMPLATE))["resources"].take();
     cluster.k3d("sandbox up").ok();
+    assert_eq!([&resources()["requests"]["cpu"], &resources()["limits"]["cpu"]], ["100m", "1"]);
+    let labels = cluster.list("pod -n agent-sandbox")[0]["metadata"]["labels"].take();
+    assert_eq!([&labels["k3d-gpu.io/sandbox"], &labels["k3d-gpu.io/pool"]], ["true", "python-ecores"]);
+
+    let kept = cluster.keep();
+    let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
+    let address = proxy.first_line();
+    let execute = |command: &str| {
+        let headers =
+            [&format!("X-Sandbox-ID: {kept}"), "X-Sandbox-Namespace: agent-sandbox", "Content-Type: application/json"];
+        let (_, answer) = http(&address, "POST /execute", &headers, json!({"command": command}).to_string().as_bytes());
+        serde_json::from_slice::<Value>(&answer).unwrap()
+    };
+    assert_eq!(execute("python3 -c pass && false")["exit_code"], 1);
+    execute("touch a.tmp b.tmp c");
+    execute("rm -f *.tmp");
+    assert_eq!(execute("ls")["stdout"], "c\n");
+
+    cluster.k3d("sandbox up --memory 4Gi --replicas 2 --cores any --no-wait").ok();
+    assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up --no-wait").ok())), [""; 0]);
+    let changes = cluster.k3d("sandbox up --cpu 300m --no-wait -o json").ok().json()["fieldChanges"].take();
+    assert_eq!(Vec::from_iter(items(&changes).iter().map(|it| &it["field"])), ["cpu", "cpuRequest"]);
+    assert_eq!([&resources()["requests"]["cpu"], &resources()["limits"]["memory"]], ["300m", "4Gi"]);
 }
 
 #[test]
@@ -49,50 +80,46 @@ fn switching_the_controller_keeps_running_sandboxes() {
 }
 
 #[test]
-fn remote_mode_confines_sandboxes_and_the_key_is_only_in_the_secret() {
+fn off_local_too_remote_mode_goes_through_the_gateway_and_the_key_is_only_in_the_secret() {
     let (cluster, key) = (Cluster::up(), "sk-never-to-be-seen");
+    cluster.disguise();
+    let site = Site::beside_pods(&cluster);
     let outputs = std::cell::RefCell::new(String::new());
-    let k3d = |line: &str, addresses: &str, key: &str| {
+    let k3d = |line: &str, key: &str| {
         let mut command = cluster.command(line);
-        command
-            .env("OPENAI_API_KEY", key)
-            .env("OPENAI_BASE_URL", "https://llm.example.com:8443/v1")
-            .env("K3D_GPU_REMOTE_ADDRS", addresses);
-        let ran = run(&mut command);
+        let ran = run(command.env("OPENAI_API_KEY", key).env("OPENAI_BASE_URL", format!("http://{PUBLIC}/v1")));
         outputs.borrow_mut().push_str(&ran.all());
         ran
     };
-    let public = "203.0.113.7,2001:db8::7";
+    let up = format!("sandbox up --controller builtin --gateway-image {}", cluster.builtin().runtime);
     let writes = cluster.writes_during(|| {
-        k3d("sandbox up --remote", "10.0.0.5", key).exits(1).says(&["private"]);
-        k3d("sandbox up --remote", public, "").exits(1).says(&["OPENAI_API_KEY"]);
-        k3d(&format!("sandbox up --remote https://me:{key}@llm.example.com"), public, key).exits(1).says(&["login"]);
-        k3d("sandbox up --remote --dry-run -o json", public, key).ok();
+        k3d("sandbox up --remote", key).exits(1).says(&["has no image for the gateway", "--gateway-image REF"]);
+        k3d("sandbox up --remote", "").exits(1).says(&["OPENAI_API_KEY"]);
+        k3d(&format!("sandbox up --remote https://me:{key}@llm.example.com"), key).exits(1).says(&["login"]);
+        k3d(&format!("{up} --remote --dry-run -o json"), key).ok();
     });
     assert!(writes.iter().all(|write| write.contains("dryRun")), "{writes:#?}");
 
-    let mut writes =
-        cluster.writes_during(|| drop(k3d("sandbox up --remote -o json", public, key).ok().says(&["no route out"])));
+    let mut writes = cluster.writes_during(|| drop(k3d(&format!("{up} --remote --model small -o json"), key).ok()));
     writes.retain(|write| !write.contains("dryRun"));
     assert!(
         writes.iter().position(|it| it.contains("/secrets/")).unwrap()
             < writes.iter().position(|it| it.contains("/sandboxtemplates/")).unwrap()
     );
-    let blocks = ["203.0.113.7/32", "2001:db8::7/128"].map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
-    for policy in cluster.list("networkpolicy -n agent-sandbox") {
-        assert_eq!(policy["spec"]["egress"], json!([{"to": blocks, "ports": [{"protocol": "TCP", "port": 8443}]}]));
-    }
-    let inside = || cluster.k3d("sandbox run -- sh -c 'echo $OPENAI_API_KEY; cat /etc/hosts /etc/resolv.conf'").ok();
-    k3d("sandbox status", "203.0.113.8", key).exits(1).says(&["has moved to 203.0.113.8"]);
-    assert_eq!(cluster.writes_during(|| drop(k3d("sandbox up", public, "").ok().says(&["--no-remote"]))), [""; 0]);
-    inside().says(&[key, "203.0.113.7\tllm.example.com", "nameserver 127.0.0.1"]);
+    let policies = || cluster.list("networkpolicy -n agent-sandbox");
+    assert!(!json!(policies()).to_string().contains("ipBlock"));
+    assert_eq!(cluster.writes_during(|| drop(k3d("sandbox up", "").ok().says(&["--no-remote"]))), [""; 0]);
+    let kept = cluster.keep();
+    let ask = || k3d(&format!("sandbox exec {kept} -- sh -c 'env; curl -sS $OPENAI_BASE_URL/models'"), "").ok();
+    ask().says(&["OPENAI_MODEL=small", "list"]);
+    assert_eq!(site.requests(), format!("GET /v1/models Bearer {key}\n"));
 
     let kinds = cluster.kubectl("api-resources --verbs list -o name").split_whitespace().collect::<Vec<_>>().join(",");
     let mut objects = cluster.list(&format!("{kinds} -A"));
     objects
         .iter_mut()
-        .filter(|it| it["kind"] == "Secret" && name(it) == "k3d-gpu-llm")
-        .for_each(|secret| secret["data"] = Value::Null);
+        .filter(|it| it["kind"] == "Secret" && name(it) == SECRET)
+        .for_each(|it| it["data"] = Value::Null);
     let everything = [
         json!(objects).to_string(),
         outputs.take(),
@@ -100,17 +127,20 @@ fn remote_mode_confines_sandboxes_and_the_key_is_only_in_the_secret() {
         cluster.k3d("logs audit --tail 100000").stdout,
     ]
     .concat();
-    assert!(
-        everything.contains("k3d-gpu-llm")
-            && !everything.contains(key)
-            && !everything.contains(&BASE64_STANDARD.encode(key))
-    );
+    assert!(everything.contains(SECRET) && !everything.contains(key));
+    assert!(!everything.contains(&BASE64_STANDARD.encode(key)));
 
-    k3d("sandbox up --adopt --remote", public, "sk-rotated").ok();
-    inside().says(&["sk-rotated"]);
+    k3d("sandbox up --adopt --remote --model small", "sk-rotated").ok();
+    eventually("the new key", || ask().code == Some(0) && site.requests().ends_with("Bearer sk-rotated\n"));
+
+    // The public policy would select the kept sandbox too.
+    let refusal =
+        refused(&cluster, "sandbox up --no-remote").lists("problems", &[&format!("in-use SandboxClaim {kept}")]);
+    cluster.paste(&cluster.command(""), text(&refusal.json()["waysOut"][0][0])).ok();
     cluster.k3d("sandbox up --no-remote").ok();
-    assert!(
-        !cluster.has("secret k3d-gpu-llm -n agent-sandbox")
-            && cluster.get(TEMPLATE)["spec"]["podTemplate"]["spec"]["hostAliases"].is_null()
-    );
+    assert!(!cluster.has(&format!("secret {SECRET} -n {PROFILE}")));
+    assert!(json!(policies()).to_string().contains("0.0.0.0/0"));
+    assert_eq!(cluster.shell_in("python-ecores", "echo $OPENAI_API_KEY$HTTP_PROXY"), "\n");
+    cluster.k3d("sandbox down --strict").ok();
+    assert_nothing_remains(&cluster);
 }

@@ -17,6 +17,9 @@ pub(crate) struct Flags {
     /// Print the plan and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also remove runs in progress, and other users' pools and kept sandboxes
+    #[arg(long)]
+    force: bool,
     /// Exit 1 if anything is kept
     #[arg(long)]
     strict: bool,
@@ -29,8 +32,8 @@ impl Flags {
         let install = self.manifest.install(|| invocation.connect_and_say())?;
         let stop = &mut Stop::catch()?;
         let mut report = match &self.pool {
-            Some(pool) => install.pool_down(pool, mode(self.dry_run), stop).await,
-            None => install.down(mode(self.dry_run), stop).await,
+            Some(pool) => install.pool_down(pool, self.force, mode(self.dry_run), stop).await,
+            None => install.down(self.force, mode(self.dry_run), stop).await,
         };
         if self.strict && report.succeeded() && !report.kept.is_empty() {
             report.summary = Some(format!("--strict, and {} kept", report.kept.len()));

@@ -1,21 +1,30 @@
 //! `sandbox up`.
 
-use std::path::PathBuf;
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::setup::{ManifestFlag, mode};
 use crate::{
     apply::report::Outcome,
     checks::status::up_and_check,
     cli::{invocation::Invocation, output::Output, values},
-    cluster::abilities::Abilities,
+    config::variables,
+    gateway::endpoint::ModelEndpoint,
+    host::invocation::user_name,
     install::options::{Controller, Options},
-    k8s::{connection::Connection, quantity::Quantity},
+    k8s::{quantity::Quantity, yaml},
     process::signal::Stop,
-    profile::{options::Cores, remote::Endpoint, wanted::WantedPool},
+    profile::{
+        flags::{PoolFlags, Remote},
+        wanted::{Cores, WantedPool},
+    },
 };
 
+const POOL_HEADING: &str = "The pool (a flag that is left out keeps its last value)";
 const FLAGS_OF_THE_POOL: [&str; 8] = ["replicas", "cpu", "memory", "cores", "image", "gpu", "remote", "no_remote"];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -32,8 +41,14 @@ pub(crate) struct Flags {
     #[arg(short, long, value_name = "FILE", conflicts_with_all = FLAGS_OF_THE_POOL)]
     file: Option<PathBuf>,
     /// The built-in image in your registry, for pools with a network on a cluster that is neither local nor k3d
-    #[arg(long, value_name = "REF", value_parser = values::image, requires = "file")]
+    #[arg(long, value_name = "REF", value_parser = values::image)]
     gateway_image: Option<String>,
+    /// Replace another project's pool of the same name, or another user's remote mode
+    #[arg(long)]
+    force: bool,
+    /// Let sandboxes start on a cluster that does not enforce NetworkPolicy; the pool remembers it until `=false`
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    allow_open_network: Option<bool>,
     /// Borrow another installer's controller: write only the profile, and take nothing over
     #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
     adopt: bool,
@@ -56,25 +71,25 @@ pub(crate) struct Flags {
     manifest: ManifestFlag,
 
     /// Warm sandboxes in each pool [default: 1]
-    #[arg(long, value_name = "N", help_heading = "The pool")]
+    #[arg(long, value_name = "N", help_heading = POOL_HEADING)]
     replicas: Option<u16>,
-    /// CPU for each sandbox [default: 1]
-    #[arg(long, value_name = "Q", value_parser = Quantity::parse_cpu, help_heading = "The pool")]
+    /// The CPU that each sandbox reserves and may use [default: reserve 100m, use up to 1]
+    #[arg(long, value_name = "Q", value_parser = Quantity::parse_cpu, help_heading = POOL_HEADING)]
     cpu: Option<Quantity>,
     /// The memory limit of each sandbox [default: 1Gi]
-    #[arg(long, value_name = "Q", value_parser = Quantity::parse_bytes, help_heading = "The pool")]
+    #[arg(long, value_name = "Q", value_parser = Quantity::parse_bytes, help_heading = POOL_HEADING)]
     memory: Option<Quantity>,
-    /// Which cores sandboxes run on
-    #[arg(long, default_value = "efficient", help_heading = "The pool")]
-    cores: Cores,
-    /// The sandboxes' image; it must answer `GET /` on port 8888, unlike one in a pool file
-    #[arg(long, value_name = "REF", value_parser = values::image, help_heading = "The pool")]
+    /// Which cores sandboxes run on [default: efficient]
+    #[arg(long, help_heading = POOL_HEADING)]
+    cores: Option<Cores>,
+    /// The sandboxes' image, or `default`; it must answer `GET /` on port 8888, unlike one in a pool file
+    #[arg(long, value_name = "REF", value_parser = values::image, help_heading = POOL_HEADING)]
     image: Option<String>,
     /// Add the pool python-gpu, with one GPU for each sandbox
-    #[arg(long, help_heading = "The pool")]
+    #[arg(long, help_heading = POOL_HEADING)]
     gpu: bool,
 
-    /// Let sandboxes reach this model endpoint and nothing else [env: OPENAI_BASE_URL, OPENAI_API_KEY]
+    /// Let sandboxes reach only this model endpoint, with the key kept outside them [env: OPENAI_BASE_URL, OPENAI_API_KEY]
     #[arg(long, value_name = "URL", help_heading = "Remote mode")]
     remote: Option<Option<String>>,
     /// The model that sandboxes see as OPENAI_MODEL
@@ -90,50 +105,66 @@ pub(crate) struct Flags {
 
 impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let Self { adopt, reclaim, replicas, cpu, memory, cores, image, gpu, .. } = self;
         let remote = match self.remote {
-            Some(url) => Some(Endpoint::stated(url, self.model, self.api_key_file.as_deref())?),
-            None => None,
+            Some(url) => Remote::On(endpoint(url, self.model, self.api_key_file.as_deref())?.into()),
+            None if self.no_remote => Remote::Off,
+            None => Remote::AsStored,
         };
         let mut install = self.manifest.install_with(self.file.as_deref(), || invocation.connect_and_say())?;
-        if let Some(file) = &mut install.profile.file {
-            file.gateway_image = self.gateway_image;
-        }
-        let remote = match remote {
-            Some(endpoint) => Some(fitted(endpoint, &install.cluster).await?),
-            None => None,
-        };
         let chosen = self.controller.map(|choice| match choice {
             Choice::Upstream => Controller::Upstream,
             Choice::Builtin => Controller::Builtin,
         });
-        let options = Options {
-            adopt,
-            reclaim,
+        let mut options = Options {
+            adopt: self.adopt,
+            reclaim: self.reclaim,
             wait: !self.no_wait,
-            leave_remote: self.no_remote,
+            force: self.force,
+            allow_open_network: self.allow_open_network,
             controller: self.controller_image.map(Controller::Image).or(chosen),
-            profile: crate::profile::options::Options { gpu, replicas, cpu, memory, cores, image, remote },
+            gateway_image: self.gateway_image,
+            pool: PoolFlags {
+                replicas: self.replicas,
+                cpu: self.cpu.map(|cpu| cpu.text),
+                memory: self.memory.map(|memory| memory.text),
+                cores: self.cores,
+                image: self.image,
+                gpu: self.gpu,
+                remote,
+            },
+            user: user_name(),
         };
         let mode = mode(self.dry_run);
         let stop = &mut Stop::catch()?;
-        if let Some(refusal) = install.supply_images(&options, mode, stop).await? {
+        if let Some(refusal) = install.supply_images(&mut options, mode, stop).await? {
             return Ok(Output::Report(refusal));
         }
         let report = up_and_check(&install, &options, mode, stop).await;
         if report.outcome != Outcome::Done || invocation.is_verbose {
             return Ok(Output::Report(report));
         }
-        let next = first_run(install.profile.file_pools().first(), gpu);
+        let next = first_run(install.profile.file_pools().first(), self.gpu);
         Ok(Output::Brief(report, options.wait.then_some(next)))
     }
 }
 
-/// Only sandboxes that connect by themselves need its addresses.
-async fn fitted(endpoint: Endpoint, cluster: &Connection) -> Result<Endpoint> {
-    let Some(gateway) = Abilities::read(cluster).await?.gateway() else { return endpoint.located().await };
-    endpoint.check_for_gateway()?;
-    Ok(endpoint.through(gateway))
+/// No error repeats the URL, which may hold a secret of its own.
+fn endpoint(url: Option<String>, model: Option<String>, key_file: Option<&Path>) -> Result<ModelEndpoint> {
+    let url = url.or_else(|| variables::REMOTE_URLS.into_iter().find_map(|variable| variable.get()));
+    let url = url.context("--remote needs the endpoint; give its URL after the flag, or in OPENAI_BASE_URL")?;
+    let mut endpoint = ModelEndpoint::at(&url).context("the endpoint's URL")?;
+    endpoint.name = model.or_else(|| variables::REMOTE_MODEL.get()).map(|name| name.trim().into());
+    let key = match key_file {
+        Some(file) => {
+            let key = yaml::read_text(file)?;
+            ensure!(file.metadata()?.mode() & 0o077 == 0, "others can read {0}; run `chmod 600 {0}`", file.display());
+            Some(key)
+        }
+        None => variables::REMOTE_KEY.get(),
+    };
+    let key = key.filter(|key| !key.trim().is_empty());
+    let key = key.context("--remote needs the key; set OPENAI_API_KEY or give --api-key-file")?;
+    endpoint.with_key(&key).context("the key")
 }
 
 fn first_run(pool: Option<&WantedPool>, gpu: bool) -> String {

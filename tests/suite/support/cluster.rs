@@ -94,6 +94,19 @@ impl Cluster {
         run(&mut self.command(line))
     }
 
+    /// A command that the user with this id has typed. It runs as root, as through sudo.
+    pub fn command_of(&self, user: u32, line: &str) -> Command {
+        let mut command = self.command(line);
+        command.env("SUDO_UID", user.to_string()).env("K3D_GPU_KUBECONFIG", self.folder().kubeconfig());
+        command.env_remove("K3D_GPU_CLUSTER");
+        command
+    }
+
+    /// From now on it stands in for another's cluster, and its firewall for a network plugin.
+    pub fn disguise(&self) {
+        self.kubectl("label node --all k3d-gpu.io/driver-");
+    }
+
     /// Returns the name of a new kept sandbox.
     #[track_caller]
     pub fn keep(&self) -> String {

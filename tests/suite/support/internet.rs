@@ -52,7 +52,15 @@ impl Site {
         Self::start_with(cluster.tool("/usr/bin/python3", ""), cluster, address, port)
     }
 
-    pub fn start_with(mut python: Command, cluster: &Cluster, address: &str, port: u16) -> Self {
+    /// On port 80 of a cluster's own network, where a gateway that is a pod finds it. Sandboxes may then call that pod.
+    pub fn beside_pods(cluster: &Cluster) -> Self {
+        run(&mut cluster.inside(&format!("ip address add {PUBLIC}/32 dev lo"))).ok();
+        run(&mut cluster.inside("nft insert rule inet k3d-gpu forward tcp dport 3128 accept")).ok();
+        let enter = format!("--target {} --net /usr/bin/python3", cluster.folder().init().unwrap().pid);
+        Self::start_with(cluster.tool("nsenter", &enter), cluster, PUBLIC, 80)
+    }
+
+    fn start_with(mut python: Command, cluster: &Cluster, address: &str, port: u16) -> Self {
         let log = cluster.write(&format!("site-{port}.log"), "");
         cluster.write("www/hello", "hello\n");
         python.args(["-c", include_str!("site.py"), address, &port.to_string()]).arg(&log);
