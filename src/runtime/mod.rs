@@ -1,7 +1,7 @@
 //! The HTTP server inside a sandbox, compatible with upstream's python-runtime.
 
-pub(crate) mod disk;
 pub(crate) mod confinement;
+pub(crate) mod disk;
 pub(crate) mod execute;
 pub(crate) mod failure;
 pub(crate) mod files;
