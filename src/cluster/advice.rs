@@ -46,7 +46,6 @@ fn in_sentence(sentence: &str) -> String {
 }
 
 /// A failure as one text, for a program that gets no report.
-#[expect(dead_code, reason = "for MCP's errors and those of --result")]
 pub(crate) fn describe(error: &anyhow::Error) -> String {
     let disk = ADVICE.get().and_then(|advice| Disk::if_short_for(&advice.target));
     match disk.filter(|disk| disk.is_full() && Reason::of(error) != Reason::DiskFull) {

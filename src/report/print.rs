@@ -8,7 +8,7 @@ use super::{
     page::Page,
     text::{self, Length},
 };
-use crate::apply::report::Report;
+use crate::{apply::report::Report, process::stdio::Blocking};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Format {
@@ -40,19 +40,28 @@ pub(crate) fn print(format: Format, cluster: &str, report: &Report, shown: Shown
     };
     let printed = match (format, shown) {
         (Format::Json, _) => print_json(&Document { schema: "k3d-gpu/v1", cluster, report }),
-        (Format::Text, Shown::Own(text)) => anstream::stdout().write_all(text.as_bytes()),
+        (Format::Text, Shown::Own(text)) => write(anstream::stdout(), text),
         (Format::Text, Shown::Report(_)) => {
             let page = Page::of(std::io::stdout());
-            anstream::stdout().write_all(text::result(report, length, page).as_bytes())
+            write(anstream::stdout(), &text::result(report, length, page))
         }
     };
     // There is nowhere left to report a closed stderr.
-    let _ = anstream::stderr().write_all(text::complaints(report, length, Page::of(std::io::stderr())).as_bytes());
+    let _ = write(anstream::stderr(), &text::complaints(report, length, Page::of(std::io::stderr())));
     printed
 }
 
+/// Without its colours where the stream takes none.
+fn write(stream: anstream::AutoStream<impl anstream::stream::RawStream>, text: &str) -> std::io::Result<()> {
+    let is_plain = stream.current_choice() == anstream::ColorChoice::Never;
+    let text = if is_plain { anstream::adapter::strip_str(text).to_string() } else { text.into() };
+    let mut stream = Blocking(stream.into_inner());
+    stream.write_all(text.as_bytes())?;
+    stream.flush()
+}
+
 fn print_json(document: &Document) -> std::io::Result<()> {
-    let mut out = std::io::BufWriter::new(std::io::stdout());
+    let mut out = std::io::BufWriter::new(Blocking(std::io::stdout()));
     serde_json::to_writer_pretty(&mut out, document)?;
     writeln!(out)?;
     out.flush()

@@ -1,12 +1,21 @@
 //! Claims on the profile's pools. One that is not renewed expires, so a killed run leaks nothing.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{choice::NoSuchPool, find, handle::Handle, loss};
+use super::{
+    choice::{NoSuchPool, check_offered},
+    find,
+    handle::Handle,
+    loss,
+};
 use crate::{
     api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
     apply::{
@@ -33,7 +42,8 @@ use crate::{
     ownership::judge::judge,
 };
 
-const LIFE: Duration = Duration::from_secs(45);
+/// It outlasts a process that is stopped or cut off for well over a minute.
+const LIFE: Duration = Duration::from_secs(120);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A warm sandbox comes well within this time. After it, a wait takes over that can say what is wrong.
 const HAND_OVER: Duration = Duration::from_millis(250);
@@ -64,7 +74,10 @@ pub(crate) struct Terms {
 pub(crate) struct Claim<'a> {
     cluster: &'a Connection,
     pool: &'a str,
+    is_pool_named: bool,
     terms: Terms,
+    /// How long a renewal holds.
+    life: Cell<Duration>,
     /// Tells our claim from another that has the chosen name.
     request: String,
     id: RefCell<Option<Id>>,
@@ -79,12 +92,19 @@ impl<'a> Claim<'a> {
         Self {
             cluster,
             pool,
+            is_pool_named: true,
             terms,
+            life: Cell::new(LIFE),
             request: random_suffix(12),
             id: RefCell::default(),
             followed: RefCell::default(),
             record: RefCell::new(json!({})),
         }
+    }
+
+    /// A pool that the user did not name must be one that is offered.
+    pub(crate) fn with_pool_named(self, is_pool_named: bool) -> Self {
+        Self { is_pool_named, ..self }
     }
 
     pub(crate) fn name(&self) -> String {
@@ -103,6 +123,9 @@ impl<'a> Claim<'a> {
             .get(&api::POOL.at(PROFILE_NAMESPACE, self.pool), Detail::Metadata)
             .await?
             .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
+        if !self.is_pool_named {
+            check_offered(&pool.meta)?;
+        }
         loop {
             let claim = self.create().await?;
             self.cluster.dial_for_exec();
@@ -179,10 +202,23 @@ impl<'a> Claim<'a> {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 // Several tries fit in its life; if all fail, the command's end tells the user.
-                let _ = self.patch(json!({"spec": {"lifecycle": self.lifecycle(LIFE)}})).await;
+                let _ = self.renew().await;
             }
         };
         tokio::select! { outcome = work => outcome, never = renew => never }
+    }
+
+    async fn renew(&self) -> Result<()> {
+        self.patch(json!({"spec": {"lifecycle": self.lifecycle(self.life.get())}})).await
+    }
+
+    /// Renews it for `life`, and calls `pause`, during which nothing else will.
+    pub(crate) async fn outlast(&self, life: Duration, pause: impl FnOnce()) {
+        self.life.set(life);
+        // If it fails, the last renewal still holds.
+        let _ = self.renew().await;
+        pause();
+        self.life.set(LIFE);
     }
 
     /// With no `life`, until it is removed.

@@ -1,6 +1,9 @@
 //! Runs a user's command in a sandbox, and says how it ended.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
@@ -16,12 +19,16 @@ use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
 /// The exit code of a process that SIGXFSZ ended.
 const FILE_TOO_LARGE: u8 = 153;
 const AFTERMATH_WITHIN: Duration = Duration::from_secs(10);
+/// A timer that is later than this was held up, as by Ctrl-Z. A command that ended meanwhile gets as long to be heard.
+const HELD_UP: Duration = Duration::from_secs(2);
 
-/// Every process of the command inherits its mark. The witness, which may be stuck on a full pipe, has it in its name.
-const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3; do
-  for f in $(grep -l "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -l "k3d-gpu-witness-$0" /proc/[0-9]*/cmdline); do
-    f=${f#/proc/}; kill -9 "${f%/*}"
-  done
+/// Every process of the command inherits its mark, as a limit and as a variable. The witness, which may be stuck on a full
+/// pipe, has it in its name. A process may start another while it is looked for.
+const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3 4 5 6 7 8; do
+  found=$(grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits
+    grep -ls "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -ls "k3d-gpu-witness-$0" /proc/[0-9]*/cmdline)
+  for f in $found; do f=${f#/proc/}; kill -9 "${f%/*}" 2>/dev/null; done
+  [ -n "$found" ] || break
 done; true"#;
 
 pub(crate) struct Command {
@@ -90,9 +97,11 @@ pub(crate) async fn run<C>(
 ) -> Aftermath<C> {
     let mark = new_mark();
     let began = Instant::now();
+    // It outlives the end of the command, which would take a closed connection for the end of its input.
+    let mut running = pin!(start(cluster, sandbox, command, folder, &mark, streams));
     let mut ending = tokio::select! {
-        outcome = start(cluster, sandbox, command, folder, &mark, streams) => CommandEnd::of(outcome),
-        () = tokio::time::sleep(command.time_limit.unwrap_or(Duration::MAX)) => CommandEnd::TimedOut,
+        outcome = &mut running => CommandEnd::of(outcome),
+        () = time_is_up(began, command.time_limit.unwrap_or(Duration::MAX)) => CommandEnd::TimedOut,
         cause = cancellation => CommandEnd::Cancelled(cause),
     };
     let duration = began.elapsed();
@@ -109,12 +118,18 @@ pub(crate) async fn run<C>(
     Aftermath { ending, duration, still_running }
 }
 
+async fn time_is_up(began: Instant, limit: Duration) {
+    tokio::time::sleep(limit).await;
+    if began.elapsed().saturating_sub(limit) > HELD_UP {
+        tokio::time::sleep(HELD_UP).await;
+    }
+}
+
 impl<C> CommandEnd<C> {
     fn of(outcome: Result<Exit>) -> Self {
         match outcome {
-            Ok(Exit { code, out_of_memory: true }) => Self::Exited { code, breach: Some(Breach::Memory) },
-            Ok(Exit { code: code @ FILE_TOO_LARGE, .. }) => Self::Exited { code, breach: Some(Breach::Disk) },
-            Ok(Exit { code, .. }) => Self::Exited { code, breach: None },
+            Ok(Exit { code: code @ FILE_TOO_LARGE, breach: None }) => Self::Exited { code, breach: Some(Breach::Disk) },
+            Ok(Exit { code, breach }) => Self::Exited { code, breach },
             Err(error) if is_broken_pipe(&error) => Self::OutputClosed,
             Err(error) => error.downcast().map_or_else(Self::Failed, Self::NotStarted),
         }

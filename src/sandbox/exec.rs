@@ -10,13 +10,14 @@ use futures::{
 };
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
-use kube::api::AttachParams;
+use kube::api::{AttachParams, LogParams};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::Notify,
 };
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     handle::Handle,
@@ -27,7 +28,6 @@ use crate::{
     k8s::{
         connection::Connection,
         json::{items, text},
-        names::random_suffix,
         request::requests_about,
         typed::Typed,
     },
@@ -71,8 +71,9 @@ pub(crate) fn with_lent_tools(script: &str) -> String {
     format!("PATH=$PATH:{LENT_TOOLS}/bin\n{script}")
 }
 
+/// The witness also makes it a limit in KiB, which must be far above any memory.
 pub(super) fn new_mark() -> String {
-    random_suffix(12)
+    fastrand::u64(10_u64.pow(11)..10_u64.pow(12)).to_string()
 }
 
 /// A failure to write the command's output comes back as the `io::Error` itself, and one to start it as `NotStarted`.
@@ -89,39 +90,64 @@ pub(super) async fn exec(
         Word::Witnessed { testimony, stays_as } => {
             if let Some(process) = stays_as {
                 // If this fails, the witness ends by itself after an hour.
-                let _ = tokio::time::timeout(DISMISS_WITHIN, dismiss(cluster, sandbox, process)).await;
+                let dismissal = ["sh", "-c", &format!("kill -9 {process}")];
+                let _ = tokio::time::timeout(DISMISS_WITHIN, quietly(cluster, sandbox, &dismissal)).await;
             }
             return Ok(testimony?);
         }
         Word::Reported(status) => status,
     };
     match exit_code(&status) {
-        // The image has no shell, so Kubernetes' word is all that there is.
+        // The image has no shell.
         Err(error) if error.is::<NotStarted>() => {
             ensure!(!matches!(sender, Sender::User { folder: Some(_) }), "-w needs sh in the image; leave it out");
-            let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
-            match converse(socket, &mut streams, mark, false).await? {
-                Word::Witnessed { testimony, .. } => Ok(testimony?),
-                Word::Reported(status) => Ok(Exit { code: exit_code(&status)?, out_of_memory: false }),
-            }
+            unwitnessed(cluster, sandbox, words, streams).await
         }
         Err(error) => Err(error),
         // What kills the witness outright, such as `kill -9 0`, kills the command with it.
-        Ok(KILLED) => Ok(Exit { code: KILLED, out_of_memory: false }),
+        Ok(KILLED) => Ok(Exit { code: KILLED, breach: None }),
         Ok(0) => bail!(LOST),
         Ok(code) => bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes"),
     }
 }
 
-async fn dismiss(cluster: &Connection, sandbox: &Handle, witness: NonZeroU32) -> Result<()> {
-    let socket = connect(cluster, sandbox, &["sh", "-c", &format!("kill -9 {witness}")], false).await?;
+/// Kubernetes also reports success when it loses kubelet. So success counts only if kubelet still answers, and has served
+/// the container's log all along, where we may read that.
+async fn unwitnessed(cluster: &Connection, sandbox: &Handle, words: &[&str], mut streams: Streams<'_>) -> Result<Exit> {
+    let log = follow_log(cluster, sandbox).await.ok();
+    let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
+    let code = match converse(socket, &mut streams, &new_mark(), false).await? {
+        Word::Witnessed { testimony, .. } => return Ok(testimony?),
+        Word::Reported(status) => exit_code(&status)?,
+    };
+    if code == 0 {
+        let probe = tokio::time::timeout(cluster.timeout(), quietly(cluster, sandbox, &["sh"])).await;
+        let answers = matches!(probe, Ok(Ok(Word::Reported(status))) if exit_code(&status).is_err_and(|it| it.is::<NotStarted>()));
+        ensure!(answers && log.is_none_or(|log| !log.is_finished()), LOST);
+    }
+    Ok(Exit { code, breach: None })
+}
+
+/// The task ends when the log's stream does.
+async fn follow_log(cluster: &Connection, sandbox: &Handle) -> Result<AbortOnDropHandle<std::io::Result<u64>>> {
+    let pod = sandbox.pod.id();
+    let container = Some(sandbox.container.clone());
+    let params = LogParams { container, follow: true, tail_lines: Some(0), ..LogParams::default() };
+    let request = requests_about(&pod).logs(&pod.name, &params)?;
+    let log = tokio::time::timeout(cluster.timeout(), cluster.client.request_stream(request)).await??;
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move { futures::io::copy(log, &mut futures::io::sink()).await })))
+}
+
+/// With no witness and no streams.
+async fn quietly(cluster: &Connection, sandbox: &Handle, words: &[&str]) -> Result<Word> {
+    let socket = connect(cluster, sandbox, words, false).await?;
     let mut streams = Streams {
         stdin: &mut tokio::io::empty(),
         stdout: &mut tokio::io::sink(),
         stderr: &mut tokio::io::sink(),
         sizes: None,
     };
-    converse(socket, &mut streams, &new_mark(), false).await.map(drop)
+    converse(socket, &mut streams, &new_mark(), false).await
 }
 
 async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
@@ -156,7 +182,7 @@ async fn converse(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_wit
     let stderr = sizes.is_none().then(|| Outlet { to: stderr, sieve: Sieve::new(mark) });
     let receiving = receive(incoming, Outlet { to: stdout, sieve: Sieve::new(mark) }, stderr, &started);
     let sending = async {
-        send(outgoing, stdin, sizes, &started).await;
+        send(outgoing, stdin, sizes, &started).await.context("cannot read the command's input")?;
         // The other direction tells how the command ended.
         std::future::pending().await
     };
@@ -169,7 +195,7 @@ async fn send(
     stdin: &mut (dyn AsyncRead + Unpin),
     sizes: &mut Option<BoxStream<'static, (u16, u16)>>,
     started: &Notify,
-) {
+) -> std::io::Result<()> {
     // A terminal has no end of file but its character for it.
     let end_of_input = if sizes.is_some() { [STDIN, 4] } else { [CLOSE, STDIN] };
     let mut sizes = futures::stream::iter(sizes).flatten();
@@ -185,7 +211,7 @@ async fn send(
                 is_reading = true;
                 continue;
             }
-            read = stdin.read(&mut buffer[1..]), if is_reading => match read.unwrap_or(0) {
+            read = stdin.read(&mut buffer[1..]), if is_reading => match read? {
                 0 => {
                     is_reading = false;
                     Message::binary(end_of_input.to_vec())
@@ -195,7 +221,7 @@ async fn send(
             () = tokio::time::sleep(KEEP_ALIVE) => Message::Ping(Default::default()),
         };
         if outgoing.send(message).await.is_err() {
-            return;
+            return Ok(());
         }
     }
 }
@@ -328,8 +354,12 @@ pub(crate) async fn feed(
     let mut complaint = Bounded::new();
     let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
     let exit = exec(cluster, sandbox, command, Sender::Ourselves, &new_mark(), streams).await?;
-    ensure!(exit.code == 0, "{}", complaint.text().trim());
-    Ok(())
+    let said = complaint.text().trim().to_owned();
+    match exit {
+        Exit { code: 0, .. } => Ok(()),
+        _ if said.is_empty() => bail!("it ended with exit code {}", exit.code),
+        _ => bail!(said),
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! One sandbox: its pod as it was found, and which of that pod's containers is the sandbox.
 
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume};
 
 use crate::{
     api::{self, containers::own_container},
@@ -8,12 +8,13 @@ use crate::{
         connection::Connection,
         meta::Meta,
         pod::{ContainerFacts, PodFacts, StatusFacts},
+        quantity::Quantity,
         typed::Typed,
     },
 };
 
 /// A limit that was passed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Breach {
     Memory,
     Disk,
@@ -48,6 +49,24 @@ impl Handle {
 
     pub(crate) fn limit(&self, resource: &str) -> Option<&str> {
         self.container()?.limit_of(resource)
+    }
+
+    /// In bytes.
+    pub(super) fn disk_limit(&self) -> Option<u64> {
+        Some(self.limit("ephemeral-storage")?.parse::<Quantity>().ok()?.value as u64)
+    }
+
+    /// The disk limit, unless it has a volume that this does not bound.
+    pub(super) fn room_for_files(&self) -> Option<u64> {
+        let is_bounded = |volume: &Volume| {
+            let is_small = volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
+            is_small
+                || volume
+                    .empty_dir
+                    .as_ref()
+                    .is_some_and(|folder| folder.medium.as_deref().unwrap_or_default().is_empty())
+        };
+        self.disk_limit().filter(|_| self.pod.volumes().iter().all(is_bounded))
     }
 
     pub(crate) fn is_from_pool_file(&self) -> bool {

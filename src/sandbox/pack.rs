@@ -1,46 +1,138 @@
-//! Packs a file or a folder for a sandbox.
+//! Lists a file or a folder of this machine, and packs it for a sandbox.
 
 use std::{
-    fs::{File, Metadata},
-    io::{self, Write},
+    collections::HashMap,
+    fs::File,
+    io::{self, Read, Write},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
+use anyhow::{Context, Result, bail, ensure};
 use tar::{Builder, Header};
 
-/// The entry `item` is the source, and `whole` ends an archive that was not cut short.
-pub(super) fn pack(source: &Path, to: impl Write) -> io::Result<()> {
-    let mut archive = Builder::new(to);
-    archive.follow_symlinks(false);
-    append(&mut archive, source, "item".as_ref())?;
-    let mut last = Header::new_gnu();
-    last.set_size(0);
-    archive.append_data(&mut last, "whole", io::empty())?;
-    archive.into_inner()?.flush()
+use super::{
+    copy::last_part,
+    record::{Content, Hashing, Record},
+};
+
+/// The bits of a mode that tell a file's type, and three of their values.
+pub(super) const TYPE: u32 = 0o170_000;
+pub(super) const FOLDER: u32 = 0o040_000;
+pub(super) const FILE: u32 = 0o100_000;
+pub(super) const LINK: u32 = 0o120_000;
+
+pub(super) struct Entry {
+    pub(super) path: PathBuf,
+    /// Below the source, and empty for the source itself.
+    pub(super) name: PathBuf,
+    pub(super) kind: u32,
+    /// The permissions that it is to have in the sandbox.
+    pub(super) mode: u32,
+    pub(super) size: u64,
 }
 
-fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Result<()> {
-    let facts = path.symlink_metadata()?;
-    if facts.is_file() {
-        let content = io::Read::take(File::open(path)?, facts.len());
-        return archive.append_data(&mut header(&facts, 0o400), name, content);
+/// The file or folder that `local` names, if it can be copied.
+fn source_of(local: &Path) -> Result<PathBuf> {
+    let source = local.canonicalize().with_context(|| format!("cannot read {}", local.display()))?;
+    ensure!(
+        source.is_dir() || source.is_file(),
+        "{} is not a file or a folder; pipe it to `sandbox exec` instead",
+        local.display()
+    );
+    Ok(source)
+}
+
+/// Each folder comes before what it holds.
+pub(super) fn list(local: &Path) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let mut open = vec![(source_of(local)?, PathBuf::new())];
+    while let Some((path, name)) = open.pop() {
+        let unreadable = || format!("cannot read {}", path.display());
+        let facts = path.symlink_metadata().with_context(unreadable)?;
+        if facts.is_dir() {
+            for child in path.read_dir().with_context(unreadable)? {
+                let child = child.with_context(unreadable)?;
+                open.push((child.path(), name.join(child.file_name())));
+            }
+        }
+        // The sandbox's user is not root, and needs these rights to fill a folder and to move its files into place.
+        let owners_rights = if facts.is_dir() { 0o700 } else { 0o400 };
+        let mode = facts.mode() & 0o755 | owners_rights;
+        entries.push(Entry { path, name, kind: facts.mode() & TYPE, mode, size: facts.len() });
     }
-    if !facts.is_dir() {
-        return archive.append_path_with_name(path, name);
+    Ok(entries)
+}
+
+/// Fails if one of these cannot be copied, or would replace another when all go into one folder.
+pub(crate) fn check_sources(locals: &[impl AsRef<Path>]) -> Result<()> {
+    if let [only] = locals {
+        return source_of(only.as_ref()).map(drop);
     }
-    archive.append_data(&mut header(&facts, 0o700), name, io::empty())?;
-    for entry in path.read_dir()? {
-        let child = entry?.file_name();
-        append(archive, &path.join(&child), &name.join(&child))?;
+    let mut taken = HashMap::<PathBuf, Entry>::new();
+    for local in locals.iter().map(AsRef::as_ref) {
+        let top = PathBuf::from(last_part(&local.to_string_lossy()));
+        for entry in list(local)? {
+            let place = PathBuf::from_iter(Path::new(".").join(&top).join(&entry.name).components());
+            if let Some(other) = taken.get(&place) {
+                let is_named = |it: &Entry| it.name.as_os_str().is_empty() && place != Path::new(".");
+                let merges = entry.kind == FOLDER && other.kind == FOLDER && !(is_named(&entry) && is_named(other));
+                if !merges && other.path != entry.path {
+                    bail!(
+                        "two sources are named {}, and one would replace the other: {} and {}; rename one, or copy a \
+                         folder that holds both",
+                        place.strip_prefix(".").unwrap_or(&place).display(),
+                        other.path.display(),
+                        entry.path.display()
+                    );
+                }
+            }
+            taken.insert(place, entry);
+        }
     }
     Ok(())
 }
 
-/// The sandbox's user is not root, and needs these rights to fill a folder and to move its files into place.
-fn header(facts: &Metadata, owners_rights: u32) -> Header {
+/// The archive's `item` is the source, `plan` holds that script, and `whole` ends an archive that was not cut short.
+pub(super) fn pack(entries: &[Entry], plan: &[u8], mut record: Option<&mut Record>, to: impl Write) -> io::Result<()> {
+    let mut archive = Builder::new(to);
+    archive.follow_symlinks(false);
+    for entry in entries {
+        let appended = append(&mut archive, entry, record.as_deref_mut());
+        appended.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", entry.path.display())))?;
+    }
+    for (name, text) in [("plan", plan), ("whole", b"")] {
+        let mut header = Header::new_gnu();
+        header.set_mode(0o600);
+        header.set_size(text.len() as u64);
+        archive.append_data(&mut header, name, text)?;
+    }
+    archive.into_inner()?.flush()
+}
+
+fn append(archive: &mut Builder<impl Write>, entry: &Entry, record: Option<&mut Record>) -> io::Result<()> {
+    let name = PathBuf::from_iter(Path::new("item").join(&entry.name).components());
+    let facts = entry.path.symlink_metadata()?;
     let mut header = Header::new_gnu();
-    header.set_metadata(facts);
-    header.set_mode(facts.mode() | owners_rights);
-    header
+    header.set_metadata(&facts);
+    header.set_mode(entry.mode);
+    if facts.is_file() {
+        let mut file = File::open(&entry.path)?.take(facts.len());
+        if let Some(record) = record {
+            let mut hashing = Hashing::new(&mut file);
+            archive.append_data(&mut header, name, &mut hashing)?;
+            record.uploaded.insert(entry.path.clone(), hashing.content());
+        } else {
+            archive.append_data(&mut header, name, &mut file)?;
+        }
+        return if file.limit() == 0 { Ok(()) } else { Err(io::Error::other("it shrank meanwhile; copy again")) };
+    }
+    if let Some(record) = record {
+        record.uploaded.insert(entry.path.clone(), Content::of(&entry.path)?);
+    }
+    if facts.is_dir() {
+        archive.append_data(&mut header, name, io::empty())
+    } else {
+        archive.append_path_with_name(&entry.path, name)
+    }
 }

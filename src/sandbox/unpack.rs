@@ -1,64 +1,24 @@
-//! Unpacks what a sandbox sends. It is untrusted: nothing lands outside the target, and no link leads out of it.
+//! Unpacks what a sandbox sends. It is untrusted: nothing lands outside the given place, or takes more than the given room.
 
 use std::{
     cell::Cell,
-    fs,
+    fs::{self, File},
     io::{self, Read},
-    os::unix::fs::{OpenOptionsExt, symlink},
+    os::unix::fs::{FileExt, OpenOptionsExt, symlink},
     path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use tar::EntryType;
+
+use super::copy::{BLOCK, PIPE};
 
 /// The tar crate holds a long name in memory, however long it is.
 const LARGEST_HEADER: u64 = 1 << 20;
-const MOST_NOTES: usize = 20;
-const ITEM: &str = "item";
-
-/// A folder on the target's file system, removed when dropped.
-pub(crate) struct Staging(tempfile::TempDir);
-
-impl Staging {
-    pub(crate) fn for_target(target: &Path) -> Result<Self> {
-        let near = target.ancestors().find(|folder| folder.is_dir()).unwrap_or(target);
-        let folder = tempfile::Builder::new().prefix(".k3d-gpu-").tempdir_in(near);
-        Ok(Self(folder.with_context(|| format!("cannot write in {}", near.display()))?))
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    pub(crate) fn commit(self, target: &Path) -> Result<()> {
-        let mut moves = Vec::new();
-        plan_moves(&self.path().join(ITEM), target, &mut moves)?;
-        fs::create_dir_all(target.parent().unwrap_or(target))?;
-        moves
-            .iter()
-            .try_for_each(|(from, to)| fs::rename(from, to).with_context(|| format!("cannot write {}", to.display())))
-    }
-}
-
-/// A rename replaces a link that is in its way, and never follows it.
-fn plan_moves(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> Result<()> {
-    match (from.symlink_metadata()?.is_dir(), to.symlink_metadata().map(|it| it.is_dir())) {
-        (true, Ok(true)) => from.read_dir()?.try_for_each(|entry| {
-            let name = entry?.file_name();
-            plan_moves(&from.join(&name), &to.join(&name), moves)
-        }),
-        (true, Ok(false)) | (false, Ok(true)) => {
-            bail!(
-                "{} is in the way, since only one of the two is a folder; nothing was written, so move it and copy again",
-                to.display()
-            )
-        }
-        _ => {
-            moves.push((from.into(), to.into()));
-            Ok(())
-        }
-    }
-}
+pub(super) const MOST_NOTES: usize = 20;
+/// What a name and its inode take of a disk, roughly.
+const NAME: u64 = 512;
+const ZEROS: [u8; BLOCK as usize] = [0; _];
 
 struct Rationed<'a, R>(R, &'a Cell<u64>);
 
@@ -90,36 +50,37 @@ fn stays_inside(target: &Path, depth: usize) -> bool {
     ups < depth && parts[ups..].iter().all(|part| matches!(part, Component::Normal(_)))
 }
 
-/// The archive holds one file, or a folder named `.`. Returns a note for each entry that it left out.
-pub(crate) fn unpack(stream: impl Read, staging: &Path) -> Result<Vec<String>> {
+/// The archive holds one file, or a folder named `.`, which becomes `root`. Returns a note for each entry that it left out.
+pub(super) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<String>> {
     let ration = Cell::new(LARGEST_HEADER);
-    let root = staging.join(ITEM);
     let mut notes = Vec::new();
-    let mut archive = tar::Archive::new(Rationed(io::BufReader::with_capacity(1 << 18, stream), &ration));
+    let mut taken = 0;
+    let mut archive = tar::Archive::new(Rationed(io::BufReader::with_capacity(PIPE, stream), &ration));
     for (index, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
         let kind = entry.header().entry_type();
         let link = entry.link_name()?.unwrap_or_default().into_owned();
-        let (path, depth) = if index == 0 && kind.is_file() { (root.clone(), 0) } else { place(&root, &name)? };
+        let (path, depth) = if index == 0 && kind.is_file() { (root.to_owned(), 0) } else { place(root, &name)? };
         ration.set(u64::MAX);
+        taken += if kind.is_dir() { BLOCK } else { NAME };
         match kind {
             EntryType::Directory => fs::create_dir(&path)?,
             EntryType::Regular => {
                 let mode = entry.header().mode()? & 0o755 | 0o600;
                 let file = fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path)?;
-                let mut file = io::BufWriter::with_capacity(1 << 18, file);
-                ensure!(io::copy(&mut entry, &mut file)? == entry.size(), "{name:?} was cut short");
-                file.into_inner()?;
+                taken += write_sparsely(&mut entry, &file, room.saturating_sub(taken))?;
+                ensure!(taken > room || file.metadata()?.len() == entry.size(), "{name:?} was cut short");
             }
             EntryType::Symlink if stays_inside(&link, depth) => symlink(&link, &path)?,
-            EntryType::Link if place(&root, &link)?.0.symlink_metadata().is_ok_and(|it| it.is_file()) => {
-                fs::hard_link(place(&root, &link)?.0, &path)?
+            EntryType::Link if place(root, &link)?.0.symlink_metadata().is_ok_and(|it| it.is_file()) => {
+                fs::hard_link(place(root, &link)?.0, &path)?
             }
             _ if notes.len() == MOST_NOTES => {}
             EntryType::Symlink => notes.push(format!("left out {name:?}, a link to {link:?} outside the copy")),
             _ => notes.push(format!("left out {name:?}, which is not a file or a folder")),
         }
+        ensure!(taken <= room, too_much(room));
         ration.set(LARGEST_HEADER);
     }
     // tar pads its output, and fails if nobody reads that.
@@ -128,69 +89,31 @@ pub(crate) fn unpack(stream: impl Read, staging: &Path) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use EntryType::{Directory, Fifo, Link, Regular, Symlink};
+pub(super) fn too_much(room: u64) -> String {
+    format!("it would take over {} MiB, far more than the sandbox's disk holds; copy it in parts", room >> 20)
+}
 
-    /// Writes names straight into the header, as the tar crate would refuse to.
-    fn copy(entries: &[(EntryType, &str, &str)], target: &Path) -> Result<Vec<String>> {
-        let mut archive = tar::Builder::new(Vec::new());
-        for (kind, name, link) in [(Directory, "./", "")].iter().chain(entries) {
-            let mut header = tar::Header::new_old();
-            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-            header.as_old_mut().linkname[..link.len()].copy_from_slice(link.as_bytes());
-            header.set_entry_type(*kind);
-            header.set_mode(0o4777);
-            header.set_size(0);
-            header.set_cksum();
-            archive.append(&header, io::empty())?;
+/// Fills an empty file, with a hole for each block of zeros. Returns how much of the disk that took, and gives up once
+/// that is more than `room`.
+pub(super) fn write_sparsely(mut content: impl Read, file: &File, room: u64) -> io::Result<u64> {
+    let is_hole = |block: &[u8]| block == &ZEROS[..block.len()];
+    let mut piece = Vec::new();
+    let mut length = 0;
+    let mut taken = 0;
+    while taken <= room && content.by_ref().take(PIPE as u64).read_to_end(&mut piece)? > 0 {
+        let blocks = Vec::from_iter(piece.chunks(ZEROS.len()));
+        let mut start = 0;
+        for alike in blocks.chunk_by(|one, next| is_hole(one) == is_hole(next)) {
+            let end = piece.len().min(start + alike.len() * ZEROS.len());
+            if !is_hole(alike[0]) {
+                file.write_all_at(&piece[start..end], length + start as u64)?;
+                taken += alike.len() as u64 * BLOCK;
+            }
+            start = end;
         }
-        let staging = Staging::for_target(target)?;
-        let notes = unpack(&archive.into_inner()?[..], staging.path())?;
-        staging.commit(target).map(|()| notes)
+        length += piece.len() as u64;
+        piece.clear();
     }
-
-    #[test]
-    fn an_entry_that_leads_out_fails_the_copy_and_writes_nothing() {
-        let home = tempfile::tempdir().unwrap();
-        let absolute = home.path().join("escaped").display().to_string();
-        for entries in [
-            &[(Regular, "../escaped", "")][..],
-            &[(Regular, &absolute, "")],
-            &[(Symlink, "up", ".."), (Regular, "up/escaped", "")],
-            &[(Symlink, "here", "."), (Regular, "here/file", "")],
-            &[(Link, "stolen", "../../secret")],
-        ] {
-            assert!(copy(entries, &home.path().join("out")).is_err(), "{entries:?}");
-            assert_eq!(home.path().read_dir().unwrap().count(), 0, "{entries:?}");
-        }
-    }
-
-    #[test]
-    fn only_links_that_stay_inside_are_kept_and_no_setuid_bit() {
-        let home = tempfile::tempdir().unwrap();
-        let entries = [
-            (Regular, "file", ""),
-            (Directory, "sub", ""),
-            (Symlink, "sub/fine", "../file"),
-            (Symlink, "sub/top", ".."),
-            (Symlink, "sneaky", "sub/top/.."),
-            (Symlink, "absolute", "/etc/passwd"),
-            (Fifo, "pipe", ""),
-        ];
-        assert_eq!(copy(&entries, home.path()).unwrap().len(), 3);
-        let mode = std::os::unix::fs::MetadataExt::mode(&home.path().join("sub/fine").metadata().unwrap());
-        assert_eq!(mode & 0o7022, 0);
-        assert_eq!(home.path().read_dir().unwrap().count(), 2);
-    }
-
-    #[test]
-    fn a_link_that_the_target_already_has_is_not_written_through() {
-        let home = tempfile::tempdir().unwrap();
-        let elsewhere = tempfile::tempdir().unwrap();
-        symlink(elsewhere.path(), home.path().join("sub")).unwrap();
-        assert!(copy(&[(Directory, "sub", ""), (Regular, "sub/file", "")], home.path()).is_err());
-        assert_eq!(elsewhere.path().read_dir().unwrap().count(), 0);
-    }
+    file.set_len(length)?;
+    Ok(taken)
 }

@@ -1,13 +1,17 @@
 //! What a sandbox has used, as it shows after a command.
 
-use std::time::Duration;
+use std::{io::Cursor, str::Lines, time::Duration};
+
+use anyhow::Result;
+use tokio::io::empty;
 
 use super::{
     command::cause_of_death,
+    copy::transfer,
     exec::{capture, with_lent_tools},
     handle::{Breach, Handle},
 };
-use crate::k8s::{connection::Connection, quantity::Quantity};
+use crate::k8s::connection::Connection;
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 /// One line for the peak, which is empty where the kernel shows none.
@@ -15,7 +19,7 @@ const READ_PEAK: &str = r#"peak=
 for file in /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; do
   [ ! -r $file ] || read -r peak <$file
 done; echo "$peak""#;
-const COUNT_DISK: &str = "du -skx /app /tmp; true";
+const COUNT_DISK: &str = "du -skx /app /tmp 2>/dev/null; true";
 /// A write that the limit on one file refused leaves a little less than that limit.
 const AS_GOOD_AS_FULL: f64 = 0.99;
 
@@ -37,8 +41,18 @@ pub(crate) async fn read(cluster: &Connection, sandbox: &Handle, has_failed: boo
     };
     let mut lines = answer.lines();
     let peak_memory = lines.next().and_then(|line| line.parse().ok());
-    let kibibytes: f64 = lines.filter_map(|line| line.split_whitespace().next()?.parse::<f64>().ok()).sum();
-    let limit = sandbox.limit("ephemeral-storage").and_then(|limit| limit.parse::<Quantity>().ok());
-    let is_full = limit.is_some_and(|limit| kibibytes * 1024.0 >= limit.value * AS_GOOD_AS_FULL);
+    let is_full = sandbox.disk_limit().is_some_and(|limit| counted(lines) >= limit as f64 * AS_GOOD_AS_FULL);
     Usage { peak_memory, breach: is_full.then_some(Breach::Disk) }
+}
+
+/// The bytes in its work folders.
+pub(super) async fn disk(cluster: &Connection, sandbox: &Handle) -> Result<u64> {
+    let mut answer = Cursor::new(vec![0; 256].into_boxed_slice());
+    transfer(cluster, sandbox, COUNT_DISK, &[], empty(), &mut answer).await?;
+    Ok(counted(String::from_utf8_lossy(answer.get_ref()).lines()) as u64)
+}
+
+/// The bytes that `COUNT_DISK` found.
+fn counted(lines: Lines) -> f64 {
+    lines.filter_map(|line| line.split_whitespace().next()?.parse::<f64>().ok()).sum::<f64>() * 1024.0
 }

@@ -6,6 +6,8 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use memchr::memmem;
 
+use super::handle::Breach;
+
 const SCRIPT: &str = include_str!("witness.sh");
 /// It starts every sign, and text has no such byte.
 const LEAD: u8 = 0xff;
@@ -16,8 +18,8 @@ const VERDICT: usize = 1 + CODE_DIGITS + 7;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Exit {
     pub(super) code: u8,
-    /// The kernel killed one of the sandbox's processes meanwhile.
-    pub(super) out_of_memory: bool,
+    /// The kernel killed one of the sandbox's processes meanwhile, or the command failed in a full sandbox.
+    pub(super) breach: Option<Breach>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +139,9 @@ impl Sieve {
             (b'N', _) => self.ending = Some(Err(NotStarted::Missing)),
             (b'D', _) => self.ending = Some(Err(NotStarted::NoFolder)),
             (b'I', _) => self.ending = Some(Err(NotStarted::NoInterpreter)),
-            _ => self.ending = Some(Ok(Exit { code, out_of_memory: *letter == b'M' })),
+            (b'M', _) => self.ending = Some(Ok(Exit { code, breach: Some(Breach::Memory) })),
+            (b'F', _) => self.ending = Some(Ok(Exit { code, breach: Some(Breach::Disk) })),
+            _ => self.ending = Some(Ok(Exit { code, breach: None })),
         }
     }
 }
@@ -160,7 +164,7 @@ mod tests {
             assert_eq!(output, b"a\xffma\xff", "{size}");
             assert!(sieve.has_started);
             assert_eq!(sieve.stays_as, NonZeroU32::new(42));
-            assert_eq!(sieve.ending, Some(Ok(Exit { code: 137, out_of_memory: true })));
+            assert_eq!(sieve.ending, Some(Ok(Exit { code: 137, breach: Some(Breach::Memory) })));
         }
     }
 
@@ -196,8 +200,8 @@ mod tests {
     fn every_shell_signs_the_same() {
         for shell in [&["sh"][..], &["bash", "--posix"]] {
             for (words, ending) in [
-                (&["sh", "-c", "exit 3"][..], Ok(Exit { code: 3, out_of_memory: false })),
-                (&["sh", "-c", "kill -9 $$"], Ok(Exit { code: 137, out_of_memory: false })),
+                (&["sh", "-c", "exit 3"][..], Ok(Exit { code: 3, breach: None })),
+                (&["sh", "-c", "kill -9 $$"], Ok(Exit { code: 137, breach: None })),
                 (&["exit"], Err(NotStarted::Missing)),
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {

@@ -42,6 +42,15 @@ k3d_count_kills() {
     done <"$k3d_file"
   done
 }
+# A local node makes this file in a sandbox that has passed its disk limit. It removes a request once it has counted afresh.
+k3d_full=/dev/shm/.k3d-gpu-full
+k3d_await_count() {
+  true >"$k3d_full-$k3d_mark"
+  k3d_tries=0
+  while [ -e $k3d_full ] && [ -e "$k3d_full-$k3d_mark" ] && [ $((k3d_tries += 1)) -le 500 ]; do
+    PATH=$PATH:$k3d_tools sleep 0.02
+  done
+}
 k3d_find() {
   k3d_code=127
   k3d_rest=$PATH:
@@ -71,6 +80,10 @@ k3d_count_kills
 k3d_before=$k3d_kills
 (
   [ -z "$SANDBOX_MAX_FILE_BYTES" ] || ulimit -f $((SANDBOX_MAX_FILE_BYTES / 512))
+  [ ! -e $k3d_full ] || k3d_await_count
+  # Linux ignores the limit on resident memory, and every descendant inherits it, whatever its environment or session.
+  # shellcheck disable=SC3045
+  ulimit -m "$k3d_mark"
   k3d_file=/dev/shm/.k3d-gpu-$k3d_mark
   k3d_given=
   [ ! -e "$k3d_file" ] || k3d_given=$(PATH=$PATH:$k3d_tools && cat "$k3d_file" && rm -f "$k3d_file")
@@ -95,7 +108,13 @@ k3d_code=$?
 PATH=$PATH:$k3d_tools
 k3d_decide_to_stay
 k3d_count_kills
-if [ "$k3d_kills" = "$k3d_before" ]; then k3d_sign E "$k3d_code"; else k3d_sign M "$k3d_code"; fi
+if [ "$k3d_kills" != "$k3d_before" ]; then
+  k3d_sign M "$k3d_code"
+elif [ "$k3d_code" != 0 ] && [ -e $k3d_full ]; then
+  k3d_sign F "$k3d_code"
+else
+  k3d_sign E "$k3d_code"
+fi
 [ "$k3d_stays" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
 k3d_outlast_input
 exit "$k3d_code"

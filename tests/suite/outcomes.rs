@@ -157,6 +157,11 @@ fn an_image_with_no_shell_still_runs_a_command() {
     cluster.k3d("sandbox up --cpu 200m --image example.com/bare:1").ok();
     assert_eq!(run_with(&mut cluster.command("sandbox run -- cat note -"), b"typed").ok().stdout, "shipped\ntyped");
     cluster.k3d("sandbox run -- gcc").exits(127).says(&["gcc: the sandbox has no such command"]);
+    let mut running = Background::start(cluster.command("sandbox run -- cat note -").stdin(Stdio::piped()));
+    assert_eq!(running.first_line(), "shipped");
+    let _still_open = running.child().stdin.take();
+    kill_kubelet(&cluster);
+    running.finish().exits(125).says(&["cut short"]);
 }
 
 #[test]

@@ -84,7 +84,8 @@ fn files_go_in_first_and_come_out_whatever_the_exit_code_and_wait_bounds_the_que
     assert_eq!([read("sum"), read("back/project/a b")], ["1\n2\n", "1\n"]);
     cluster.k3d("sandbox run --wait 2m --timeout 5s --download log:cut -- sh -c 'while :; do echo x >>log; sleep .01; done'").exits(124);
     assert!(read("cut").starts_with("x\n"));
-    cluster.k3d("sandbox run --download absent --download f -- touch f").exits(125).says(&["succeeded", "absent"]);
+    cluster.k3d(&format!("{RUN} --download absent --download f -- touch f")).exits(125).says(&["succeeded", "absent"]);
+    cluster.k3d(&format!("sandbox rm {}", text(&result(&cluster)["sandbox"]))).ok();
     assert!(cluster.path("f").exists());
     cluster.k3d("sandbox run --download absent -- false").exits(1).says(&["warning", "absent"]);
     for line in ["--upload absent", "--result absent/result.json"] {

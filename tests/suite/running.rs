@@ -153,6 +153,7 @@ fn a_sandbox_opens_no_connection_though_another_pod_can() {
     assert_eq!(on_node.first_line(), "listening");
     let in_pod = json!({"spec": {"containers": [{"name": "main", "image": cluster.builtin().runtime}]}});
     cluster.apply(&[merged(pod("default", "plain"), in_pod)]);
+    cluster.kubectl("label pod plain k3d-gpu.io/sandbox-client=true");
     let address = |pod: Value| format!("{}:8888", text(&pod["status"]["podIP"]));
     let plain = address(cluster.await_ready("pod plain"));
     let kept = cluster.k3d("sandbox run --keep").ok().stdout;

@@ -1,14 +1,16 @@
 //! Runs a command in a sandbox on this process's own stdin, stdout and stderr, and turns its end into an exit code.
 
-use std::time::Duration;
+use std::{io, pin::pin, time::Duration};
 
 use anyhow::{Result, bail};
-use tokio::io::AsyncRead;
+use futures::{StreamExt, future::pending, stream};
+use tokio::sync::mpsc;
+use tokio_util::io::StreamReader;
 
 use crate::{
     cli::terminal,
     k8s::connection::Connection,
-    process::{progress::say, signal::Stop},
+    process::{progress::say, signal::Stop, stdio},
     profile::limits::DISK,
     sandbox::{
         command::{self, Command, CommandEnd, Tenure},
@@ -39,23 +41,46 @@ pub(super) struct Attended {
     pub(super) code: Result<u8>,
 }
 
+/// Why a command is ended before its time.
+enum Interruption {
+    /// With its exit code.
+    Signal(u8),
+    Input(io::Error),
+}
+
 pub(super) async fn attend(
     cluster: &Connection,
     sandbox: &Handle,
     tenure: Tenure,
     command: &Command,
     folder: Option<&str>,
-    stdin: &mut (dyn AsyncRead + Unpin),
+    reads_stdin: bool,
     stop: &mut Stop,
 ) -> Result<Attended> {
     let raw_terminal = command.terminal.then(terminal::Raw::enter);
+    // The command must not see an end of its input where there was none, so it waits until it is ended.
+    let (failure, mut failures) = mpsc::unbounded_channel();
+    let input = if reads_stdin { stdio::input()?.left_stream() } else { stream::empty().right_stream() };
+    let input = pin!(input.then(async |piece| match piece {
+        Ok(piece) => io::Result::Ok(piece),
+        Err(error) => {
+            let _ = failure.send(error);
+            pending().await
+        }
+    }));
     let streams = Streams {
-        stdin,
-        stdout: &mut unbuffered(std::io::stdout())?,
-        stderr: &mut unbuffered(std::io::stderr())?,
+        stdin: &mut StreamReader::new(input),
+        stdout: &mut stdio::output(io::stdout())?,
+        stderr: &mut stdio::output(io::stderr())?,
         sizes: command.terminal.then(terminal::sizes).transpose()?,
     };
-    let aftermath = command::run(cluster, sandbox, tenure, command, folder, streams, stop.received()).await;
+    let interruption = async {
+        tokio::select! {
+            code = stop.received() => Interruption::Signal(code),
+            Some(error) = failures.recv() => Interruption::Input(error),
+        }
+    };
+    let aftermath = command::run(cluster, sandbox, tenure, command, folder, streams, interruption).await;
     drop(raw_terminal);
     let reason = EndReason::of(&aftermath.ending);
     let code = explain(aftermath.ending, sandbox, tenure, command, folder);
@@ -67,7 +92,7 @@ pub(super) async fn attend(
 
 /// Says what the command's own output does not show, and returns the exit code.
 fn explain(
-    ending: CommandEnd<u8>,
+    ending: CommandEnd<Interruption>,
     sandbox: &Handle,
     tenure: Tenure,
     command: &Command,
@@ -80,12 +105,8 @@ fn explain(
     };
     match ending {
         CommandEnd::Exited { code, breach } => {
-            match (breach, sandbox.limit(DISK)) {
-                (Some(Breach::Memory), _) => say(format!("a process was killed, as {}", sandbox.out_of_memory())),
-                (Some(Breach::Disk), Some(limit)) => {
-                    say(format!("a file grew too large; the sandbox's disk limit is {limit}"))
-                }
-                _ => {}
+            if let Some(breach) = breach {
+                explain_breach(breach, sandbox);
             }
             Ok(code)
         }
@@ -95,7 +116,10 @@ fn explain(
             Ok(if why == NotStarted::NotExecutable { NOT_EXECUTABLE } else { NOT_FOUND })
         }
         CommandEnd::TimedOut => cut_short("the command ran past --timeout", TIMED_OUT),
-        CommandEnd::Cancelled(code_of_signal) => cut_short("interrupted", code_of_signal),
+        CommandEnd::Cancelled(Interruption::Signal(code)) => cut_short("interrupted", code),
+        CommandEnd::Cancelled(Interruption::Input(error)) => {
+            bail!("cannot read stdin: {error}; the command is ended. For one that needs no input, add </dev/null")
+        }
         CommandEnd::OutputClosed => Ok(CLOSED_PIPE),
         CommandEnd::Failed(error) => Err(error),
         CommandEnd::SandboxDied(Death { why, .. }) => {
@@ -104,7 +128,13 @@ fn explain(
     }
 }
 
-/// std's stdout searches every write for a line end, and holds a lock that a stalled reader would never release.
-fn unbuffered(stream: impl std::os::fd::AsFd) -> Result<tokio::fs::File> {
-    Ok(std::fs::File::from(stream.as_fd().try_clone_to_owned()?).into())
+pub(super) fn explain_breach(breach: Breach, sandbox: &Handle) {
+    match (breach, sandbox.limit(DISK)) {
+        (Breach::Memory, _) => say(format!("a process was killed, as {}", sandbox.out_of_memory())),
+        (Breach::Disk, Some(limit)) => say(format!(
+            "the sandbox is full, or a file grew too large: its disk limit is {limit}; delete files, or raise `disk` in \
+             its pool file"
+        )),
+        (Breach::Disk, None) => {}
+    }
 }

@@ -1,17 +1,24 @@
 //! `sandbox cp`.
 
-use std::cell::Cell;
+use std::{cell::Cell, path::Path, time::Duration};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
+use tokio_util::sync::CancellationToken;
 
-use super::attend;
+use super::{attend, job::cancelling};
 use crate::{
     apply::report::Report,
     cli::{invocation::Invocation, output::Output, values},
     finding::{Finding, Reason, adding},
     k8s::connection::Connection,
     process::{progress::Activity, signal::Stop},
-    sandbox::copy,
+    sandbox::{
+        copy::Cancelled,
+        download::{check_targets, download},
+        pack::check_sources,
+        record::SharedRecord,
+        upload::upload,
+    },
 };
 
 // A list of sources before one target would take no flag between its words.
@@ -55,37 +62,23 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn sources_name(&self) -> &'a str {
-        match self {
-            Self::Inward(path, _) | Self::Outward(Place { path, .. }, _) => copy::last_part(path),
-        }
-    }
-
     /// Returns a note for each entry that was left out.
-    async fn make(&self, cluster: &Connection) -> Result<Vec<String>> {
+    async fn make(
+        &self,
+        cluster: &Connection,
+        record: SharedRecord,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<String>> {
         let (Self::Inward(_, place) | Self::Outward(place, _)) = self;
         let cluster = &cluster.within(cluster.timeout());
-        let sandbox = attend::find_kept(cluster, place.name).await?;
+        let sandbox = cancel.run_until_cancelled(attend::find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
         match self {
             Self::Inward(source, _) => {
-                copy::upload(cluster, &sandbox, source.as_ref(), place.path).await.map(|()| Vec::new())
+                upload(cluster, &sandbox, source.as_ref(), place.path, None, cancel).await.map(|()| Vec::new())
             }
-            Self::Outward(_, target) => copy::download(cluster, &sandbox, place.path, target.as_ref()).await,
+            Self::Outward(_, target) => download(cluster, &sandbox, place.path, target.as_ref(), record, cancel).await,
         }
     }
-}
-
-/// What can be known before anything is copied.
-fn check(transfers: &[Transfer]) -> Result<()> {
-    for (index, transfer) in transfers.iter().enumerate() {
-        let name = transfer.sources_name();
-        let is_repeated = name != "." && transfers[..index].iter().any(|other| other.sources_name() == name);
-        ensure!(!is_repeated, "two sources are named {name}, and one would replace the other; copy them apart");
-        if let Transfer::Inward(source, _) = transfer {
-            copy::source_of(source.as_ref())?;
-        }
-    }
-    Ok(())
 }
 
 impl Flags {
@@ -98,24 +91,42 @@ impl Flags {
         let mut stop = Stop::catch()?;
         let transfers: Vec<_> = sources.iter().map(|source| Transfer::of(source, &target)).collect::<Result<_>>()?;
         let cluster = invocation.connect()?;
-        check(&transfers)?;
+        if in_sandbox(&target).is_some() {
+            check_sources(&sources)?;
+        } else {
+            let places = sources.iter().filter_map(|source| in_sandbox(source));
+            check_targets(places.map(|place| (place.path, Path::new(&target))))?;
+        }
+        let record = SharedRecord::default();
+        let cancel = CancellationToken::new();
         let done = Cell::new(0);
         let copying = async {
             let mut warnings = Vec::new();
             for (transfer, source) in transfers.iter().zip(&sources) {
                 let step = Activity::start(format!("copying {source}"));
-                warnings.extend(transfer.make(&cluster).await?);
+                warnings.extend(transfer.make(&cluster, record.clone(), &cancel).await?);
                 step.done();
                 done.set(done.get() + 1);
             }
             anyhow::Ok(warnings)
         };
-        let outcome = tokio::select! {
-            outcome = copying => outcome,
-            () = tokio::time::sleep(invocation.timeout_flag.unwrap_or(std::time::Duration::MAX)) => {
-                Err(Finding::new(Reason::Timeout, "the copy ran past --timeout; the target is as it was").into())
+        let cut_short = async {
+            tokio::select! {
+                () = tokio::time::sleep(invocation.timeout_flag.unwrap_or(Duration::MAX)) => {
+                    (Reason::Timeout, "the copy ran past --timeout")
+                }
+                _ = stop.received() => (Reason::Interrupted, "interrupted"),
             }
-            _ = stop.received() => Err(Finding::new(Reason::Interrupted, "interrupted; the target is as it was").into()),
+        };
+        let outcome = match cancelling(copying, cut_short, &cancel).await {
+            (Err(error), Some((reason, why))) if error.root_cause().is::<Cancelled>() => {
+                let state = match done.get() {
+                    0 => "the target is as it was".into(),
+                    next => format!("nothing of {} was copied", sources[next..].join(", ")),
+                };
+                Err(Finding::new(reason, format!("{why}; {state}")).into())
+            }
+            (outcome, _) => outcome,
         };
         match outcome {
             Ok(warnings) => Ok(Output::Report(Report { warnings, ..Report::default() })),

@@ -2,14 +2,17 @@
 
 use std::{
     path::PathBuf,
+    pin::pin,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
-use tokio::io::{AsyncRead, empty, stdin};
+use anyhow::{Result, anyhow};
+use signal_hook::{consts::SIGTSTP, low_level::emulate_default_handler};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    attend::attend,
+    attend::{attend, explain_breach},
     result::{RunResult, seconds},
 };
 use crate::{
@@ -19,11 +22,20 @@ use crate::{
         claim::{Claim, Terms},
         command::{Command, Tenure},
         copy,
+        download::{download, found_nothing},
         ending::EndReason,
         handle::Handle,
+        record::SharedRecord,
+        upload::upload,
         usage, variables,
     },
 };
+
+/// How long a sandbox stays for files that did not come out.
+const RESCUE: Duration = Duration::from_secs(30 * 60);
+/// How long a sandbox waits for a run that Ctrl-Z has stopped.
+const SUSPENSION: Duration = Duration::from_secs(60 * 60);
+const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Download {
@@ -36,6 +48,8 @@ pub(crate) struct Job<'a> {
     pub(super) folder: Option<&'a str>,
     pub(super) uploads: &'a [PathBuf],
     pub(super) downloads: &'a [Download],
+    pub(super) record: SharedRecord,
+    pub(super) is_pool_named: bool,
     /// Without it, the connection's own deadline bounds the wait for a sandbox.
     pub(super) wait: Option<Duration>,
     /// That takes one more command in the sandbox.
@@ -53,6 +67,8 @@ impl<'a> Job<'a> {
             folder: None,
             uploads: &[],
             downloads: &[],
+            record: SharedRecord::default(),
+            is_pool_named: true,
             wait: None,
             reads_usage: false,
             reads_stdin: true,
@@ -73,7 +89,8 @@ impl<'a> Job<'a> {
         let queueing = self.wait.map_or_else(|| cluster.clone(), |wait| cluster.within(wait));
         // A short --timeout is then the command's alone, and must not cut a copy or a connection short.
         let cluster = &cluster.within(cluster.timeout().max(queueing.timeout()));
-        let claim = Claim::on_terms(&queueing, pool, Terms { name: self.name.map(String::from), ..Terms::default() });
+        let terms = Terms { name: self.name.map(String::from), ..Terms::default() };
+        let claim = Claim::on_terms(&queueing, pool, terms).with_pool_named(self.is_pool_named);
         let began = Instant::now();
         let mut waited = None;
         let furnished = async {
@@ -100,7 +117,14 @@ impl<'a> Job<'a> {
             }
         };
         let Some(tell_name) = kept else {
-            let outcome = claim.renewing(self.run(cluster, &sandbox, Tenure::Released, stop, result)).await;
+            let running = claim.renewing(self.run(cluster, &sandbox, Tenure::Released, stop, result));
+            let Finished { outcome, has_files_left } = tokio::select! {
+                finished = running => finished,
+                never = outlast_suspensions(&claim) => never,
+            };
+            if has_files_left && rescue(cluster, &claim, &sandbox).await {
+                return outcome;
+            }
             return release(&claim, outcome).await;
         };
         claim.keep_for(self.life).await?;
@@ -119,7 +143,7 @@ impl<'a> Job<'a> {
         stop: &mut Stop,
         result: &mut RunResult,
     ) -> Result<u8> {
-        self.run(cluster, sandbox, Tenure::Kept, stop, result).await
+        self.run(cluster, sandbox, Tenure::Kept, stop, result).await.outcome
     }
 
     /// Makes the working folder, and copies the uploads into it.
@@ -128,7 +152,9 @@ impl<'a> Job<'a> {
             copy::make_folder(cluster, sandbox, folder).await?;
         }
         for local in self.uploads {
-            copy::upload(cluster, sandbox, local, self.folder.unwrap_or(".")).await?;
+            let record = (!self.downloads.is_empty()).then(|| self.record.clone());
+            // After a signal the sandbox goes, with whatever part it has got.
+            upload(cluster, sandbox, local, self.folder.unwrap_or("."), record, &CancellationToken::new()).await?;
         }
         Ok(())
     }
@@ -140,54 +166,125 @@ impl<'a> Job<'a> {
         tenure: Tenure,
         stop: &mut Stop,
         result: &mut RunResult,
-    ) -> Result<u8> {
+    ) -> Finished {
         // A command that is cut short must not go on writing what is being copied.
         let tenure = if tenure == Tenure::Released && !self.downloads.is_empty() { Tenure::ReadFirst } else { tenure };
-        let stdin: &mut (dyn AsyncRead + Unpin) = if self.reads_stdin { &mut stdin() } else { &mut empty() };
-        let attended = attend(cluster, sandbox, tenure, self.command, self.folder, stdin, stop).await?;
-        result.reason = attended.reason;
-        result.run_seconds = seconds(attended.duration);
-        let code = attended.code?;
+        let attended = attend(cluster, sandbox, tenure, self.command, self.folder, self.reads_stdin, stop).await;
+        let code = attended.and_then(|attended| {
+            result.reason = attended.reason;
+            result.run_seconds = seconds(attended.duration);
+            attended.code
+        });
+        let Ok(code) = code else {
+            // It may be only the connection that was lost.
+            let has_files_left = result.reason == EndReason::SandboxLost && !self.downloads.is_empty();
+            return Finished { outcome: code, has_files_left };
+        };
+        let cancel = CancellationToken::new();
         let afterwards = async {
             if self.reads_usage {
-                let has_failed = code != 0 && result.reason == EndReason::Exited;
-                let usage = usage::read(cluster, sandbox, has_failed).await;
-                result.peak_memory_bytes = usage.peak_memory;
-                result.reason = usage.breach.map_or(result.reason, EndReason::of_breach);
+                cancel.run_until_cancelled(read_usage(cluster, sandbox, code, result)).await;
             }
-            self.download_all(cluster, sandbox).await
+            self.download_all(cluster, sandbox, &cancel).await
         };
-        let failures = tokio::select! {
-            biased;
-            failures = afterwards => failures,
-            code = stop.received() => {
-                say("interrupted after the command; what was not yet downloaded is as it was");
-                result.reason = EndReason::Interrupted;
-                return Ok(code);
-            }
-        };
-        if code == 0 && !failures.is_empty() {
-            bail!("the command succeeded, but {}", failures.join("; "));
+        let (failures, signal) = cancelling(afterwards, stop.received(), &cancel).await;
+        // A command that failed is expected to leave no output.
+        let has_files_left = failures.iter().any(|failure| code == 0 || !found_nothing(failure));
+        let failures = Vec::from_iter(failures.iter().map(|failure| format!("{failure:#}")));
+        if code == 0 && signal.is_none() && has_files_left {
+            return Finished {
+                outcome: Err(anyhow!("the command succeeded, but {}", failures.join("; "))),
+                has_files_left,
+            };
         }
         failures.iter().for_each(|failure| say(format!("warning: {failure}")));
-        Ok(code)
+        if signal.is_some() {
+            say("interrupted after the command");
+            result.reason = EndReason::Interrupted;
+        }
+        Finished { outcome: Ok(signal.unwrap_or(code)), has_files_left }
     }
 
     /// Returns why each that failed did.
-    async fn download_all(&self, cluster: &Connection, sandbox: &Handle) -> Vec<String> {
+    async fn download_all(
+        &self,
+        cluster: &Connection,
+        sandbox: &Handle,
+        cancel: &CancellationToken,
+    ) -> Vec<anyhow::Error> {
         let mut failures = Vec::new();
         for Download { remote, local } in self.downloads {
             let remote = match self.folder {
                 Some(folder) if !remote.starts_with('/') => format!("{folder}/{remote}"),
                 _ => remote.clone(),
             };
-            match copy::download(cluster, sandbox, &remote, local).await {
+            match download(cluster, sandbox, &remote, local, self.record.clone(), cancel).await {
                 Ok(skipped) => skipped.iter().for_each(|note| say(format!("warning: {note}"))),
-                Err(error) => failures.push(format!("{error:#}")),
+                Err(error) => failures.push(error),
             }
         }
         failures
     }
+}
+
+struct Finished {
+    outcome: Result<u8>,
+    /// The sandbox may hold files that were asked for and did not come out.
+    has_files_left: bool,
+}
+
+async fn read_usage(cluster: &Connection, sandbox: &Handle, code: u8, result: &mut RunResult) {
+    let has_failed = code != 0 && result.reason == EndReason::Exited;
+    let usage = usage::read(cluster, sandbox, has_failed).await;
+    result.peak_memory_bytes = usage.peak_memory;
+    if let Some(breach) = usage.breach {
+        explain_breach(breach, sandbox);
+        result.reason = EndReason::of_breach(breach);
+    }
+}
+
+/// If `cause` comes first, cancels the `work` and waits for it all the same, since only that knows how far it got.
+pub(super) async fn cancelling<T, C>(
+    work: impl Future<Output = T>,
+    cause: impl Future<Output = C>,
+    cancel: &CancellationToken,
+) -> (T, Option<C>) {
+    let mut work = pin!(work);
+    tokio::select! {
+        biased;
+        outcome = &mut work => (outcome, None),
+        cause = cause => {
+            cancel.cancel();
+            (work.await, Some(cause))
+        }
+    }
+}
+
+/// At each Ctrl-Z, gives the claim a long life before this process stops. It never returns.
+async fn outlast_suspensions<T>(claim: &Claim<'_>) -> T {
+    if let Ok(mut suspensions) = signal(SignalKind::from_raw(SIGTSTP)) {
+        while suspensions.recv().await.is_some() {
+            claim.outlast(SUSPENSION, || drop(emulate_default_handler(SIGTSTP))).await;
+        }
+    }
+    std::future::pending().await
+}
+
+/// Keeps a sandbox that still lives, and returns whether it did.
+async fn rescue(cluster: &Connection, claim: &Claim<'_>, sandbox: &Handle) -> bool {
+    if sandbox.lost(&cluster.within(ANSWERS_WITHIN)).await.is_some() {
+        return false;
+    }
+    let name = claim.name();
+    let life = match claim.keep_for(Some(RESCUE)).await {
+        Ok(()) => format!("for {} minutes", RESCUE.as_secs() / 60),
+        Err(_) => "until it expires, within two minutes".into(),
+    };
+    say(format!(
+        "kept sandbox {name} {life}; `k3d-gpu sandbox cp {name}:PATH .` copies from it, and `k3d-gpu sandbox rm {name}` \
+         removes it"
+    ));
+    true
 }
 
 enum Start {

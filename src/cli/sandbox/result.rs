@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::sandbox::ending::EndReason;
+use crate::{
+    cluster::advice,
+    sandbox::{ending::EndReason, record::Inode},
+};
 
 /// For `run` and `exec`, where every smaller code may be the command's own.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -47,10 +50,19 @@ impl ResultFile {
         Ok(Self { path: path.into(), file })
     }
 
+    pub(super) fn inode(&self) -> Result<Inode> {
+        Ok(Inode::of(&self.file.metadata()?))
+    }
+
     pub(super) fn write(mut self, mut result: RunResult, outcome: &Result<u8>) -> Result<()> {
         result.exit_code = *outcome.as_ref().unwrap_or(&OWN_FAILURE);
-        result.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        result.error = outcome.as_ref().err().map(advice::describe);
         let line = serde_json::to_string(&result)? + "\n";
-        self.file.write_all(line.as_bytes()).with_context(|| format!("cannot write {}", self.path.display()))
+        let unwritable = || format!("cannot write {}", self.path.display());
+        // A folder or a link on the way to it may have been replaced.
+        if self.path.metadata().ok().map(|facts| Inode::of(&facts)) != Some(self.inode()?) {
+            self.file = File::create(&self.path).with_context(unwritable)?;
+        }
+        self.file.write_all(line.as_bytes()).with_context(unwritable)
     }
 }

@@ -24,8 +24,10 @@ use crate::{
     sandbox::{
         choice::{NoSuchPool, only_pool},
         command::Command,
-        copy,
+        download,
         ending::EndReason,
+        pack,
+        record::Record,
     },
 };
 
@@ -145,7 +147,7 @@ impl RunFlags {
         let file = self.manner.result_file()?;
         let mut result = RunResult::default();
         let mut cluster = None;
-        let outcome = self.attempt(invocation, &mut cluster, &mut result).await;
+        let outcome = self.attempt(invocation, file.as_ref(), &mut cluster, &mut result).await;
         file.map(|file| file.write(result, &outcome)).transpose()?;
         let mut report = match outcome {
             Ok(code) => return Ok(Output::Exit(code)),
@@ -162,16 +164,18 @@ impl RunFlags {
     async fn attempt(
         &self,
         invocation: &Invocation,
+        result_file: Option<&ResultFile>,
         connection: &mut Option<Connection>,
         result: &mut RunResult,
     ) -> Result<u8> {
         let command = self.manner.command(&self.words, invocation)?;
-        for local in &self.upload {
-            copy::source_of(local)?;
-        }
+        pack::check_sources(&self.upload)?;
+        download::check_targets(self.download.iter().map(|it| (it.remote.as_str(), it.local.as_path())))?;
         let job = Job {
             uploads: &self.upload,
             downloads: &self.download,
+            record: Record::sparing(result_file.map(ResultFile::inode).transpose()?),
+            is_pool_named: self.pool.is_some(),
             wait: self.wait,
             name: self.name.as_deref(),
             life: self.ttl,
