@@ -9,6 +9,7 @@ use super::{
     target::{Target, TargetFlags},
 };
 use crate::{
+    config::variables::DEFAULT_CLUSTER,
     finding::Reason,
     host::invocation::{self, quoted},
     process::progress,
@@ -22,7 +23,7 @@ static ADVICE: OnceLock<Advice> = OnceLock::new();
 
 struct Advice {
     target: Target,
-    /// A variable that chose the target still holds for the next command, so only flags are repeated.
+    /// These are repeated. A variable that chose the target usually still holds for the next command.
     flags: TargetFlags,
     origin: OnceLock<Option<Origin>>,
 }
@@ -79,8 +80,13 @@ impl Advice {
 
     fn own_flags(&self, arguments: &[&str]) -> Vec<(&'static str, Option<String>)> {
         let TargetFlags { cluster, kubeconfig, context } = &self.flags;
+        let name = &self.target.cluster;
         match Scope::of(arguments) {
             Scope::NoCluster => Vec::new(),
+            // The variable may have been set for this one command.
+            Scope::Machine { is_destructive: true } if self.target.is_by_name() && name != DEFAULT_CLUSTER => {
+                vec![("--cluster", Some(name.clone()))]
+            }
             Scope::Machine { .. } if cluster.is_some() || self.target.is_by_name() => {
                 vec![("--cluster", cluster.clone())]
             }

@@ -135,10 +135,12 @@ fn advice_carries_the_flags_that_chose_the_target() {
 
     home.write("list", listed_as_ours(1).replace(r#""gpu""#, r#""lab""#));
     home.write("hang-delete", "");
-    let mut down = Background::start(&mut k3d.command("down --cluster lab"));
-    let _ = await_hung(&home);
-    down.signal(Signal::SIGINT);
-    down.finish().exits(1).says(&["k3d-gpu down --cluster lab` removes what is left"]);
+    for (line, variable) in [("down --cluster lab", ""), ("down", "lab")] {
+        let mut down = Background::start(k3d.command(line).env("K3D_GPU_CLUSTER", variable));
+        let _ = await_hung(&home);
+        down.signal(Signal::SIGINT);
+        down.finish().exits(1).says(&["k3d-gpu down --cluster lab` removes what is left"]);
+    }
     fs::remove_file(home.path("hang-delete")).unwrap();
     home.write("fail-delete", "device is busy");
     k3d.run("down --cluster lab").exits(1).says(&["`k3d-gpu doctor --cluster lab`"]);

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-apiserver kube-controller-manager \
-                        kube-scheduler kubelet kube-proxy ip iptables nft busybox du ldd python3";
+                        kube-scheduler kubelet kube-proxy ip iptables nft busybox du find prlimit ldd python3";
 /// etcd 3.3 lacks the logging flags.
 const OLDEST_ETCD: Version = Version(3, 4);
 const OLDEST_CONTAINERD: Version = Version(1, 6);
