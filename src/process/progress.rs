@@ -33,7 +33,7 @@ fn shown(line: &str) -> String {
 pub(crate) fn say(line: impl AsRef<str>) {
     let line = shown(line.as_ref());
     // A closed stderr is no reason to abandon a change half-way.
-    let _ = SPINNERS.suspend(|| writeln!(std::io::stderr(), "{line}"));
+    let _ = SPINNERS.suspend(|| writeln!(super::stdio::Blocking(std::io::stderr()), "{line}"));
 }
 
 /// A long step. Dropped without `done`, it leaves the last word to the error.
