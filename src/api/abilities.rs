@@ -26,6 +26,8 @@ pub(crate) const PROCESS_GUARD: &str = "k3d-gpu.io/process-guard";
 pub(crate) const IMAGE_LOADER: &str = "k3d-gpu.io/image-loader";
 /// The address of the gateway that a local node runs itself.
 pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
+/// Why a local node offers none of its GPUs.
+pub(crate) const GPUS_WITHDRAWN: &str = "k3d-gpu.io/gpus-withdrawn";
 pub(crate) const GPU_SHARE: &str = "k3d-gpu.io/gpu-share";
 
 /// The most processes and threads in one pod, on the clusters that k3d-gpu makes.

@@ -22,7 +22,7 @@ pub(crate) async fn mark_node(cluster: &Connection, node: &Object, marks: &Value
     Ok(true)
 }
 
-/// For a resource that no device plugin speaks for.
+/// For a resource that neither kubelet nor a device plugin speaks for.
 pub(crate) async fn offer_resource(cluster: &Connection, node: &Id, resource: &str, count: usize) -> Result<()> {
     let amount = json!({resource: count.to_string()});
     Ok(write::patch_status(cluster, node, json!({"capacity": amount, "allocatable": amount})).await?)

@@ -1,5 +1,5 @@
-//! The node's agent: keeps the cluster's classes and GPU count in place, gives each volume claim a folder, and looks
-//! after the sandboxes' pods.
+//! The node's agent: keeps the cluster's classes and the node's resources in place, gives each volume claim a folder, and
+//! looks after the pods.
 
 use std::time::Duration;
 
@@ -12,16 +12,15 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::json;
+use tokio::sync::watch;
 
-use super::{
-    connection::connect_inside, disk_guard, folder::record_here, handlers, record::Record, sandbox_pods::SandboxPods,
-    volumes,
-};
+#[cfg(target_os = "linux")]
+use super::{connection::connect_inside, disk_guard, folder::record_here, pods::Pods};
+use super::{gpu_offer, handlers, layout::INSIDE, pods::DISK, record::Record, volumes};
 use crate::{
-    api::abilities::{GPU, gpus_of},
     apply::{own_node::offer_resource, send::perform, write::Write},
     id::Kind,
-    k8s::{connection::Connection, kinds, object::Object, source::Detail},
+    k8s::{connection::Connection, kinds, node::NodeFacts, object::Object, source::Detail},
     process::progress::say,
 };
 
@@ -30,15 +29,22 @@ pub(crate) fn classes(record: &Record) -> Vec<Object> {
     handlers::wanted_by(record).map(|handler| class(handler.class)).chain([volumes::storage_class()]).collect()
 }
 
+#[cfg(target_os = "linux")]
 pub(crate) async fn run() -> Result<()> {
     let record = record_here()?;
     let cluster = connect_inside()?;
-    let pods = SandboxPods::default();
-    tokio::join!(tend_on_changes(&cluster, &record), pods.watch(&cluster), disk_guard::run(&cluster, &pods));
+    let pods = Pods::default();
+    let (gpu_fault, of_gpus) = watch::channel(None);
+    tokio::join!(
+        tend_on_changes(&cluster, &record, of_gpus),
+        gpu_offer::watch_driver(&record, &gpu_fault),
+        pods.watch(&cluster),
+        disk_guard::run(&cluster, &pods)
+    );
     Ok(())
 }
 
-async fn tend_on_changes(cluster: &Connection, record: &Record) {
+async fn tend_on_changes(cluster: &Connection, record: &Record, mut gpu_fault: watch::Receiver<Option<String>>) {
     let watch = |kind: Kind| {
         let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &kind.api_resource());
         watcher(api, watcher::Config::default()).default_backoff().boxed()
@@ -46,8 +52,12 @@ async fn tend_on_changes(cluster: &Connection, record: &Record) {
     let mut changes =
         stream::select_all([kinds::NODE, kinds::VOLUME_CLAIM, kinds::VOLUME].map(watch)).ready_chunks(1000);
     loop {
-        match tend(&cluster.within(Duration::from_secs(30)), record).await {
-            Ok(()) => drop(tokio::time::timeout(Duration::from_secs(30), changes.next()).await),
+        let fault = gpu_fault.borrow_and_update().clone();
+        match tend(&cluster.within(Duration::from_secs(30)), record, fault.as_deref()).await {
+            Ok(()) => tokio::select! {
+                _ = tokio::time::timeout(Duration::from_secs(30), changes.next()) => {}
+                _ = gpu_fault.changed() => {}
+            },
             Err(error) => {
                 say(format!("{error:#}"));
                 tokio::time::sleep(Duration::from_millis(500)).await;
@@ -56,17 +66,20 @@ async fn tend_on_changes(cluster: &Connection, record: &Record) {
     }
 }
 
-async fn tend(cluster: &Connection, record: &Record) -> Result<()> {
+async fn tend(cluster: &Connection, record: &Record, gpu_fault: Option<&str>) -> Result<()> {
     for class in classes(record) {
         if cluster.get(&class.id, Detail::Metadata).await?.is_none() {
             perform(cluster, &Write::create(class)).await?;
         }
     }
-    // kubelet zeroes a resource that no device plugin speaks for whenever it starts.
     let id = kinds::NODE.named(&record.node());
-    let on_offer = record.gpus_on_offer();
-    if on_offer > 0 && cluster.get_as::<Node>(&id).await?.is_some_and(|node| gpus_of(&node) as usize != on_offer) {
-        offer_resource(cluster, &id, GPU, on_offer).await?;
+    if let Some(node) = cluster.get_as::<Node>(&id).await? {
+        gpu_offer::tend(cluster, record, &node, gpu_fault).await?;
+        // kubelet offers none, as it keeps no disk limits here.
+        if node.allocatable(DISK).is_none() {
+            let disk = nix::sys::statvfs::statvfs(INSIDE)?;
+            offer_resource(cluster, &id, DISK, disk.blocks() as usize * disk.fragment_size() as usize).await?;
+        }
     }
     volumes::tend(cluster).await
 }

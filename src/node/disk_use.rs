@@ -1,40 +1,95 @@
-//! How much of the node's disk a pod takes, and which processes are its.
+//! How much of the node's disk a pod takes.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
+    ffi::OsStr,
     fs,
-    os::unix::fs::MetadataExt,
+    io::{BufRead, BufReader},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    process::Stdio,
 };
 
-use anyhow::Result;
-use nix::unistd::Pid;
+use anyhow::{Context, Result};
 
 use super::{
     cgroups::hierarchy::mounts_in,
-    sandbox_pods::{Limited, cgroup_of, empty_dirs_of, folder_of},
+    containers::{self, Container},
+    pods::{empty_dirs_of, folder_of},
 };
-use crate::{
-    host::programs,
-    process::child::{self, Limit},
-};
+use crate::host::programs;
 
-const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
+/// An empty file takes an inode, and a disk has only so many.
+pub(super) const SMALLEST_FILE: u64 = 4096;
+const LARGE_FILE: u64 = 1 << 20;
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+#[derive(Default)]
+pub(super) struct DiskUse {
+    pub(super) bytes: u64,
+    /// One with no name has its path below `/proc`.
+    pub(super) large_files: Vec<PathBuf>,
+    /// The inodes that may be met again.
+    shared: HashSet<u64>,
 }
 
-/// Each is named after its container.
-fn container_cgroups(pod: &Limited) -> Vec<PathBuf> {
-    cgroup_of(&pod.uid).iter().flat_map(|group| entries(group)).filter(|child| child.is_dir()).collect()
+struct Entry {
+    links: u64,
+    inode: u64,
+    blocks: u64,
+    path: PathBuf,
 }
 
-pub(super) fn processes(pod: &Limited) -> Vec<Pid> {
-    let lists = container_cgroups(pod).into_iter().filter_map(|it| fs::read_to_string(it.join("cgroup.procs")).ok());
-    let numbers = Vec::from_iter(lists.flat_map(|list| Vec::from_iter(list.lines().filter_map(|it| it.parse().ok()))));
-    // A process of another PID namespace is listed as 0.
-    numbers.into_iter().filter(|number| *number > 0).map(Pid::from_raw).collect()
+impl Entry {
+    const FORMAT: &str = r"%n %i %b %p\0";
+
+    fn parse(record: &[u8]) -> Option<Self> {
+        let mut fields = record.splitn(4, |byte| *byte == b' ');
+        let mut number = || str::from_utf8(fields.next()?).ok()?.parse().ok();
+        Some(Self {
+            links: number()?,
+            inode: number()?,
+            blocks: number()?,
+            path: OsStr::from_bytes(fields.next()?).into(),
+        })
+    }
+}
+
+impl DiskUse {
+    fn add(&mut self, entry: Entry) {
+        if entry.links != 1 && !self.shared.insert(entry.inode) {
+            return;
+        }
+        let bytes = entry.blocks * 512;
+        self.bytes += bytes.max(SMALLEST_FILE);
+        if bytes >= LARGE_FILE {
+            self.large_files.push(entry.path);
+        }
+    }
+}
+
+pub(super) fn of_pod(uid: &str) -> Result<DiskUse> {
+    let mounts = fs::read_to_string("/proc/self/mountinfo")?;
+    let containers = containers::of_pod(uid);
+    let mut folders = vec![empty_dirs_of(uid), folder_of(uid).join("containers")];
+    folders.extend(containers.iter().map(|container| writable_layer(&container.root, &mounts)));
+    folders.retain(|folder| folder.exists());
+    let mut total = DiskUse::default();
+    if folders.is_empty() {
+        return Ok(total);
+    }
+    // find fails when a file goes while it counts, and still lists the others.
+    let mut find = programs::command("find")?;
+    find.args(&folders).args(["-xdev", "-printf", Entry::FORMAT]).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut find = find.spawn().context("cannot run find")?;
+    let records = find.stdout.take().into_iter().flat_map(|output| BufReader::new(output).split(0));
+    records.map_while(Result::ok).filter_map(|record| Entry::parse(&record)).for_each(|entry| total.add(entry));
+    find.wait()?;
+    anyhow::ensure!(total.bytes > 0, "find listed nothing; the node needs GNU find");
+
+    let places = folders.iter().chain(containers.iter().map(|container| &container.root));
+    let devices = Vec::from_iter(places.filter_map(|folder| folder.metadata().ok()).map(|it| it.dev()));
+    nameless_files(&containers, &devices).for_each(|entry| total.add(entry));
+    Ok(total)
 }
 
 /// What a container has written over its image. Without overlayfs it has a whole copy, which kubelet counts too.
@@ -43,25 +98,13 @@ fn writable_layer(root: &Path, mountinfo: &str) -> PathBuf {
     mount.and_then(|mut mount| mount.super_options.remove("upperdir")?).map_or(root.into(), PathBuf::from)
 }
 
-/// A file that is open and has no name is in no folder.
-fn in_nameless_files(pod: &Limited, devices: &[u64]) -> u64 {
-    let descriptors = processes(pod).into_iter().flat_map(|pid| entries(format!("/proc/{pid}/fd").as_ref()));
-    let files = descriptors.filter_map(|descriptor| descriptor.metadata().ok());
-    let nameless = files.filter(|file| file.is_file() && file.nlink() == 0 && devices.contains(&file.dev()));
-    HashMap::<_, _>::from_iter(nameless.map(|file| (file.ino(), file.blocks() * 512))).values().sum()
-}
-
-pub(super) fn of(pod: &Limited) -> Result<u64> {
-    let mounts = fs::read_to_string("/proc/self/mountinfo")?;
-    let root_of = |cgroup: &PathBuf| Path::new(TASKS).join(cgroup.file_name().unwrap_or_default()).join("rootfs");
-    let roots = Vec::from_iter(container_cgroups(pod).iter().map(root_of));
-    let mut folders = vec![empty_dirs_of(&pod.uid), folder_of(&pod.uid).join("containers")];
-    folders.extend(roots.iter().map(|root| writable_layer(root, &mounts)));
-    // du fails when a file goes while it counts, and still gives the sums.
-    let output = child::output(programs::command("du")?.arg("-skx").args(&folders), Limit::Work)?;
-    let sums = String::from_utf8_lossy(&output.stdout);
-    let kibibytes: u64 = sums.lines().filter_map(|line| line.split('\t').next()?.parse::<u64>().ok()).sum();
-    let devices =
-        Vec::from_iter(folders.iter().chain(&roots).filter_map(|folder| folder.metadata().ok()).map(|it| it.dev()));
-    Ok(kibibytes * 1024 + in_nameless_files(pod, &devices))
+/// A file that is open or mapped, and has no name, is in no folder.
+fn nameless_files(containers: &[Container], devices: &[u64]) -> impl Iterator<Item = Entry> {
+    let processes = containers.iter().flat_map(Container::processes);
+    let lists = processes.flat_map(|pid| ["fd", "map_files"].map(|list| fs::read_dir(format!("/proc/{pid}/{list}"))));
+    lists.flatten().flatten().flatten().filter_map(|link| {
+        let file = link.path().metadata().ok()?;
+        let is_nameless = file.is_file() && file.nlink() == 0 && devices.contains(&file.dev());
+        is_nameless.then(|| Entry { links: 0, inode: file.ino(), blocks: file.blocks(), path: link.path() })
+    })
 }

@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::fd::AsFd,
+    path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
@@ -31,7 +32,7 @@ use super::{
     record::Record,
     services::{self, Needs, NodeService},
 };
-use crate::process::progress::say;
+use crate::{host::gpus, process::progress::say};
 
 /// A service that ends sooner than this has crashed, as against being killed in the course of its life.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
@@ -154,6 +155,11 @@ impl Supervised {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
+        // It runs nvidia-smi, whose library only the user's own LD_LIBRARY_PATH may have led to.
+        if self.service.name == "agent" && record.gpus > 0 {
+            let library = gpus::driver_libraries().into_iter().find(|it| it.ends_with("libnvidia-ml.so.1"));
+            command.envs(library.as_deref().and_then(Path::parent).map(|folder| ("LD_LIBRARY_PATH", folder)));
+        }
         self.since = Instant::now();
         match outside.equip(self.service.name, &mut command, record).and_then(|()| Ok(command.spawn()?)) {
             Ok(child) => self.pid = Some(Pid::from_raw(child.id() as i32)),

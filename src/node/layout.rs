@@ -31,7 +31,7 @@ pub(crate) const PROXY_SETTINGS: &str = "proxy.json";
 pub(crate) const SERVICES_USER: &str = "system:k3d-gpu";
 
 /// Raised whenever a running cluster must be restarted to get a change to its services.
-pub(crate) const NODE_REVISION: u32 = 5;
+pub(crate) const NODE_REVISION: u32 = 6;
 pub(crate) const FIRST_REVISION_WITH_DISK_GUARD: u32 = 2;
 /// It shares GPUs, and limits the processes of each pod.
 pub(crate) const FIRST_REVISION_FOR_POOL_FILES: u32 = 3;

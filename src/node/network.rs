@@ -1,4 +1,5 @@
 //! The cluster's network: no route out, and a firewall under which a sandbox can only answer, and call the gateway.
+//! Only the node and the clients of the profile's NetworkPolicy can call a sandbox of a pool.
 
 use std::{fs, path::Path};
 
@@ -11,22 +12,20 @@ use super::{
         API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, INSIDE, NODE_ADDRESS, PLUGINS, POD_RANGE, PULL_PORT,
         PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
     },
+    links::{self, CLIENT, POOL_SANDBOX, SANDBOX},
     script,
 };
 use crate::{
-    api::{self, GATEWAY_PORT, keys},
+    api::{GATEWAY_PORT, RUNTIME_PORT},
     host::programs,
     k8s::{
         json::{items, text},
         kinds,
-        meta::Meta,
         source::Detail,
     },
     process::environment::variable,
 };
 
-/// The firewall knows a sandbox by the group of its link, which it cannot forge as it could an address.
-const SANDBOX_LINKS: &str = "7";
 const ADDRESSES: &str = "/run/cni/addresses";
 
 pub(crate) fn set_up() -> Result<()> {
@@ -39,14 +38,20 @@ pub(crate) fn set_up() -> Result<()> {
     // The API's Service has a rule here too, so that a first pod need not wait for kube-proxy.
     let rules = format!(
         "table inet k3d-gpu {{
-           chain sandbox {{ ct state established,related ct direction reply accept; meta l4proto tcp reject with tcp reset; reject; }}
+           chain refuse {{ meta l4proto tcp reject with tcp reset; reject; }}
+           chain sandbox {{ ct state established,related ct direction reply accept; jump refuse; }}
            chain input {{
              type filter hook input priority -10
              iif != lo tcp dport {{ {PULL_PORT}, {REDIRECTED_PULL_PORT} }} reject
              ip daddr {NODE_ADDRESS} tcp dport {GATEWAY_PORT} accept
-             iifgroup {SANDBOX_LINKS} jump sandbox
+             iifgroup {{ {SANDBOX}, {POOL_SANDBOX} }} jump sandbox
            }}
-           chain forward {{ type filter hook forward priority -10; iifgroup {SANDBOX_LINKS} jump sandbox; }}
+           chain forward {{
+             type filter hook forward priority -10
+             iifgroup {{ {SANDBOX}, {POOL_SANDBOX} }} jump sandbox
+             iifgroup {CLIENT} tcp dport {RUNTIME_PORT} accept
+             oifgroup {POOL_SANDBOX} jump refuse
+           }}
          }}
          table ip k3d-gpu {{
            chain api {{ type nat hook prerouting priority -110; ip daddr {API_SERVICE_ADDRESS} tcp dport 443 dnat to {NODE_ADDRESS}:{API_PORT}; }}
@@ -85,7 +90,7 @@ pub(super) fn redirect_pulls(online: bool) -> Result<()> {
     programs::output(programs::command("nft")?.arg(commands)).map(drop)
 }
 
-/// A chained CNI plugin: puts a sandbox's link behind the firewall before any of its containers starts.
+/// A chained CNI plugin: tells the firewall of a pod's link before any of its containers starts.
 /// If it fails, the pod does not start.
 pub(crate) async fn plug_in() -> Result<Option<Value>> {
     if variable("CNI_COMMAND").as_deref() != Some("ADD") {
@@ -96,10 +101,7 @@ pub(crate) async fn plug_in() -> Result<Option<Value>> {
     let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
     let pod = kinds::POD.at(argument("K8S_POD_NAMESPACE=")?, argument("K8S_POD_NAME=")?);
     let pod = connect_inside()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
-    if api::SANDBOX.controls(&pod.meta) || pod.meta.label(keys::NAME_HASH).is_some() {
-        let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
-        let link = text(&on_node.context("the pod has no link to the node")?["name"]);
-        programs::output(programs::command("ip")?.args(["link", "set", "dev", link, "group", SANDBOX_LINKS]))?;
-    }
+    let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
+    links::add(&pod.meta, text(&on_node.context("the pod has no link to the node")?["name"]))?;
     Ok(Some(request["prevResult"].take()))
 }

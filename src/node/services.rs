@@ -155,6 +155,9 @@ pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
         "volumePluginDir": "/run/volume-plugins",
         // An image that is collected cannot be pulled again.
         "imageGCHighThresholdPercent": 100,
+        // The agent counts each pod's files. kubelet would evict a pod that is past its disk limit, and so delete them.
+        "localStorageCapacityIsolation": false,
+        "volumeStatsAggPeriod": "-1s",
         "evictionHard": {"memory.available": "100Mi"},
     });
     fs::write("/run/audit.json", audit.to_string())?;

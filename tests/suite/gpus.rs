@@ -102,6 +102,36 @@ fn four_sandboxes_share_one_gpu() {
 }
 
 #[test]
+fn gpus_are_withdrawn_while_their_driver_fails() {
+    let machine = Machine::with_cards();
+    let cluster = &machine.0;
+    let smi = "echo 'Made-up GPU, 8000 MiB, 580.1'; echo 'Made-up GPU, 8000 MiB, 580.1'";
+    let broken = cluster.path("broken");
+    let fault = format!("[ ! -e {} ] || {{ echo 'Driver/library version mismatch'; exit 18; }}", broken.display());
+    script(&cluster.path("tools/bin/nvidia-smi"), &format!("{fault}\n{smi}"));
+    machine.up();
+    cluster.k3d("sandbox up --gpu --cpu 100m").ok();
+    let kept = machine.keep();
+    let await_offer = |count: &str| {
+        eventually(&format!("{count} GPUs"), || cluster.node()["status"]["allocatable"]["nvidia.com/gpu"] == count);
+    };
+    fs::write(&broken, "").unwrap();
+    await_offer("0");
+    cluster.k3d("sandbox status").says(&["GPUs are withdrawn", "Driver/library version mismatch"]);
+    assert_eq!(machine.shell(&kept, "echo runs on"), "runs on\n");
+    fs::remove_file(&broken).unwrap();
+    await_offer("2");
+    assert!(!cluster.k3d("sandbox status").ok().all().contains("withdrawn"));
+
+    fs::write(&broken, "").unwrap();
+    machine.up().says(&["no GPU is offered"]);
+    await_offer("0");
+    fs::remove_file(&broken).unwrap();
+    machine.up();
+    await_offer("2");
+}
+
+#[test]
 fn the_toolkit_is_told_each_sandboxs_card() {
     let machine = Machine::with_cards();
     let cluster = &machine.0;

@@ -35,6 +35,6 @@ pub(super) fn join(group: &Path) -> Result<()> {
     fs::write(group.join("cgroup.procs"), "0").with_context(|| format!("cannot join {}", group.display()))
 }
 
-pub(super) fn children(group: &Path) -> Vec<PathBuf> {
+pub(crate) fn children(group: &Path) -> Vec<PathBuf> {
     group.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
 }

@@ -1,4 +1,4 @@
-//! The node's own record of the sandboxes' pods.
+//! The node's own record of its pods.
 
 use std::{
     cell::RefCell,
@@ -17,7 +17,7 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use super::{cgroups::groups, layout::KUBELET_PODS};
+use super::{cgroups::groups, layout::KUBELET_PODS, links};
 use crate::{
     api::{WORK_FOLDERS, keys},
     id::Id,
@@ -31,6 +31,8 @@ use crate::{
     process::progress::say,
 };
 
+pub(super) const DISK: &str = "ephemeral-storage";
+
 /// A pod that has a disk limit and has not ended.
 #[derive(Clone)]
 pub(super) struct Limited {
@@ -39,10 +41,12 @@ pub(super) struct Limited {
     pub(super) bytes: u64,
     /// As the pod states it.
     pub(super) limit: String,
+    /// The names of its containers, without the init containers.
+    pub(super) containers: Vec<String>,
 }
 
 #[derive(Default)]
-pub(super) struct SandboxPods {
+pub(super) struct Pods {
     by_uid: RefCell<HashMap<String, Limited>>,
     pub(super) changed: Notify,
 }
@@ -63,30 +67,32 @@ pub(super) fn cgroup_of(uid: &str) -> Option<PathBuf> {
     classes.iter().map(|class| hierarchy.join(class).join(format!("pod{uid}"))).find(|group| group.is_dir())
 }
 
-impl SandboxPods {
-    pub(super) fn limited(&self) -> Vec<Limited> {
-        self.by_uid.borrow().values().cloned().collect()
-    }
-
-    pub(super) fn smallest_limit(&self) -> Option<u64> {
-        self.by_uid.borrow().values().map(|pod| pod.bytes).min()
+impl Pods {
+    pub(super) fn limited(&self) -> HashMap<String, Limited> {
+        self.by_uid.borrow().clone()
     }
 
     pub(super) async fn watch(&self, cluster: &Connection) {
-        let config = watcher::Config::default().labels(keys::NAME_HASH);
-        let mut events = watcher(Api::<Pod>::all(cluster.client.clone()), config).default_backoff().boxed();
+        let mut events =
+            watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default()).default_backoff().boxed();
         while let Some(event) = events.next().await {
             let mut by_uid = self.by_uid.borrow_mut();
             match event {
                 // A pod that was deleted while the watch was down.
                 Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
                 Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
-                    give_work_folders(&pod);
-                    limit_processes(&pod);
+                    if pod.metadata.label(keys::NAME_HASH).is_some() {
+                        give_work_folders(&pod);
+                        limit_processes(&pod);
+                    }
+                    follow_labels(&pod);
                     by_uid.remove(pod.metadata.uid());
                     by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
                 }
-                Ok(Event::Delete(pod)) => drop(by_uid.remove(pod.metadata.uid())),
+                Ok(Event::Delete(pod)) => {
+                    links::forget(&pod.metadata);
+                    by_uid.remove(pod.metadata.uid());
+                }
                 Ok(Event::InitDone) | Err(_) => {}
             }
             self.changed.notify_one();
@@ -99,7 +105,7 @@ fn limited(pod: &Pod) -> Option<Limited> {
     if pod.has_ended() {
         return None;
     }
-    let stated = pod.containers().iter().filter_map(|container| container.limit_of("ephemeral-storage"));
+    let stated = pod.containers().iter().filter_map(|container| container.limit_of(DISK));
     let limits: Vec<Quantity> = stated.map(|limit| limit.parse().ok()).collect::<Option<_>>()?;
     if limits.is_empty() {
         return None;
@@ -109,7 +115,16 @@ fn limited(pod: &Pod) -> Option<Limited> {
         uid: pod.metadata.uid().into(),
         bytes: limits.iter().map(|limit| limit.value).sum::<f64>() as u64,
         limit: Vec::from_iter(limits.into_iter().map(|limit| limit.text)).join(" + "),
+        containers: pod.containers().iter().map(|container| container.name.clone()).collect(),
     })
+}
+
+fn follow_labels(pod: &Pod) {
+    if !pod.has_ended()
+        && let Err(error) = links::follow_labels(&pod.metadata)
+    {
+        say(format!("cannot tell the firewall of the labels of {}: {error:#}", pod.id()));
+    }
 }
 
 /// kubelet has one limit for all pods. A pod changes when it starts to run, and that is before it is ready.
