@@ -136,7 +136,7 @@ mod tests {
             ("sk-a/b+c=0123", r"sk-a%5C%2Fb&#43;c\u0026amp;#x3D;0123"),
             ("sk-a/b+c=0123", "sk-a&sol;b&plus;c&#061;0123"),
             ("sk-a/b+c=0123", "736b2d612f622b633d30313233"),
-            ("sk-a/b+c=0123", "s\0k\0-\0a\0/\0b\0+\0c\0=\00\01\02\03"),
+            ("sk-a/b+c=0123", "s\0k\0-\0a\0/\0b\0+\0c\0=\x000\x001\x002\x003"),
             (r#"a "b"\n%41/0123"#, r#"a \"b\"\\n%41\/0123"#),
             ("sk-a/b+c=01", "c2stYVwvYitjPTAx"),
             ("sk-a/b+c=012", "c2stYSUyRmIlMkJjJTNEMDEy"),
