@@ -2,17 +2,30 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::Portforwarder;
+use kube::api::{ObjectMeta, Portforwarder};
 use tokio::{
     io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::handle::Handle;
-use crate::k8s::{connection::Connection, typed::Typed};
+use super::{
+    handle::Handle,
+    loss::{self, Loss},
+};
+use crate::{
+    api::{self, keys},
+    id::Kind,
+    k8s::{
+        connection::Connection,
+        meta::{Meta, controller_of, created_at},
+        source::Detail,
+        typed::Typed,
+    },
+};
 
 /// Kubernetes cannot pass on that a caller has finished sending. So it then gets the answer until that pauses this long.
 const LAST_PAUSE: Duration = Duration::from_secs(5);
@@ -26,10 +39,55 @@ impl Drop for Forward {
     }
 }
 
-pub(crate) fn require_own_network(sandbox: &Handle) -> Result<()> {
+/// Holds a sentence for the user.
+#[derive(Debug)]
+pub(super) struct FilesGone(String);
+
+impl std::fmt::Display for FilesGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for FilesGone {}
+
+/// Fails if what answers on the pod's ports is not the sandbox that was claimed.
+pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) -> Result<()> {
     let is_own = sandbox.pod.spec.as_ref().is_none_or(|spec| spec.host_network != Some(true));
     ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
+    let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(()) };
+    let Some(claim) = owner_of(cluster, &owner, &api::CLAIM).await? else { return Ok(()) };
+    if let Some(why) = why_files_are_gone(&claim, sandbox) {
+        bail!(FilesGone(why));
+    }
     Ok(())
+}
+
+async fn owner_of(cluster: &Connection, object: &ObjectMeta, kind: &Kind) -> Result<Option<ObjectMeta>> {
+    let Some(owner) = controller_of(object).filter(|owner| kind.is_named_by(owner)) else { return Ok(None) };
+    let id = kind.at(object.namespace.as_deref().unwrap_or_default(), &owner.name);
+    Ok(cluster.get(&id, Detail::Metadata).await?.map(|owner| owner.meta))
+}
+
+fn why_files_are_gone(claim: &ObjectMeta, sandbox: &Handle) -> Option<String> {
+    let has_restarted = match loss::of(claim, Some(sandbox)) {
+        Some(Loss::All(why)) => return Some(why),
+        _ if claim.annotation(keys::KEPT_POD).is_some() => return None,
+        loss => loss.is_some(),
+    };
+    // The SDK's claims do not record their pods, so only the times can tell.
+    let first_ready: Timestamp = claim.annotation(keys::FIRST_READY)?.parse().ok()?;
+    let is_new_pod = created_at(&sandbox.pod.metadata)? > first_ready;
+    let holders = loss::record(sandbox);
+    let why = if is_new_pod && holders.get(keys::KEPT_POD).is_some() {
+        "its pod was deleted"
+    } else if has_restarted && holders.get(keys::KEPT_CONTAINER).is_some() {
+        "its container restarted"
+    } else {
+        return None;
+    };
+    let name = claim.name.as_deref()?;
+    Some(format!("the files of sandbox {name} are gone: they were lost when {why}. Delete it, and claim another"))
 }
 
 pub(crate) async fn open(
@@ -37,7 +95,7 @@ pub(crate) async fn open(
     sandbox: &Handle,
     port: u16,
 ) -> Result<(Forward, impl AsyncRead + AsyncWrite + Unpin + use<>)> {
-    require_own_network(sandbox)?;
+    require_reachable(cluster, sandbox).await?;
     let id = sandbox.pod.id();
     let pods = kube::Api::<Pod>::namespaced(cluster.upgradable()?, id.namespace.as_deref().unwrap_or_default());
     let mut forward = Forward(pods.portforward(&id.name, &[port]).await?);

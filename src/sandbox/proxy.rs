@@ -1,24 +1,25 @@
 //! The router's protocol on loopback, carried to each sandbox by a port-forward.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
-    Json, Router,
+    Json,
     body::Body,
-    extract::{Request, State},
+    extract::Request,
     http::{HeaderMap, StatusCode, header, uri::Authority},
     response::{IntoResponse, Response},
-    serve::ListenerExt,
 };
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::TcpStream;
 
 use super::{
     find::{self, StillWarm},
-    forward,
+    forward::{self, FilesGone},
     handle::Handle,
+    listener::{Listener, require_own_user},
 };
 use crate::{
     api::{self, PROFILE_NAMESPACE, SandboxClaim},
@@ -26,6 +27,7 @@ use crate::{
 };
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(180);
+const REFUSE_WITHIN: Duration = Duration::from_secs(2);
 const NOT_PASSED_ON: [&str; 6] = ["host", "authorization", "proxy-authorization", "connection", "keep-alive", "expect"];
 
 struct Refusal(StatusCode, String);
@@ -36,9 +38,28 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub(crate) async fn serve(cluster: Connection, listener: TcpListener) -> Result<()> {
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    Ok(axum::serve(listener, Router::new().fallback(route).with_state(cluster)).await?)
+pub(crate) async fn serve(cluster: Connection, mut listener: Listener) -> Infallible {
+    loop {
+        tokio::spawn(serve_caller(cluster.clone(), listener.accept().await));
+    }
+}
+
+/// A caller may go when it likes, so the end of its connection is no news.
+async fn serve_caller(cluster: Connection, stream: TcpStream) {
+    if let Err(error) = require_own_user(&stream).await {
+        let refuse = service_fn(|_| {
+            let refusal = Refusal(StatusCode::FORBIDDEN, format!("{error:#}"));
+            std::future::ready(Ok::<_, Infallible>(refusal.into_response()))
+        });
+        let refusing = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), refuse);
+        let _ = tokio::time::timeout(REFUSE_WITHIN, refusing).await;
+        return;
+    }
+    let answer = service_fn(move |request: Request<Incoming>| {
+        let routing = route(cluster.clone(), request.map(Body::new));
+        async { Ok::<_, Infallible>(routing.await.into_response()) }
+    });
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), answer).with_upgrades().await;
 }
 
 /// A web page can reach loopback too, by its own name rebound or by ours, but it cannot hide which.
@@ -60,7 +81,7 @@ fn field<T>(
         .ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("the header X-Sandbox-{name} is missing or malformed")))
 }
 
-async fn route(State(cluster): State<Connection>, request: Request) -> Result<Response, Refusal> {
+async fn route(cluster: Connection, request: Request) -> Result<Response, Refusal> {
     let headers = request.headers();
     if !is_local(headers) {
         return Err(Refusal(
@@ -80,6 +101,7 @@ async fn route(State(cluster): State<Connection>, request: Request) -> Result<Re
     let cluster = cluster.within(cluster.timeout());
     match tokio::time::timeout(limit, pass_on(&cluster, namespace.as_deref(), &name, port, request)).await {
         Ok(Err(error)) if error.is::<StillWarm>() => Err(Refusal(StatusCode::FORBIDDEN, error.to_string())),
+        Ok(Err(error)) if error.is::<FilesGone>() => Err(Refusal(StatusCode::GONE, error.to_string())),
         Ok(answer) => answer.map_err(|error| Refusal(StatusCode::BAD_GATEWAY, format!("{error:#}"))),
         Err(_) => Err(Refusal(StatusCode::GATEWAY_TIMEOUT, format!("sandbox {name} did not answer within {limit:?}"))),
     }

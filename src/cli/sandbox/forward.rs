@@ -1,17 +1,18 @@
 //! `sandbox forward`.
 
-use std::net::Ipv4Addr;
-
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use super::attend::find_kept;
 use crate::{
     cli::{invocation::Invocation, output::Output, values},
     k8s::connection::Connection,
     process::{progress::say, signal::Stop},
-    sandbox::{find, forward},
+    sandbox::{
+        find, forward,
+        listener::{Listener, require_own_user},
+    },
 };
 
 #[derive(Clone, Copy)]
@@ -43,24 +44,24 @@ fn ports(text: &str) -> Result<Ports, &'static str> {
 impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let cluster = invocation.connect()?;
-        forward::require_own_network(&find_kept(&cluster, &self.name).await?)?;
+        forward::require_reachable(&cluster, &find_kept(&cluster, &self.name).await?).await?;
         let mut stop = Stop::catch()?;
-        let listener = self.listen().await?;
-        invocation.announce("address", &listener.local_addr()?.to_string());
+        let mut listener = self.listen().await?;
+        invocation.announce("address", &listener.address()?.to_string());
         let mut open = FuturesUnordered::new();
         loop {
             tokio::select! {
-                accepted = listener.accept() => open.push(self.carry(&cluster, accepted.context("cannot accept a connection")?.0)),
+                caller = listener.accept() => open.push(self.carry(&cluster, caller)),
                 Some(outcome) = open.next() => outcome.unwrap_or_else(|error| say(format!("warning: {error:#}"))),
                 _ = stop.received() => return Ok(Output::Exit(0)),
             }
         }
     }
 
-    async fn listen(&self) -> Result<TcpListener> {
+    async fn listen(&self) -> Result<Listener> {
         let port = self.ports.local.unwrap_or(self.ports.remote);
-        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
-            Err(_) if self.ports.local.is_none() => Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?),
+        match Listener::bind(port).await {
+            Err(_) if self.ports.local.is_none() => Ok(Listener::bind(0).await?),
             listener => listener.with_context(|| format!("cannot listen on port {port}; choose another, or 0")),
         }
     }
@@ -69,7 +70,7 @@ impl Flags {
     async fn carry(&self, cluster: &Connection, caller: TcpStream) -> Result<()> {
         let Self { name, ports: Ports { remote, .. } } = self;
         let cluster = cluster.within(cluster.timeout());
-        caller.set_nodelay(true)?;
+        require_own_user(&caller).await?;
         let (forward, far) = forward::open(&cluster, &find::named(&cluster, name).await?.handle, *remote).await?;
         // A caller may go when it likes.
         let _ = forward::join(caller, far).await;

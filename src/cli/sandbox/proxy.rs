@@ -7,22 +7,22 @@ use crate::{
     cli::{invocation::Invocation, output::Output},
     k8s::connection::Connection,
     process::{progress::say, signal::Stop},
-    sandbox::{choice::only_pool, proxy::serve},
+    sandbox::{choice::only_pool, listener::Listener, proxy::serve},
 };
 
 pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
     let cluster = invocation.connect_and_say()?;
     let mut stop = Stop::catch()?;
-    let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await;
+    let listener = Listener::bind(port).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let url = format!("http://{}", listener.local_addr()?);
+    let url = format!("http://{}", listener.address()?);
     invocation.announce("url", &url);
     let advising = async {
         say(python_for(&url, &default_pool(&cluster).await));
         std::future::pending().await
     };
     tokio::select! {
-        served = serve(cluster.clone(), listener) => served?,
+        never = serve(cluster.clone(), listener) => match never {},
         never = advising => never,
         _ = stop.received() => say("the proxy is stopped; sandboxes are left as they are"),
     }
