@@ -1,6 +1,7 @@
 //! `mcp`.
 
 use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{invocation::Invocation, output::Output, values};
 use crate::{
@@ -18,7 +19,7 @@ The model gets only the sandboxes that it makes here. They go when the client do
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Offer this pool alone [default: all of k3d-gpu's]
+    /// Offer this pool alone [default: k3d-gpu's, but for other users' with a network or a key]
     #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
     pool: Option<String>,
 }
@@ -27,6 +28,8 @@ impl Flags {
     /// stdout is the protocol's, so no report is printed.
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let mut stop = Stop::catch()?;
+        // Ctrl-Z in the client's terminal reaches this process too, which must go on renewing the client's sandboxes.
+        let _suspensions = signal(SignalKind::from_raw(signal_hook::consts::SIGTSTP))?;
         let stopped = async {
             stop.received().await;
         };

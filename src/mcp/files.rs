@@ -19,12 +19,17 @@ const MOST_TEXT: usize = 1 << 20;
 const MOST_ENTRIES: usize = 10_000;
 const ANSWERS_WITHIN: Duration = Duration::from_secs(120);
 
-/// `$1` is the path, and `$2` the length. A stream that breaks leaves the file as it was, and one that exists keeps its mode.
-const WRITE: &str = r#"set -e
-[ ! -e "$1" ] || [ -f "$1" ] || { echo "it is a folder or a device" >&2; exit 1; }
-mkdir -p "${1%/*}/"; part=${1%/*}/.k3d-gpu-$$; trap 'rm -f "$part"' EXIT
+/// `$1` is the path, and `$2` the length. Only a whole file takes the place of the old one, and gets its mode.
+/// A link stays, and its target is replaced; the dot keeps a line end in that name.
+const WRITE: &str = r#"set -e; to=$1
+[ ! -L "$to" ] || { to=$(readlink -f "$to" && echo .) || { echo "it is a link that leads nowhere" >&2; exit 1; }; to=${to%??}; }
+[ ! -e "$to" ] || [ -f "$to" ] || { echo "it is a folder or a device" >&2; exit 1; }
+[ ! -e "$to" ] || [ -w "$to" ] || { echo "it is read-only" >&2; exit 1; }
+mkdir -p "${to%/*}/"; part=${to%/*}/.k3d-gpu-$$; trap 'rm -f "$part"' EXIT; trap 'exit 1' HUP TERM PIPE
+[ ! -e "$to" ] || umask 077
 cat >"$part"; [ "$(stat -c %s "$part")" = "$2" ]
-if [ -e "$1" ]; then cat "$part" >"$1"; else mv -f "$part" "$1"; fi"#;
+if [ -e "$to" ]; then chown "$(stat -c %u:%g "$to")" "$part" 2>/dev/null || true; chmod "$(stat -c %a "$to")" "$part"; fi
+mv -f "$part" "$to""#;
 const READ: &str = r#"[ ! -d "$1" ] || { echo "it is a folder" >&2; exit 1; }
 [ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; head -c "$2" "$1""#;
 /// Prints the count, and then the first `$2` entries. No name has a slash, so two of them end each part.
@@ -72,7 +77,9 @@ impl Place<'_> {
         ensure!(bytes.len() <= MOST_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
         ensure!(!self.path.is_empty() && !self.path.ends_with('/'), "path must name a file, such as main.py");
         let written = self.run(WRITE, bytes.len(), &bytes, 0).await;
-        written.map_err(|error| self.failure("write", &error, "name a file below /app or /tmp"))?;
+        written.map_err(|error| {
+            self.failure("write", &error, "name a file below /app or /tmp, and check that the disk has room")
+        })?;
         Ok(json!({"bytes_written": bytes.len()}))
     }
 

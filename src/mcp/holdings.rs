@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::{
+    sync::{Mutex, oneshot},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{interpreter::Interpreter, shell::Shell};
@@ -29,11 +32,17 @@ use crate::{
 };
 
 const RELEASE_WITHIN: Duration = Duration::from_secs(10);
+/// A shorter one could run out between two renewals.
+pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+const RENEWALS_IN_A_LIFE: u32 = 5;
+pub(super) const LASTS: &str = "it lasts until you delete it or this session ends";
 
 pub(super) struct Holding {
     pub(super) name: String,
     /// The one that it was made on, even if a later call finds another cluster.
     cluster: Connection,
+    /// Ends the renewals.
+    is_given_up: CancellationToken,
     pub(super) interpreter: Mutex<Interpreter>,
     pub(super) idle_shell: Cell<Option<Shell>>,
 }
@@ -41,10 +50,11 @@ pub(super) struct Holding {
 #[derive(Default)]
 pub(super) struct Holdings(RefCell<HashMap<String, Rc<Holding>>>);
 
-pub(super) struct Order<'a> {
-    pub(super) pool: &'a str,
+pub(super) struct Order {
+    pub(super) pool: String,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) wait: Duration,
+    /// How long it would outlast a killed server.
     pub(super) life: Duration,
 }
 
@@ -63,35 +73,57 @@ fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
+/// Claims a sandbox, sends its name, and renews it until it is given up. So it expires only once this process is gone.
+async fn claim_and_renew(
+    cluster: Connection,
+    order: Order,
+    cancelled: CancellationToken,
+    name: oneshot::Sender<Result<String>>,
+    is_given_up: CancellationToken,
+) {
+    let claim = Claim::on_terms(&cluster, &order.pool, Terms { name: None, labels: order.labels, maker: Maker::Mcp });
+    let making = async {
+        claim.acquire().await?;
+        claim.keep_for(Some(order.life)).await
+    };
+    if let Err(error) = cancelled.run_until_cancelled(making).await.unwrap_or_else(|| Err(anyhow!("cancelled"))) {
+        // One that cannot be released expires.
+        let _ = claim.release().await;
+        let _ = name.send(Err(error));
+        return;
+    }
+    if name.send(Ok(claim.name())).is_err() {
+        return;
+    }
+    while is_given_up.run_until_cancelled(sleep(order.life / RENEWALS_IN_A_LIFE)).await.is_some() {
+        // If all tries in its life fail, the next call tells the model.
+        let _ = claim.keep_for(Some(order.life)).await;
+    }
+}
+
 impl Holdings {
-    /// It expires at the end of its life, so a server that is killed leaks nothing.
     pub(super) async fn create(
         &self,
         cluster: &Connection,
-        order: Order<'_>,
+        order: Order,
         cancelled: &CancellationToken,
     ) -> Result<Rc<Holding>> {
         check_labels(&order.labels)?;
+        let (name, named) = oneshot::channel();
+        let is_given_up = CancellationToken::new();
         let queueing = cluster.within(order.wait);
-        let claim =
-            Claim::on_terms(&queueing, order.pool, Terms { name: None, labels: order.labels, maker: Maker::Mcp });
-        let made = async {
-            claim.acquire().await?;
-            claim.keep_for(Some(order.life)).await
-        };
-        let outcome = cancelled.run_until_cancelled(made).await.unwrap_or_else(|| Err(anyhow!("cancelled")));
-        if let Err(error) = outcome {
-            // One that cannot be released expires.
-            let _ = claim.release().await;
-            bail!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room");
-        }
+        tokio::task::spawn_local(claim_and_renew(queueing, order, cancelled.clone(), name, is_given_up.clone()));
+        let name = named.await?.map_err(|error| {
+            anyhow!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room")
+        })?;
         let holding = Rc::new(Holding {
-            name: claim.name(),
+            name: name.clone(),
             cluster: cluster.clone(),
+            is_given_up,
             interpreter: Mutex::default(),
             idle_shell: Cell::default(),
         });
-        self.0.borrow_mut().insert(claim.name(), holding.clone());
+        self.0.borrow_mut().insert(name, holding.clone());
         Ok(holding)
     }
 
@@ -102,6 +134,7 @@ impl Holdings {
 
     pub(super) async fn delete(&self, name: &str) -> Result<()> {
         let holding = self.get(name)?;
+        holding.is_given_up.cancel();
         discard(&holding.cluster.within(RELEASE_WITHIN), &holding.id()).await?;
         self.0.borrow_mut().remove(name);
         Ok(())
@@ -141,11 +174,8 @@ impl Holding {
 
     pub(super) async fn status(&self) -> Result<Value> {
         let claim = self.claim().await?;
-        let expiry = claim.as_ref().and_then(|claim| claim.shutdown_time()).map(|time| time.as_text());
         let (status, message) = match self.find().await {
-            Ok(sandbox) if sandbox.pod.is_ready() => {
-                ("SandboxReady", format!("it expires at {}", expiry.unwrap_or("no set time")))
-            }
+            Ok(sandbox) if sandbox.pod.is_ready() => ("SandboxReady", LASTS.into()),
             Ok(sandbox) => ("SandboxNotReady", health::of_pod(&sandbox.pod).reason()),
             Err(error) if claim.is_some() => ("SandboxNotReady", format!("{error:#}")),
             Err(error) => ("SandboxNotFound", format!("{error:#}")),

@@ -9,14 +9,13 @@
 - name: create_sandbox
   description: >-
     Get a fresh Linux sandbox, usually within a second, and its name for the other tools. You work in /app and may also write
-    to /tmp, without root. It is deleted with its files after `shutdown_after_seconds`, which cannot be extended, so ask for
-    as long as the whole task may take.
+    to /tmp, without root. It lasts, with its files, until you delete it or this session ends. Delete it when you are done.
   annotations: {title: Create a sandbox, readOnlyHint: false, destructiveHint: false, idempotentHint: false, openWorldHint: false}
   inputSchema:
     properties:
       warmpool: &pool {type: string, description: "A pool from list_pools. Leave it out for the default one"}
       sandbox_ready_timeout: {type: number, default: 180, exclusiveMinimum: 0, maximum: 600, description: Seconds to wait for it}
-      shutdown_after_seconds: {type: number, default: 300, exclusiveMinimum: 0, maximum: 86400, description: Its life in seconds}
+      shutdown_after_seconds: {type: number, default: 300, exclusiveMinimum: 0, maximum: 86400, description: Seconds that it would outlast a killed server}
       labels: {type: object, additionalProperties: {type: string}, description: Kubernetes labels for its claim}
 
 - name: delete_sandbox
@@ -28,7 +27,7 @@
       sandbox_claim_name: &name {type: string, description: The name that create_sandbox gave}
 
 - name: get_sandbox_status
-  description: Tell whether a sandbox is ready and when it expires, or else why it is not ready.
+  description: Tell whether a sandbox is ready, or else why it is not.
   annotations: {title: Status of a sandbox, readOnlyHint: true, openWorldHint: false}
   inputSchema:
     required: [sandbox_claim_name]
@@ -63,7 +62,7 @@
       timeout: *timeout
 
 - name: upload_file
-  description: Write a file of up to 16 MiB in a sandbox. It replaces one of that name, and makes any missing folders.
+  description: Write a file of up to 16 MiB in a sandbox. It replaces one of that name whole or not at all, and makes any missing folders.
   annotations: {title: Write a file, readOnlyHint: false, destructiveHint: true, idempotentHint: true, openWorldHint: false}
   inputSchema:
     required: [sandbox_claim_name, path, content]

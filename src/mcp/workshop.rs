@@ -10,21 +10,22 @@ use super::{
     catalogue::{Request, seconds},
     commands,
     files::Place,
-    holdings::{Holding, Holdings, Order},
+    holdings::{Holding, Holdings, LASTS, Order, SHORTEST_LIFE},
     interpreter::Cell,
 };
 use crate::{
     api,
-    k8s::connection::Connection,
+    k8s::{connection::Connection, source::Source},
     ownership::verdict::US,
     profile::listing::{self, ListedPool},
+    sandbox::choice::is_offered,
 };
 
 const USUAL_WAIT: f64 = 180.0;
 const LONGEST_CALL: f64 = 600.0;
 const LONGEST_LIFE: f64 = 86_400.0;
-/// For a sandbox that is used once, beyond its code's time.
-const SPARE_LIFE: Duration = Duration::from_secs(45);
+/// How long a sandbox that is used once would outlast a killed server.
+const SHORT_LIFE: Duration = Duration::from_secs(45);
 
 pub(super) struct Workshop<'a> {
     connect: &'a dyn Fn() -> Result<Connection>,
@@ -55,12 +56,16 @@ impl<'a> Workshop<'a> {
             Request::CreateSandbox { warmpool, sandbox_ready_timeout, shutdown_after_seconds, labels } => {
                 let wait = seconds("sandbox_ready_timeout", sandbox_ready_timeout, USUAL_WAIT, LONGEST_CALL)?;
                 let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
+                let life = life.max(SHORTEST_LIFE);
                 let pool = self.choose_pool(warmpool).await?;
-                let order = Order { pool: &pool, labels, wait, life };
+                let order = Order { pool: pool.clone(), labels, wait, life };
                 let holding = self.holdings.create(&self.cluster()?, order, cancelled).await?;
-                Ok(plain(
-                    json!({"sandbox_claim_name": holding.name, "warmpool": pool, "expires_in_seconds": life.as_secs()}),
-                ))
+                Ok(plain(json!({
+                    "sandbox_claim_name": holding.name,
+                    "warmpool": pool,
+                    "expires_in_seconds": life.as_secs(),
+                    "note": format!("{LASTS}; it expires only if this server is killed"),
+                })))
             }
             Request::DeleteSandbox { sandbox_claim_name } => {
                 self.holdings.delete(&sandbox_claim_name).await.map(|()| plain(json!({})))
@@ -107,13 +112,32 @@ impl<'a> Workshop<'a> {
         cancelled.run_until_cancelled(working).await.unwrap_or_else(|| Err(anyhow!("cancelled"))).map(plain)
     }
 
-    /// Another's pool may give its sandboxes any rights, so only the user can choose one.
     async fn pools(&self) -> Result<Vec<ListedPool>> {
-        let listed = listing::list(&self.cluster()?).await.inspect_err(|_| drop(self.cluster.take()));
-        let mut pools = listed.map_err(for_the_user)?;
-        pools.retain(|pool| self.only_pool.map_or(pool.owner.as_deref() == Some(US), |name| name == pool.name));
-        let lack = self.only_pool.map_or("no pool".into(), |name| format!("no pool {name}"));
-        ensure!(!pools.is_empty(), "the cluster has {lack}; ask the user to run `k3d-gpu sandbox up`, and call again");
+        let offered = self.offered_pools(&self.cluster()?).await.inspect_err(|_| drop(self.cluster.take()));
+        let pools = offered.map_err(for_the_user)?;
+        if let Some(name) = self.only_pool.filter(|_| pools.is_empty()) {
+            bail!("the cluster has no pool {name}; ask the user to run `k3d-gpu sandbox up`, and call again");
+        }
+        ensure!(
+            !pools.is_empty(),
+            "the cluster has no pool on offer; ask the user to make one with `k3d-gpu sandbox up`, or to start this \
+             server with `--pool NAME` if it may use someone else's"
+        );
+        Ok(pools)
+    }
+
+    /// Another installer's pool may give its sandboxes any rights, and another user's gives them that user's network and
+    /// key. So only the user can choose one of those.
+    async fn offered_pools(&self, cluster: &Connection) -> Result<Vec<ListedPool>> {
+        let source = Source::within(&api::POOL, api::PROFILE_NAMESPACE);
+        let (mut pools, objects) = tokio::try_join!(listing::list(cluster), cluster.list_if_defined(&source))?;
+        pools.retain(|pool| match self.only_pool {
+            Some(name) => pool.name == name,
+            None => {
+                let object = objects.iter().find(|object| object.id.name == pool.name);
+                pool.owner.as_deref() == Some(US) && object.is_some_and(|object| is_offered(&object.meta))
+            }
+        });
         Ok(pools)
     }
 
@@ -145,7 +169,7 @@ impl<'a> Workshop<'a> {
     ) -> Result<Cell> {
         let pool = self.choose_pool(pool).await?;
         let wait = Duration::from_secs_f64(USUAL_WAIT);
-        let order = Order { pool: &pool, labels: BTreeMap::new(), wait, life: time_limit + SPARE_LIFE };
+        let order = Order { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
         let holding = self.holdings.create(&self.cluster()?, order, cancelled).await?;
         let cell = run_code(&holding, code, time_limit, cancelled).await;
         // One that cannot be deleted expires.

@@ -16,6 +16,7 @@ fn tell_story(cluster: &Cluster, story: &str) {
     let mut client = isolated(tools().join("sdk/bin/python"), cluster.home.path(), "");
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), search_path().display());
     client.env("K3D_GPU_CLUSTER", &cluster.name).env("PATH", path);
+    client.env("ADMINISTRATOR", cluster.folder().kubeconfig());
     run(client.arg(repository().join("tests/suite/support/agent.py")).args([story, settings])).ok();
 }
 
@@ -42,6 +43,25 @@ fn a_flood_ten_calls_at_once_a_cancelled_call_and_a_killed_server_leave_nothing_
     let cluster = Cluster::up();
     cluster.up_pools("p.yaml", json!({"p": {}}), "").ok();
     tell_story(&cluster, "strain");
+}
+
+#[test]
+fn another_users_network_is_not_offered_and_neither_time_nor_a_failed_upload_loses_a_file() {
+    let cluster = Cluster::with_sandboxes("--replicas 0");
+    cluster.up_pools("p.yaml", json!({"mine": {}, "theirs": {"replicas": 0}, "shut": {"replicas": 0}}), "").ok();
+    let network = r#"'k3d-gpu.io/network={"hostPorts":[1]}'"#;
+    for (pool, user, network) in [
+        ("mine", "root", network),
+        ("theirs", "bob", network),
+        ("python-ecores", "bob", network),
+        ("shut", "bob", "k3d-gpu.io/network-"),
+    ] {
+        let annotations = format!("k3d-gpu.io/applied-by={user} {network}");
+        cluster.kubectl(&format!("annotate --overwrite sandboxwarmpool {pool} -n agent-sandbox {annotations}"));
+    }
+    for story in ["other_users", "uploads", "lasting"] {
+        tell_story(&cluster, story);
+    }
 }
 
 #[test]

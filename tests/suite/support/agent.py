@@ -241,7 +241,8 @@ async def strain():
             await box.until(f"! {is_sleeping}")
         has(await box.python("n"), value="10", state_lost=False)
 
-        brief = await agent.create(shutdown_after_seconds=1)
+        brief = await agent.create()
+        k3d_gpu(f"sandbox rm {brief.name}")
         await gone(brief.name)
         has(await brief.call("get_sandbox_status"), status="SandboxNotFound", ready=False)
         await brief.fails("execute_command", "has expired", command="true")
@@ -250,9 +251,60 @@ async def strain():
 
     async with connected() as agent:
         box = await agent.create(shutdown_after_seconds=20)
+        # Ctrl-Z in the client's terminal must not stop it.
+        caught = int(Path(f"/proc/{server_id()}/status").read_text().split("SigCgt:")[1].split()[0], 16)
+        assert caught >> (signal.SIGTSTP - 1) & 1
         os.kill(server_id(), signal.SIGKILL)
     assert box.name in in_use()
     await gone(box.name)
+
+
+async def other_users():
+    async with connected() as agent:
+        assert [pool["name"] for pool in has(await agent.call("list_pools"), default=None)["pools"]] == ["mine", "shut"]
+        for pool in "theirs", "python-ecores", None:
+            await agent.fails("create_sandbox", "as warmpool: mine, shut", warmpool=pool)
+            await agent.fails("run_code", "as warmpool: mine, shut", warmpool=pool, code="1")
+    async with connected("--pool", "theirs") as agent:
+        has(await agent.call("run_code", code="6 * 7"), value="42")
+
+
+async def uploads():
+    async with connected() as agent:
+        box = await agent.create(warmpool="mine")
+        await box.shell("echo old >real; chmod 750 real; ln -s real link; ln -s new dangling; echo old >ro; chmod 400 ro")
+        for path in "link", "dangling":
+            await box.call("upload_file", path=path, content=path)
+        await box.fails("upload_file", "read-only", path="ro", content="")
+        seen = "readlink link dangling; stat -c %a real; cat real new ro; ls -A | wc -l"
+        has(await box.shell(seen), stdout="real\nnew\n750\nlinkdanglingold\n5\n")
+
+        # Of the 64 MiB in /dev/shm 12 are left, which hold 8 once but not twice, and 14 not at all.
+        has(await box.shell("cd /dev/shm; echo old >f; head -c 52M /dev/zero >full"), exit_code=0)
+        await box.fails("upload_file", "No space left", path="/dev/shm/f", content="x" * (14 << 20))
+        has(await box.shell("cd /dev/shm; ls -A; cat f"), stdout="f\nfull\nold\n")
+        await box.call("upload_file", path="/dev/shm/f", content="x" * (8 << 20))
+        has(await box.shell("wc -c </dev/shm/f; rm /dev/shm/*"), stdout=f"{8 << 20}\n")
+
+        call = asyncio.create_task(box.call("upload_file", path="real", content="x" * (16 << 20)))
+        await box.until("ls .k3d-gpu-* || [ $(wc -c <real) != 4 ]")
+        call.cancel()
+        await box.until("! ls .k3d-gpu-*")
+        assert int((await box.shell("wc -c <real"))["stdout"]) in (4, 16 << 20)
+
+
+async def lasting():
+    async with connected() as agent:
+        used, idle = [await agent.create(warmpool="mine", shutdown_after_seconds=1) for _ in range(2)]
+        await idle.shell("echo kept >note")
+        has(await used.shell("sleep 15; echo done"), stdout="done\n")
+        has(await idle.shell("cat note"), stdout="kept\n")
+
+        pod = in_use()[idle.name]["sandbox"]
+        kubectl = ["kubectl", "--kubeconfig", os.environ["ADMINISTRATOR"], "-n", "agent-sandbox"]
+        subprocess.check_call([*kubectl, "delete", "pod", pod])
+        for tool, arguments in ("list_files", {}), ("execute_command", {"command": "ls"}), ("run_code", {"code": "1"}):
+            await idle.fails(tool, "are gone", **arguments)
 
 
 async def adopted():
