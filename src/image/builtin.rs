@@ -1,6 +1,6 @@
 //! The built-in images, made of this binary and this machine's own programs, with no registry.
 
-use std::{io::Write, os::unix::fs::MetadataExt, path::Path, process::Command, rc::Rc};
+use std::{fs::Metadata, io::Write, os::unix::fs::MetadataExt, path::Path, process::Command, rc::Rc, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -11,10 +11,11 @@ use super::{
     cache::{self, Shelf},
     layer::{Layer, LayerWriter, hex},
     libraries::add_libraries,
-    python::{self, Python},
+    public::require_public,
+    python::Python,
     system,
 };
-use crate::host::programs;
+use crate::{api::SANDBOX_GROUP, host::programs};
 
 pub const PAUSE: &str = "localhost/k3d-gpu/pause:1";
 pub(crate) const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
@@ -89,16 +90,26 @@ impl Builtin {
     }
 }
 
-/// It changes whenever a file that the images are made of may have.
+/// It changes whenever a file that the images are made of may have, so no release uses the layer of another.
 fn stamp_of_sources(binary: &Path) -> String {
-    let files = [binary.into()].into_iter().chain(python::python()).chain(system::telling_files());
-    let stamps = files.filter_map(|file| file.metadata().ok());
-    stamps.map(|facts| format!("{} {} {}\n", facts.len(), facts.mtime(), facts.mtime_nsec())).collect()
+    static OF_MACHINE: LazyLock<String> = LazyLock::new(|| {
+        // Python writes its compiled files when it likes. If it is missing, making the layer says so.
+        let of_python = Python::of_host().and_then(|python| python.files(|path| !path.ends_with("__pycache__")));
+        let files = [of_python.unwrap_or_default(), system::telling_files()].concat();
+        files.iter().map(|file| format!("{file:?} {}", stamp_of(file))).collect()
+    });
+    stamp_of(binary) + &OF_MACHINE
+}
+
+fn stamp_of(file: &Path) -> String {
+    let stamp = |facts: Metadata| format!("{} {} {}\n", facts.len(), facts.mtime(), facts.mtime_nsec());
+    file.metadata().map(stamp).unwrap_or_default()
 }
 
 fn shell_layer() -> Result<Rc<Layer>> {
     let mut layer = LayerWriter::new()?;
     let busybox = programs::find("busybox").context("busybox is not installed")?;
+    require_public(&busybox)?;
     layer.copy(&busybox, "/bin/busybox".as_ref())?;
     for applet in programs::output(Command::new(&busybox).arg("--list"))?.lines() {
         layer.link(format!("/bin/{applet}"), "busybox")?;
@@ -106,7 +117,7 @@ fn shell_layer() -> Result<Rc<Layer>> {
     add_libraries(&mut layer, &busybox)?;
     layer.link("/usr/bin/env", "/bin/busybox")?;
     layer.text("/etc/passwd", "root:x:0:0::/root:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n")?;
-    layer.text("/etc/group", "root:x:0:\nsandbox:x:1000:\n")?;
+    layer.text("/etc/group", &format!("root:x:0:\nsandbox:x:1000:\nk3d-gpu:x:{SANDBOX_GROUP}:\n"))?;
     layer.folder("/tmp", 0o1777, 0)?;
     layer.folder("/app", 0o755, 1000)?;
     layer.finish()

@@ -45,6 +45,26 @@ pub(super) fn header(kind: EntryType, mode: u32, size: u64) -> Header {
     header
 }
 
+/// The files below `top`, if that exists, for which `is_wanted` holds, as it must for their folders. A link to a file
+/// counts as one, and a link to a folder is left out.
+pub(super) fn files_below(top: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    let mut open = Vec::from_iter(top.is_dir().then(|| top.to_owned()));
+    while let Some(folder) = open.pop() {
+        let entries = folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
+        let mut entries = Vec::from_iter(entries.flatten().filter(|entry| is_wanted(&entry.path())));
+        entries.sort_by_cached_key(std::fs::DirEntry::file_name);
+        for entry in entries {
+            if entry.file_type()?.is_dir() {
+                open.push(entry.path());
+            } else if entry.path().is_file() {
+                files.push(entry.path());
+            }
+        }
+    }
+    Ok(files)
+}
+
 pub(super) struct LayerWriter {
     archive: Builder<Hashing>,
     present: BTreeSet<PathBuf>,
@@ -90,31 +110,12 @@ impl LayerWriter {
         )?)
     }
 
-    /// Copies the files below `source`, if that exists, for which `is_wanted` holds, as it must for their folders. A link
-    /// to a file becomes a copy. Returns the files' paths on this machine.
-    pub(super) fn copy_tree(
-        &mut self,
-        source: &Path,
-        path: &Path,
-        is_wanted: impl Fn(&Path) -> bool,
-    ) -> Result<Vec<PathBuf>> {
-        let mut copied = Vec::new();
-        let mut open = Vec::from_iter(source.is_dir().then(|| source.to_owned()));
-        while let Some(folder) = open.pop() {
-            let entries = folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
-            let mut entries = Vec::from_iter(entries.flatten().filter(|entry| is_wanted(&entry.path())));
-            entries.sort_by_key(std::fs::DirEntry::file_name);
-            for entry in entries {
-                let file = entry.path();
-                if entry.file_type()?.is_dir() {
-                    open.push(file);
-                } else if file.is_file() {
-                    self.copy(&file, &path.join(file.strip_prefix(source)?))?;
-                    copied.push(file);
-                }
-            }
+    /// Copies what `files_below` finds in `source`.
+    pub(super) fn copy_tree(&mut self, source: &Path, path: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
+        for file in files_below(source, is_wanted)? {
+            self.copy(&file, &path.join(file.strip_prefix(source)?))?;
         }
-        Ok(copied)
+        Ok(())
     }
 
     pub(super) fn text(&mut self, path: &str, text: &str) -> Result<()> {

@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::layer::LayerWriter;
+use super::{
+    layer::LayerWriter,
+    public::{copy_all, is_public},
+};
 use crate::{
     host::programs,
     process::child::{self, Limit},
@@ -29,10 +32,9 @@ pub(super) fn add_libraries_of_many(layer: &mut LayerWriter, files: &[PathBuf]) 
     add(layer, listed_by(Command::new("/bin/sh").args(["-c", TRACE_EACH]).arg(loader).args(files))?)
 }
 
-fn add(layer: &mut LayerWriter, libraries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    for library in &libraries {
-        layer.copy(library, library)?;
-    }
+fn add(layer: &mut LayerWriter, mut libraries: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    libraries.retain(|library| is_public(library));
+    copy_all(layer, &libraries)?;
     Ok(libraries)
 }
 

@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::layer::LayerWriter;
+use super::{
+    layer::LayerWriter,
+    public::{copy_all, is_public, public_files, require_public},
+};
 use crate::host::programs;
 
 /// Of no use in a sandbox, or not part of the standard library. With the last, pip would refuse to install.
@@ -22,7 +25,7 @@ pip = importlib.util.find_spec('pip')
 print(json.dumps(dict(
     version='%d.%d' % sys.version_info[:2], interpreter=os.path.realpath(sys.executable),
     library=os.path.dirname(os.__file__), packages=sysconfig.get_path('purelib'),
-    pip=pip and os.path.dirname(pip.origin))))";
+    prefix=sys.prefix, pip=pip and os.path.dirname(pip.origin))))";
 const RUN_PIP: &str = "#!/bin/sh\nexec /usr/bin/python3 -m pip \"$@\"\n";
 
 /// The system's own comes first: one on PATH may be a shim or a virtual environment.
@@ -34,6 +37,7 @@ pub(crate) fn python() -> Option<PathBuf> {
 pub(super) struct Python {
     pub(super) version: String,
     pub(super) interpreter: PathBuf,
+    pub(super) prefix: PathBuf,
     library: PathBuf,
     /// Where it looks for installed packages.
     pub(super) packages: PathBuf,
@@ -48,23 +52,31 @@ impl Python {
         serde_json::from_str(&answer).context("python3 did not say where it is")
     }
 
-    /// The interpreter, the standard library and pip. Returns the files that load shared libraries.
+    /// The interpreter, the standard library and pip, as far as `is_wanted` holds for them and their folders.
+    pub(super) fn files(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+        let mut files = vec![self.interpreter.clone()];
+        for folder in [&*self.library, WHEELS_FOR_VENV.as_ref()].into_iter().chain(self.pip.as_deref()) {
+            files.extend(public_files(folder, |path| is_of_use(path) && is_wanted(path))?);
+        }
+        Ok(files)
+    }
+
+    /// Returns the files that load shared libraries.
     pub(super) fn add_to(&self, layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
-        layer.copy(&self.interpreter, &self.interpreter)?;
+        require_public(&self.interpreter)?;
+        require_public(&self.library)?;
+        let mut files = self.files(|_| true)?;
+        copy_all(layer, &files)?;
         for name in ["/usr/bin/python3", "/usr/bin/python"] {
             layer.link(name, &self.interpreter)?;
         }
-        let mut linked = layer.copy_tree(&self.library, &self.library, is_of_use)?;
-        linked.retain(|file| file.extension() == Some("so".as_ref()));
-        linked.push(self.interpreter.clone());
-        layer.copy_tree(WHEELS_FOR_VENV.as_ref(), WHEELS_FOR_VENV.as_ref(), |_| true)?;
-        if let Some(pip) = &self.pip {
-            layer.copy_tree(pip, pip, is_of_use)?;
+        if self.pip.as_deref().is_some_and(is_public) {
             for name in ["/usr/bin/pip", "/usr/bin/pip3"] {
                 layer.script(name, RUN_PIP)?;
             }
         }
-        Ok(linked)
+        files.retain(|file| *file == self.interpreter || file.extension() == Some("so".as_ref()));
+        Ok(files)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,8 +36,10 @@ pub(crate) struct Requirements {
     /// Either kind of line may hold a login.
     options: Vec<String>,
     packages: Vec<String>,
-    /// What a relative `--find-links` starts from.
+    /// Where the installer runs, and so what a relative path starts from.
     pub(super) folder: PathBuf,
+    /// That of its inputs when its image was named.
+    pub(super) digest: OnceLock<String>,
 }
 
 impl fmt::Debug for Requirements {
@@ -56,7 +59,10 @@ impl Requirements {
 
     /// The packages, without their hashes and URLs.
     pub(crate) fn shown(&self) -> Vec<&str> {
-        self.packages.iter().map(|line| without_hashes(line).split('@').next().unwrap_or_default().trim()).collect()
+        self.packages
+            .iter()
+            .map(|line| without_hashes(line).split(['@', ':']).next().unwrap_or_default().trim())
+            .collect()
     }
 
     /// As one requirements file. The order in which packages were listed makes no difference to it.
@@ -100,6 +106,7 @@ impl Requirements {
         }
         let (option, value) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
         if ["-r", "--requirement"].contains(&option) {
+            ensure!(!value.contains("://"), "-r takes a file, and no URL; download it, and name that file");
             return self.include(&file.with_file_name(value.trim()), included);
         }
         let has_another = value.split_whitespace().any(|word| word.starts_with('-'));
@@ -108,11 +115,21 @@ impl Requirements {
             "only -r and pip's index options are read, one on each line; remove this one"
         );
         self.require_room(line)?;
-        // Wheels are all that is ever taken, and `:none:` must not undo that.
-        if option != "--only-binary" {
-            self.options.push(line.into());
+        match option {
+            "-f" | "--find-links" => self.options.push(self.anchored_links(value, file).unwrap_or(line.into())),
+            // Wheels are all that is ever taken, and `:none:` must not undo that.
+            "--only-binary" => {}
+            _ => self.options.push(line.into()),
         }
         Ok(())
+    }
+
+    /// The installer reads a copy of the file, beside which it would look first. `None` if `value` is no local path.
+    fn anchored_links(&self, value: &str, file: &Path) -> Option<String> {
+        let value = value.trim().trim_matches(['"', '\'']);
+        let mut paths = [file.parent()?, &self.folder].into_iter().map(|folder| folder.join(value));
+        let path = paths.find_map(|path| path.canonicalize().ok())?;
+        Some(format!("--find-links {}", url::Url::from_file_path(path).ok()?))
     }
 
     fn require_room(&self, line: &str) -> Result<()> {
@@ -150,7 +167,7 @@ fn check(line: &str) -> Result<()> {
     if !is_well_formed || has_option {
         bail!(
             "the entry that starts with `{:.40}` is not a requirement; {SHAPE}",
-            line.split([':', ' ']).next().unwrap_or(name)
+            line.split([':', ' ', '?']).next().unwrap_or(name)
         );
     }
     if let Some((_, url)) = rest.split_once('@') {
@@ -204,6 +221,8 @@ mod tests {
             "tool --global-option=x",
             "one two",
             "-r r.txt",
+            "-r https://me:secret@example.com/r.txt",
+            "example.com/tool.whl?secret",
         ] {
             std::fs::write(&file, line).unwrap();
             let error = format!("{:#}", Requirements::default().add_file(&file).unwrap_err());

@@ -9,7 +9,12 @@ use std::{
 
 use anyhow::Result;
 
-use super::{layer::LayerWriter, libraries::add_libraries_of_many, python::Python};
+use super::{
+    layer::LayerWriter,
+    libraries::add_libraries_of_many,
+    public::{copy_all, is_public, is_public_file, public_files},
+    python::Python,
+};
 use crate::host::programs;
 
 /// `sh` is among them, since busybox's would prefer its own applets to these.
@@ -46,17 +51,20 @@ const GIT_SETTINGS: &str = "[safe]\n\tdirectory = *\n";
 
 /// Never from PATH, which differs between a user and root.
 fn program(name: &str) -> Option<PathBuf> {
-    ["/usr/bin", "/bin"].iter().map(|folder| Path::new(folder).join(name)).find(|file| file.is_file())
+    ["/usr/bin", "/bin"].iter().map(|folder| Path::new(folder).join(name)).find(|file| is_public_file(file))
 }
 
 fn certificates() -> Option<&'static Path> {
-    CERTIFICATES.iter().map(Path::new).find(|file| file.is_file())
+    CERTIFICATES.iter().map(Path::new).find(|file| is_public_file(file))
 }
 
-/// One of these changes when a program, a library, a certificate or a time zone is installed or upgraded.
-pub(super) fn telling_files() -> impl Iterator<Item = PathBuf> {
-    let others = ["/etc/ld.so.cache", "/usr/bin/pip3", TIME_ZONES, "/usr/share/python-wheels"].map(PathBuf::from);
-    PROGRAMS.split(' ').filter_map(program).chain(certificates().map(PathBuf::from)).chain(others)
+/// One of these changes, comes or goes with any file that the image takes, but for Python's.
+pub(super) fn telling_files() -> Vec<PathBuf> {
+    let mut files = Vec::from_iter(PROGRAMS.split(' ').filter_map(program));
+    files.push("/etc/ld.so.cache".into());
+    // If they cannot be listed, making the layer says so.
+    files.extend(data_files().unwrap_or_default());
+    files
 }
 
 /// What the image would lack.
@@ -64,8 +72,8 @@ pub(crate) fn missing() -> Vec<&'static str> {
     let installed = installed_libraries();
     let mut missing = Vec::from_iter(["bash", "git", "curl"].into_iter().filter(|name| program(name).is_none()));
     for (name, is_there) in [
-        ("pip", Python::of_host().is_ok_and(|python| python.pip.is_some())),
-        ("time zones", Path::new(TIME_ZONES).is_dir()),
+        ("pip", Python::of_host().is_ok_and(|python| python.pip.as_deref().is_some_and(is_public))),
+        ("time zones", is_public(TIME_ZONES.as_ref())),
         ("CA certificates", certificates().is_some()),
     ] {
         if !is_there {
@@ -104,7 +112,7 @@ fn installed_libraries() -> BTreeMap<String, Library> {
     let mut libraries = BTreeMap::new();
     for line in listing.unwrap_or_default().lines() {
         if let (Some(name), Some((_, path))) = (line.split_whitespace().next(), line.split_once(" => "))
-            && Path::new(path).is_file()
+            && is_public_file(path.as_ref())
         {
             libraries.entry(name.into()).or_insert(Library { path: path.into(), line: line.into() });
         }
@@ -131,9 +139,7 @@ fn add_programs(layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
     if let Some(git) = program("git") {
         let own = PathBuf::from(programs::output(Command::new(&git).env_clear().arg("--exec-path"))?.trim_end());
         let size_of_git = git.metadata()?.len();
-        let mut files = Vec::from_iter(own.read_dir()?.flatten().map(|entry| entry.path()).filter(|it| it.is_file()));
-        files.sort();
-        for file in files {
+        for file in public_files(&own, Path::is_file)? {
             let size = file.metadata()?.len();
             let is_for_http =
                 file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("git-remote-http"));
@@ -149,18 +155,21 @@ fn add_programs(layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn add_data(layer: &mut LayerWriter) -> Result<()> {
-    for file in FILES.iter().map(Path::new).filter(|file| file.is_file()) {
-        layer.copy(file, file)?;
-    }
-    for folder in FOLDERS.iter().map(Path::new) {
-        layer.copy_tree(folder, folder, |_| true)?;
+fn data_files() -> Result<Vec<PathBuf>> {
+    let mut files = Vec::from_iter(FILES.map(PathBuf::from).into_iter().filter(|file| is_public_file(file)));
+    for folder in FOLDERS {
+        files.extend(public_files(folder.as_ref(), |_| true)?);
     }
     // The last is this machine's own zone.
     let is_zone = |path: &Path| !["posix", "right", "localtime"].iter().any(|name| path.ends_with(name));
-    layer.copy_tree(TIME_ZONES.as_ref(), TIME_ZONES.as_ref(), is_zone)?;
+    files.extend(public_files(TIME_ZONES.as_ref(), is_zone)?);
+    files.extend(certificates().map(PathBuf::from));
+    Ok(files)
+}
+
+fn add_data(layer: &mut LayerWriter) -> Result<()> {
+    copy_all(layer, &data_files()?)?;
     if let Some(bundle) = certificates() {
-        layer.copy(bundle, bundle)?;
         CERTIFICATES.iter().try_for_each(|name| layer.link(name, bundle))?;
     }
     layer.text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;

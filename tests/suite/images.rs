@@ -1,6 +1,6 @@
 //! The built-in image, and images of any other kind.
 
-use crate::support::{fixtures::*, *};
+use crate::support::{fixtures::*, internet::on_own_machine, *};
 
 /// `fill` is a shell line that puts files in the current folder. Like most images, this one's command ends at once.
 pub fn import(cluster: &Cluster, tag: &str, fill: &str) {
@@ -97,6 +97,7 @@ fn the_built_in_image_is_an_ordinary_linux_for_python() {
         ),
         ("bash -c 'list=(a b); echo ${list[1]}'", "b"),
         (&load, "True"),
+        ("python3 -c 'import grp; print(grp.getgrgid(1000)[0], grp.getgrgid(61000)[0])'", "sandbox k3d-gpu"),
         ("TZ=Asia/Tokyo date -d @0 +%H", "09"),
         ("python3 -c 'import zoneinfo; print(zoneinfo.ZoneInfo(\"Europe/Paris\"))'", "Europe/Paris"),
         ("python3 -c 'import ssl; print(len(ssl.create_default_context().get_ca_certs()) > 50)'", "True"),
@@ -138,4 +139,30 @@ fn the_cache_keeps_the_systems_layer_and_a_damaged_or_closed_one_does_no_harm() 
     assert_eq!(build("cache"), first);
     assert_ne!(inode(), held.0);
     assert_eq!(build("p.yaml/no-folder"), first);
+}
+
+#[test]
+fn only_what_every_user_may_read_goes_into_the_built_in_image() {
+    // It gives the test mounts of its own.
+    on_own_machine(|home| {
+        home.write("p.yaml", "pools: {plain: }");
+        let shell = |line: &str| run(home.tool("sh", "-ec").arg(line)).ok().stdout;
+        shell(
+            r#"top=/usr/share/git-core/templates; mount -t tmpfs -o mode=755 none $top; cd $top; umask 022
+            mkdir open closed; for file in open/plain later own closed/below; do echo "planted $file." >$file; done
+            chmod 600 own; chmod 700 closed; ln -s own to-own; ln -s closed/below to-below; ln -s open/plain to-plain
+            cd; echo 'planted program.' >program; chmod 700 program; mount --bind program /usr/bin/tsort
+            echo 'planted data.' >data; chmod 640 data; mount --bind data /etc/services
+            library=$(/usr/bin/python3 -c 'import os, wsgiref; print(os.path.dirname(wsgiref.__file__))')
+            mount -t tmpfs -o mode=755 none $library; umask 077; echo 'planted module.' >$library/own.py"#,
+        );
+        let planted = || {
+            run(home.command("image build -f p.yaml plain -o plain.tar").env("K3D_GPU_CACHE_DIR", home.path("cache")))
+                .ok();
+            shell("grep -aoE 'planted [a-z/]+[.]$' plain.tar | sort")
+        };
+        assert_eq!(planted(), "planted later.\nplanted open/plain.\nplanted open/plain.\n");
+        shell("chmod 600 /usr/share/git-core/templates/later");
+        assert_eq!(planted(), "planted open/plain.\nplanted open/plain.\n");
+    });
 }

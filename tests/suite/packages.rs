@@ -99,6 +99,11 @@ fn packages_are_loaded_once_and_a_missing_one_is_named_before_any_write() {
     assert!(!cluster.k3d("image ls").ok().says(&[&image()]).stdout.contains(&earlier));
     up("one\ntwo").ok();
     assert_eq!(cluster.shell_in("data", "one"), "one\n");
+
+    up(&format!("one @ {}/one/one-1.0-py3-none-any.whl?token=hush", index.url)).ok();
+    let frozen = cluster.shell_in("data", "pip freeze");
+    assert!(frozen.contains("one==1.0") && !frozen.contains("hush"), "{frozen}");
+    assert!(!cluster.kubectl("get sandboxtemplates,sandboxwarmpools,pods,events -A -o json").contains("hush"));
 }
 
 #[test]
@@ -139,4 +144,165 @@ fn k3d_imports_the_image_and_any_other_cluster_is_offered_image_build() {
         k3d.changing_calls(),
         ["k3d-gpu-server-0 ctr --namespace=k8s.io images rm --sync example.com/a:1 sha256:22"]
     );
+}
+
+/// One user, who has one cache for all projects.
+struct Builder(Cluster);
+
+struct Built {
+    name: String,
+    /// The layer of packages as text, with the image's configuration.
+    content: String,
+}
+
+impl Builder {
+    fn try_build(&self, project: &str, list: &str, variables: &[(&str, &str)]) -> Ran {
+        self.0.write(&format!("{project}/requirements.txt"), list);
+        self.0.write(&format!("{project}/p.yaml"), "pools: {data: {requirements: requirements.txt}}");
+        let mut command = self.0.command(&format!("image build -f {project}/p.yaml data -o data.tar -o json"));
+        run(command.env("K3D_GPU_CACHE_DIR", self.0.path("cache")).envs(variables.iter().copied()))
+    }
+
+    #[track_caller]
+    fn build(&self, project: &str, list: &str, variables: &[(&str, &str)]) -> Built {
+        let ran = self.try_build(project, list, variables).ok();
+        let read = "tar -xOf data.tar $(tar -tf data.tar | tail -n 3)";
+        let content = run(self.0.tool("sh", "-c").arg(read)).ok().stdout + &ran.all();
+        Built { name: text(&ran.json()["image"]).into(), content }
+    }
+
+    /// `build` is called for one team and then for another, and each must get its own code under a name of its own.
+    #[track_caller]
+    fn tells_apart(&self, case: &str, build: impl Fn(&str) -> Built) {
+        let names = TEAMS.map(|team| {
+            let built = build(team);
+            assert!(built.content.contains(&format!("print('code of {team}')")), "{case}: {team} got other code");
+            built.name
+        });
+        assert_ne!(names[0], names[1], "{case}");
+    }
+}
+
+const TEAMS: [&str; 2] = ["alpha", "omega"];
+
+fn wheel_of(team: &str, folder: &std::path::Path, name: &str) {
+    wheel_saying(folder, name, &format!("code of {team}"), "");
+}
+
+#[test]
+fn an_images_name_and_cache_key_cover_local_wheels_however_they_are_named() {
+    let builder = Builder(Cluster::planned());
+    let home = &builder.0;
+    // The wheel's path stays the same, and each case has a package of its own.
+    let case = |name: &str, list: &str, variables: &[(&str, &str)]| {
+        builder.tells_apart(name, |team| {
+            wheel_of(team, &home.path(&format!("{name}/wheels/{name}")), name);
+            builder.build(name, list, variables)
+        });
+    };
+    let in_project = |team: &str| {
+        wheel_of(team, &home.path(&format!("{team}/my wheels")), "tool");
+        builder.build(team, "--no-index\n--find-links 'my wheels'\ntool", &[("PIP_NO_INDEX", "1")])
+    };
+    builder.tells_apart("two projects", in_project);
+    let name = in_project("alpha").name;
+    run(&mut home.tool("cp", "-r alpha checkout")).ok();
+    home.write("checkout/my wheels/notes.txt", "");
+    let variables = [("PIP_NO_INDEX", "1"), ("PIP_CACHE_DIR", "/tmp"), ("UV_HTTP_TIMEOUT", "9")];
+    assert_eq!(builder.build("checkout", "--no-index\n-f 'my wheels'\ntool", &variables).name, name);
+
+    case(
+        "path",
+        "path @ file://${HERE}/path/wheels/path/path-1.0-py3-none-any.whl",
+        &[("HERE", home.path("").to_str().unwrap())],
+    );
+    case("pipvar", "pipvar", &[("PIP_NO_INDEX", "1"), ("PIP_FIND_LINKS", "absent wheels/pipvar")]);
+    case("uvvar", "--no-index\nuvvar", &[("UV_FIND_LINKS", "wheels/uvvar")]);
+    home.write("project/pyproject.toml", "[tool.uv]\nno-index = true\nfind-links = ['wheels/project']");
+    case("project", "project", &[]);
+    home.write(
+        "bound/constraints.txt",
+        format!("bound @ file://{}", home.path("bound/wheels/bound/bound-1.0-py3-none-any.whl").display()),
+    );
+    case("bound", "--no-index\nbound", &[("UV_CONSTRAINT", "constraints.txt")]);
+    home.write("index/wheels/index/index.html", "<a href='index-1.0-py3-none-any.whl'>index-1.0-py3-none-any.whl</a>");
+    case("index", &format!("-i file://{}\nindex", home.path("index/wheels").display()), &[]);
+
+    let hidden = format!("path @ file://{}", home.path("path/wheels/path/path-1.0-py3-none-any.whl").display());
+    wheel_saying(&home.path("top"), "top", "top", &hidden);
+    builder.try_build("top", "-f .\ntop", &[("PIP_NO_INDEX", "1")]).exits(1).says(&["add it to the list"]);
+    builder.build("top", &format!("-f .\ntop\n{hidden}"), &[("PIP_NO_INDEX", "1")]);
+
+    home.write(".config/pip/pip.conf", "[global]\nno-index = true\n[install]\nfind-links =\n  absent\n  wheels/conf\n");
+    case("conf", "conf", &[]);
+}
+
+#[test]
+fn an_images_name_and_cache_key_cover_indexes_and_logins_and_give_no_login_away() {
+    let builder = Builder(Cluster::planned());
+    let home = &builder.0;
+    for team in TEAMS {
+        for name in ["open", "login", "named", "netrc"] {
+            wheel_of(team, &home.path(&format!("index/{team}/{name}")), name);
+        }
+    }
+    let open = Index::serve(&home.path("index"));
+    builder.tells_apart("two indexes", |team| {
+        home.write(".config/uv/uv.toml", format!("[[index]]\nurl = '{}/{team}'\ndefault = true", open.url));
+        builder.build("p", "open", &[])
+    });
+    fs::remove_file(home.path(".config/uv/uv.toml")).unwrap();
+    builder.tells_apart("two pages of links", |team| {
+        builder.build("p", "--no-index\nopen", &[("UV_FIND_LINKS", &format!("{}/{team}/open/", open.url))])
+    });
+
+    let index = Index::serve_by_password(&home.path("index"));
+    let with_login = |team: &str| {
+        builder.build("p", "login", &[("PIP_INDEX_URL", &index.url.replace("//", &format!("//me:{team}@")))])
+    };
+    builder.tells_apart("two logins", with_login);
+    let named = format!("corp={}", index.url);
+    builder.tells_apart("two passwords in variables", |team| {
+        let variables =
+            [("UV_DEFAULT_INDEX", &*named), ("UV_INDEX_CORP_USERNAME", "me"), ("UV_INDEX_CORP_PASSWORD", team)];
+        builder.build("p", "named", &variables)
+    });
+    builder.tells_apart("two .netrc files", |team| {
+        home.write(".netrc", format!("machine 127.0.0.1 login me password {team}"));
+        builder.build("p", &format!("-i {}\nnetrc", index.url), &[])
+    });
+    fs::remove_file(home.path(".netrc")).unwrap();
+
+    let requests = index.requests();
+    let name = with_login("alpha").name;
+    assert_eq!(index.requests(), requests);
+    // Another user who guesses the password cannot tell so from the name.
+    fs::remove_dir_all(home.path("state")).unwrap();
+    assert_ne!(with_login("alpha").name, name);
+}
+
+#[test]
+fn no_token_of_a_wheels_url_gets_into_an_image_or_the_output() {
+    let builder = Builder(Cluster::planned());
+    let folder = builder.0.path("index/hush-path");
+    fs::create_dir_all(&folder).unwrap();
+    let index = Index::serve(&builder.0.path("index"));
+    let url = |name: &str| {
+        let server = index.url.replace("//", "//hush-user@");
+        format!("{server}/hush-path/{name}-1.0-py3-none-any.whl?token=hush-query")
+    };
+    for (name, variable) in [("bypip", "PIP_NO_INDEX"), ("byuv", "UV_NO_PROGRESS")] {
+        let variables = [(variable, "1"), ("PIP_RETRIES", "0"), ("TOKEN", "hush-variable")];
+        let needed = format!("{name}2");
+        wheel_saying(&folder, &needed, "needed", "");
+        wheel_saying(&folder, name, "top", &format!("{needed} @ {}", url(&needed)));
+        let built = builder.build("p", &format!("{name} @ {}&more=${{TOKEN}}", url(name)), &variables);
+        assert!(built.content.contains("print('needed')") && !built.content.contains("hush"), "{name}");
+        for list in
+            [format!("absent @ {}", url("absent")), format!("-r {}", url("list")), format!("{name} {}", url(name))]
+        {
+            let failed = builder.try_build("p", &list, &variables).exits(1);
+            assert!(!failed.all().contains("hush"), "{}", failed.all());
+        }
+    }
 }

@@ -19,9 +19,13 @@ with zipfile.ZipFile(f"{folder}/{name}-1.0-py3-none-any.whl", "w") as wheel:
 
 /// A module and a command of this name. The command prints it.
 pub fn wheel(index: &Path, name: &str, needs: &str) {
-    let folder = index.join(name);
-    std::fs::create_dir_all(&folder).unwrap();
-    let code = format!("def main(): print('{name}')");
+    wheel_saying(&index.join(name), name, name, needs);
+}
+
+/// The same in `folder` itself, with a command that prints `word`.
+pub fn wheel_saying(folder: &Path, name: &str, word: &str, needs: &str) {
+    std::fs::create_dir_all(folder).unwrap();
+    let code = format!("def main(): print('{word}')");
     run(Command::new("/usr/bin/python3").args(["-c", MAKE_WHEEL]).arg(folder).args([name, &code, needs])).ok();
 }
 
@@ -36,6 +40,16 @@ pub fn source_only(index: &Path, name: &str, ran: &Path) {
     run(Command::new("sh").args(["-c", &pack]).current_dir(index.join(name))).ok();
 }
 
+const SERVE_BY_PASSWORD: &str = r#"import base64, http.server as h
+class Handler(h.SimpleHTTPRequestHandler):
+    def send_head(self):
+        self.directory = base64.b64decode(self.headers.get("Authorization", "")[6:]).decode().partition(":")[2]
+        return super().send_head() if self.directory else self.send_error(401)
+    def end_headers(self):
+        self.send_header("Cache-Control", "max-age=600")
+        super().end_headers()
+h.test(Handler, h.ThreadingHTTPServer, port=0, bind="127.0.0.1")"#;
+
 /// Serves a folder on loopback, and logs each request.
 pub struct Index {
     pub url: String,
@@ -45,9 +59,18 @@ pub struct Index {
 
 impl Index {
     pub fn serve(folder: &Path) -> Self {
+        Self::start(folder, &["-m", "http.server", "0", "--bind", "127.0.0.1"])
+    }
+
+    /// Serves each caller the folder that has the name of its password.
+    pub fn serve_by_password(folder: &Path) -> Self {
+        Self::start(folder, &["-c", SERVE_BY_PASSWORD])
+    }
+
+    fn start(folder: &Path, arguments: &[&str]) -> Self {
         let log = folder.with_extension("log");
         let mut command = Command::new("/usr/bin/python3");
-        command.args(["-u", "-m", "http.server", "0", "--bind", "127.0.0.1"]).current_dir(folder);
+        command.arg("-u").args(arguments).current_dir(folder);
         let mut server =
             Background::with_own_streams(command.stdout(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap()));
         let port = server.first_line().split(' ').nth(5).unwrap().to_owned();
