@@ -82,6 +82,10 @@ def in_use():
     return {sandbox["name"]: sandbox for sandbox in k3d_gpu("sandbox ls")["sandboxes"]}
 
 
+def delete_pod(name):
+    subprocess.check_call(["kubectl", "--kubeconfig", os.environ["ADMINISTRATOR"], "-n", "agent-sandbox", "delete", "pod", name])
+
+
 def server_id():
     (only,) = [word for task in Path("/proc/self/task").iterdir() for word in (task / "children").read_text().split()]
     return int(only)
@@ -105,7 +109,9 @@ async def files(box):
     has(await box.call("upload_file", path="-a dir/.bytes", content=data, binary=True), bytes_written=2 << 20)
     assert (await box.call("download_file", path="-a dir/.bytes", binary=True))["content"] == data
     await box.fails("download_file", "binary: true", path="-a dir/.bytes")
-    await box.call("upload_file", path="-a dir/sub/empty", content="")
+    for content in "to be replaced", "":
+        await box.call("upload_file", path="-a dir/sub/empty", content=content)
+    has(await box.call("download_file", path="-a dir/sub/empty"), content="")
     entries = has(await box.call("list_files", path="-a dir"), total_entries=3, truncated=False)["entries"]
     kinds = {entry["name"]: entry["type"] for entry in entries}
     assert kinds == {".bytes": "file", odd[7:]: "file", "sub": "directory"}, entries
@@ -272,19 +278,19 @@ async def other_users():
 async def uploads():
     async with connected() as agent:
         box = await agent.create(warmpool="mine")
-        await box.shell("echo old >real; chmod 750 real; ln -s real link; ln -s new dangling; echo old >ro; chmod 400 ro")
-        for path in "link", "dangling":
-            await box.call("upload_file", path=path, content=path)
-        await box.fails("upload_file", "read-only", path="ro", content="")
-        seen = "readlink link dangling; stat -c %a real; cat real new ro; ls -A | wc -l"
-        has(await box.shell(seen), stdout="real\nnew\n750\nlinkdanglingold\n5\n")
-
         # Of the 64 MiB in /dev/shm 12 are left, which hold 8 once but not twice, and 14 not at all.
         has(await box.shell("cd /dev/shm; echo old >f; head -c 52M /dev/zero >full"), exit_code=0)
         await box.fails("upload_file", "No space left", path="/dev/shm/f", content="x" * (14 << 20))
         has(await box.shell("cd /dev/shm; ls -A; cat f"), stdout="f\nfull\nold\n")
         await box.call("upload_file", path="/dev/shm/f", content="x" * (8 << 20))
         has(await box.shell("wc -c </dev/shm/f; rm /dev/shm/*"), stdout=f"{8 << 20}\n")
+
+        await box.shell("echo old >real; chmod 750 real; ln -s real link; ln -s new dangling; echo old >ro; chmod 400 ro")
+        for path in "link", "dangling":
+            await box.call("upload_file", path=path, content=path)
+        await box.fails("upload_file", "read-only", path="ro", content="")
+        seen = "readlink link dangling; stat -c %a real; cat real new ro; ls -A | wc -l"
+        has(await box.shell(seen), stdout="real\nnew\n750\nlinkdanglingold\n5\n")
 
         call = asyncio.create_task(box.call("upload_file", path="real", content="x" * (16 << 20)))
         await box.until("ls .k3d-gpu-* || [ $(wc -c <real) != 4 ]")
@@ -300,9 +306,7 @@ async def lasting():
         has(await used.shell("sleep 15; echo done"), stdout="done\n")
         has(await idle.shell("cat note"), stdout="kept\n")
 
-        pod = in_use()[idle.name]["sandbox"]
-        kubectl = ["kubectl", "--kubeconfig", os.environ["ADMINISTRATOR"], "-n", "agent-sandbox"]
-        subprocess.check_call([*kubectl, "delete", "pod", pod])
+        delete_pod(in_use()[idle.name]["sandbox"])
         for tool, arguments in ("list_files", {}), ("execute_command", {"command": "ls"}), ("run_code", {"code": "1"}):
             await idle.fails(tool, "are gone", **arguments)
 
