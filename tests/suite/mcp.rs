@@ -48,7 +48,9 @@ fn a_flood_ten_calls_at_once_a_cancelled_call_and_a_killed_server_leave_nothing_
 #[test]
 fn another_users_network_is_not_offered_and_neither_time_nor_a_failed_upload_loses_a_file() {
     let cluster = Cluster::with_sandboxes("--replicas 0");
-    cluster.up_pools("p.yaml", json!({"mine": {}, "theirs": {"replicas": 0}, "shut": {"replicas": 0}}), "").ok();
+    cluster
+        .up_pools("p.yaml", json!({"mine": {}, "theirs": {"replicas": 0}, "shut": {"replicas": 0, "disk": "20Mi"}}), "")
+        .ok();
     let network = r#"'k3d-gpu.io/network={"hostPorts":[1]}'"#;
     for (pool, user, network) in [
         ("mine", "root", network),

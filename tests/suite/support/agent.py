@@ -298,6 +298,15 @@ async def uploads():
         await box.until("! ls .k3d-gpu-*")
         assert int((await box.shell("wc -c <real"))["stdout"]) in (4, 16 << 20)
 
+        # The node may stop the writer, or count only when the file is whole.
+        small = await agent.create(warmpool="shut")
+        await small.shell("echo old >f; head -c 18M /dev/zero >filler")
+        size = 4
+        for megabytes in 16, 15:
+            upload = await agent.result("upload_file", sandbox_claim_name=small.name, path="f", content="x" * (megabytes << 20))
+            size = size if upload.is_error else megabytes << 20
+            has(await small.shell("wc -c <f; ls -A"), stdout=f"{size}\nf\nfiller\n")
+
 
 async def lasting():
     async with connected() as agent:
