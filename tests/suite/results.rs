@@ -40,12 +40,12 @@ fn the_result_tells_each_way_to_end_from_the_others() {
         ("-- python3 -c 'bytes([1]) * (400 << 20)'", "137 out-of-memory"),
         ("-- sh -c 'python3 -c \"bytes([1]) * (400 << 20)\"; true'", "0 exited"),
         ("-- fallocate -l 1G big", "153 disk-full"),
-        ("-- sh -c 'for n in $(seq 20); do head -c 20M /dev/zero >$n; done; sleep 60'", "125 disk-full"),
+        ("-- sh -c 'n=0; while head -c 20M /dev/zero >$((n += 1)); do :; done; exit 9'", "9 disk-full"),
         ("-- absent", "127 not-started"),
     ] {
         assert_eq!(end_of(line), expected, "{line}");
     }
-    // Python meets the limit as a plain error, and the node may or may not end it first.
+    // Python meets the limit as a plain error.
     assert!(end_of("-- python3 -c 'open(\"f\", \"wb\").write(bytes(150 << 20))'").ends_with(" disk-full"));
 
     let started = || {
