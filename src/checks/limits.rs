@@ -5,10 +5,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::{
-    api::abilities::GPUS_WITHDRAWN,
     cluster::abilities::Abilities,
     finding::{Check, State},
-    k8s::{connection::Connection, meta::Meta, object::Object},
+    k8s::{connection::Connection, object::Object},
     profile::description::Description,
 };
 
@@ -36,18 +35,7 @@ pub(super) fn check(name: String, abilities: &Abilities, pool: &Description, of_
         amount(&pool.memory),
         amount(&pool.disk)
     );
-    if let Some(why) = why_gpus_are_withdrawn(abilities) {
-        return Check::new(
-            State::Warn,
-            name,
-            format!("{detail}; the GPUs are withdrawn until their driver works: {why}"),
-        );
-    }
     Check::new(if all_hold { State::Ok } else { State::Warn }, name, detail)
-}
-
-fn why_gpus_are_withdrawn(abilities: &Abilities) -> Option<&str> {
-    abilities.nodes.iter().find_map(|node| node.meta.annotation(GPUS_WITHDRAWN))
 }
 
 /// The limit on the processes of each pod. `node` is one that runs sandboxes.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 
 use crate::{
+    api::abilities::GPUS_WITHDRAWN,
     api::abilities::{GPU, gpus_of},
     cluster::{
         abilities::Abilities,
@@ -14,7 +15,7 @@ use crate::{
     },
     finding::{Check, State},
     k8s::{
-        connection::Connection, kinds, node::NodeFacts, object::Object, source::Source, typed::Typed,
+        connection::Connection, kinds, meta::Meta, node::NodeFacts, object::Object, source::Source, typed::Typed,
         workload::Workload,
     },
 };
@@ -29,6 +30,7 @@ pub(super) async fn rows(cluster: &Connection) -> Result<Vec<Check>> {
             node_health(node).map_err(|why| why + "; `k3d-gpu logs` shows the node's log"),
         ));
     }
+    checks.extend(withdrawn_gpus(&abilities));
     let plugins = sets.iter().filter(|set| is_device_plugin(set));
     checks.extend(of_addon("device plugins", plugins, "the node image needs the NVIDIA toolkit; see K3D_GPU_IMAGE"));
     let policies = sets.iter().filter(|set| is_resource_policy(set));
@@ -42,6 +44,11 @@ pub(super) async fn rows(cluster: &Connection) -> Result<Vec<Check>> {
         Err(error) => checks.push(Check::new(State::Warn, "NRI policies", format!("not checked: {error:#}"))),
     }
     Ok(checks)
+}
+
+pub(super) fn withdrawn_gpus(abilities: &Abilities) -> Option<Check> {
+    let why = abilities.nodes.iter().find_map(|node| node.meta.annotation(GPUS_WITHDRAWN))?;
+    Some(Check::new(State::Warn, "GPUs on offer", format!("the GPUs are withdrawn until their driver works: {why}")))
 }
 
 /// One of a kind must run, with all of its pods ready.

@@ -7,7 +7,7 @@ use futures::{StreamExt, future::try_join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{confinement, limits, network, refill};
+use super::{confinement, limits, network, nodes, refill};
 use crate::{
     api::{self, Blueprint, OperatingMode, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
     cluster::abilities::Abilities,
@@ -61,6 +61,7 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
     }
     checks.extend(networks.into_iter().map(|check| failing_only_if(moment == Moment::Any, check)));
     checks.extend(limits);
+    checks.extend(nodes::withdrawn_gpus(abilities));
     checks.extend(view.all(api::TEMPLATE).filter_map(with_key_inside));
     Ok(checks)
 }

@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
@@ -28,8 +27,6 @@ use crate::{
 /// A cluster that is being removed may be broken, and must not hold that up for long.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_WITH_TIMEOUT: Duration = Duration::from_secs(60);
-/// A run in progress renews its claim for less than this.
-const LIFE_OF_A_RUN: SignedDuration = SignedDuration::from_secs(50);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeptClaim {
@@ -115,7 +112,7 @@ fn is_kept(claim: &Object, cluster: &Connection) -> bool {
     let expiry = claim.read::<SandboxClaim>().ok().and_then(|claim| claim.shutdown_time()?.timestamp());
     let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
     let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
-    let is_passing = is_of_run && claim.meta.annotation(keys::KEPT_POD).is_none() && time_left < LIFE_OF_A_RUN;
+    let is_passing = is_of_run && claim.meta.annotation(keys::KEPT_POD).is_none();
     time_left.is_positive() && !is_passing
 }
 

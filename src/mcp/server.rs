@@ -27,7 +27,7 @@ use super::{
     interpreter::Cell,
     workshop::Workshop,
 };
-use crate::{k8s::connection::Connection, process::progress::say};
+use crate::{cluster::advice, k8s::connection::Connection, process::progress::say};
 
 const INSTRUCTIONS: &str = "\
 These tools run code in Linux sandboxes, apart from the user's machine and its files. For one calculation or plot, call \
@@ -95,7 +95,7 @@ pub(crate) async fn serve(
     let mut instructions = INSTRUCTIONS.to_owned();
     if let Err(error) = workshop.cluster() {
         say(format!("warning: {error:#}"));
-        instructions += &format!(" When this server started, {error:#}.");
+        instructions += &format!(" When this server started, {}.", advice::describe(&error));
     }
     let (calls, incoming) = mpsc::unbounded_channel();
     let desk = Desk { tools: catalogue::tools()?, instructions, calls };
@@ -158,6 +158,6 @@ fn result_of(outcome: Result<Cell>) -> CallToolResult {
             result.content.extend(images.into_iter().map(|image| ContentBlock::image(image, "image/png")));
             result
         }
-        Err(error) => CallToolResult::structured_error(json!({"error": format!("{error:#}")})),
+        Err(error) => CallToolResult::structured_error(json!({"error": advice::describe(&error)})),
     }
 }

@@ -9,12 +9,11 @@ k3d_kills() (
   PATH=$PATH:$k3d_tools
   grep '^oom_kill ' /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control
 )
-k3d_has_left_nothing() (
-  PATH=$PATH:$k3d_tools
-  grep -q "K3D_GPU_CALL=$1" /proc/[0-9]*/environ
-  # 2 is for a file that could not be read.
-  case $? in 1 | 2) ;; *) return 1 ;; esac
-)
+# A later line's timeout would end all that has this shell's mark; see witness.sh. No subshell, which has it too.
+k3d_has_left_nothing() {
+  set -- /proc/[0-9]*/limits
+  [ "$(PATH=$PATH:$k3d_tools grep -l "^Max resident set  *$((K3D_GPU_EXEC * 1024)) " "$@")" = "/proc/$$/limits" ]
+}
 k3d_before=$(k3d_kills)
 # Prints <$1> before the line $2 and, if this shell stays, after it on both streams. The brackets keep `env` from doing so.
 k3d_run() {
@@ -22,7 +21,7 @@ k3d_run() {
   [ "$(k3d_kills)" = "$k3d_before" ] || exit
   printf '<%s>' "$1"
   # By a pipe, a line has no limit on its length.
-  printf %s "$2" | K3D_GPU_CALL=$1 "$k3d_shell" -c "eval \"\$(PATH=\$PATH:$k3d_tools; cat)\"" 2>&3 3>&- || exit
-  [ "$(k3d_kills)" = "$k3d_before" ] && k3d_has_left_nothing "$1" || exit 0
+  printf %s "$2" | "$k3d_shell" -c "eval \"\$(PATH=\$PATH:$k3d_tools; cat)\"" 2>&3 3>&- || exit
+  [ "$(k3d_kills)" = "$k3d_before" ] && k3d_has_left_nothing || exit 0
   printf '<%s>' "$1" && printf '<%s>' "$1" >&3 || exit 0
 }

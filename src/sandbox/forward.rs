@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Portforwarder};
 use tokio::{
@@ -17,14 +16,9 @@ use super::{
     loss::{self, Loss},
 };
 use crate::{
-    api::{self, keys},
+    api,
     id::Kind,
-    k8s::{
-        connection::Connection,
-        meta::{Meta, controller_of, created_at},
-        source::Detail,
-        typed::Typed,
-    },
+    k8s::{connection::Connection, meta::controller_of, source::Detail, typed::Typed},
 };
 
 /// Kubernetes cannot pass on that a caller has finished sending. So it then gets the answer until that pauses this long.
@@ -57,7 +51,7 @@ pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) ->
     ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
     let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(()) };
     let Some(claim) = owner_of(cluster, &owner, &api::CLAIM).await? else { return Ok(()) };
-    if let Some(why) = why_files_are_gone(&claim, sandbox) {
+    if let Some(Loss::All(why)) = loss::of(&claim, Some(sandbox)) {
         bail!(FilesGone(why));
     }
     Ok(())
@@ -67,27 +61,6 @@ async fn owner_of(cluster: &Connection, object: &ObjectMeta, kind: &Kind) -> Res
     let Some(owner) = controller_of(object).filter(|owner| kind.is_named_by(owner)) else { return Ok(None) };
     let id = kind.at(object.namespace.as_deref().unwrap_or_default(), &owner.name);
     Ok(cluster.get(&id, Detail::Metadata).await?.map(|owner| owner.meta))
-}
-
-fn why_files_are_gone(claim: &ObjectMeta, sandbox: &Handle) -> Option<String> {
-    let has_restarted = match loss::of(claim, Some(sandbox)) {
-        Some(Loss::All(why)) => return Some(why),
-        _ if claim.annotation(keys::KEPT_POD).is_some() => return None,
-        loss => loss.is_some(),
-    };
-    // The SDK's claims do not record their pods, so only the times can tell.
-    let first_ready: Timestamp = claim.annotation(keys::FIRST_READY)?.parse().ok()?;
-    let is_new_pod = created_at(&sandbox.pod.metadata)? > first_ready;
-    let holders = loss::record(sandbox);
-    let why = if is_new_pod && holders.get(keys::KEPT_POD).is_some() {
-        "its pod was deleted"
-    } else if has_restarted && holders.get(keys::KEPT_CONTAINER).is_some() {
-        "its container restarted"
-    } else {
-        return None;
-    };
-    let name = claim.name.as_deref()?;
-    Some(format!("the files of sandbox {name} are gone: they were lost when {why}. Delete it, and claim another"))
 }
 
 pub(crate) async fn open(

@@ -9,13 +9,15 @@ use crate::{
     api::{WORK_FOLDERS, keys},
     image::builtin,
     k8s::{
-        meta::Meta,
+        meta::{Meta, created_at},
         pod::{ContainerFacts, PodFacts, StatusFacts},
     },
 };
 
 /// The node's clock may be ahead of the controller's.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
+const POD_DELETED: &str = "they were lost when its pod was deleted";
+const CONTAINER_RESTARTED: &str = "they were lost when its container restarted";
 
 /// Each has a sentence for the user.
 pub(super) enum Loss {
@@ -50,21 +52,41 @@ pub(super) fn of(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<Loss> {
     if claim.annotation(keys::KEPT_POD).is_some() && builtin::is_runtime(sandbox.container()?.image()) {
         return None;
     }
-    let first_ready: Timestamp = claim.annotation(keys::FIRST_READY)?.parse().ok()?;
+    let started = restart_of(claim, sandbox)?;
+    Some(Loss::Part(format!(
+        "sandbox {name} restarted at {started}; files written before then outside a volume are gone"
+    )))
+}
+
+fn first_ready(claim: &ObjectMeta) -> Option<Timestamp> {
+    claim.annotation(keys::FIRST_READY)?.parse().ok()
+}
+
+/// When its container started, if that was after the hand-over.
+fn restart_of(claim: &ObjectMeta, sandbox: &Handle) -> Option<Timestamp> {
     let started = sandbox.status()?.started_at()?;
-    let message = format!("sandbox {name} restarted at {started}; files written before then outside a volume are gone");
-    (started.duration_since(first_ready) > CLOCK_SLACK).then_some(Loss::Part(message))
+    (started.duration_since(first_ready(claim)?) > CLOCK_SLACK).then_some(started)
+}
+
+/// For a claim with no record of its pod, as the SDK's.
+fn why_lost_by_the_times(claim: &ObjectMeta, sandbox: &Handle) -> Option<String> {
+    let holders = record(sandbox);
+    if holders.get(keys::KEPT_POD).is_some() && created_at(&sandbox.pod.metadata)? > first_ready(claim)? {
+        return Some(POD_DELETED.into());
+    }
+    let has_lost_container = holders.get(keys::KEPT_CONTAINER).is_some() && restart_of(claim, sandbox).is_some();
+    has_lost_container.then(|| CONTAINER_RESTARTED.into())
 }
 
 fn why_all_is_lost(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<String> {
-    let kept_pod = claim.annotation(keys::KEPT_POD)?;
+    let Some(kept_pod) = claim.annotation(keys::KEPT_POD) else { return why_lost_by_the_times(claim, sandbox?) };
     let Some(sandbox) = sandbox.filter(|it| it.pod.metadata.uid() == kept_pod && !it.pod.metadata.terminating()) else {
-        return Some("they were lost when its pod was deleted".into());
+        return Some(POD_DELETED.into());
     };
     if let Some(why) = sandbox.pod.why_stopped() {
         return Some(why);
     }
     let kept_container = claim.annotation(keys::KEPT_CONTAINER)?;
     let container = sandbox.status()?.container_id.as_deref()?;
-    (container != kept_container).then(|| "they were lost when its container restarted".into())
+    (container != kept_container).then(|| CONTAINER_RESTARTED.into())
 }

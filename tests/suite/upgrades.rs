@@ -35,7 +35,7 @@ fn a_remote_install_with_the_key_inside_moves_behind_the_gateway() {
     cluster.k3d("sandbox status").says(&["its sandboxes can read the key"]);
     refused(&cluster, "sandbox up --no-remote").lists("problems", &["in-use SandboxClaim old"]);
 
-    run(&mut cluster.inside("nft insert rule inet k3d-gpu forward tcp dport 3128 accept")).ok();
+    cluster.open_the_way_to_a_gateway_pod();
     let up = format!("sandbox up --gateway-image {} -o json", cluster.builtin().runtime);
     cluster.k3d(&up).ok().lists("kept", &["in-use Secret k3d-gpu-llm", "in-use NetworkPolicy k3d-gpu-sandboxes"]);
     assert_eq!(policy(), before);

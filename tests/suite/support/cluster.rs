@@ -107,6 +107,13 @@ impl Cluster {
         self.kubectl("label node --all k3d-gpu.io/driver-");
     }
 
+    /// As a pool's NetworkPolicy would.
+    pub fn open_the_way_to_a_gateway_pod(&self) {
+        for port in ["dport", "sport"] {
+            run(&mut self.inside(&format!("nft insert rule inet k3d-gpu forward tcp {port} 3128 accept"))).ok();
+        }
+    }
+
     /// Returns the name of a new kept sandbox.
     #[track_caller]
     pub fn keep(&self) -> String {

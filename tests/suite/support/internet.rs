@@ -55,7 +55,7 @@ impl Site {
     /// On port 80 of a cluster's own network, where a gateway that is a pod finds it. Sandboxes may then call that pod.
     pub fn beside_pods(cluster: &Cluster) -> Self {
         run(&mut cluster.inside(&format!("ip address add {PUBLIC}/32 dev lo"))).ok();
-        run(&mut cluster.inside("nft insert rule inet k3d-gpu forward tcp dport 3128 accept")).ok();
+        cluster.open_the_way_to_a_gateway_pod();
         let enter = format!("--target {} --net /usr/bin/python3", cluster.folder().init().unwrap().pid);
         Self::start_with(cluster.tool("nsenter", &enter), cluster, PUBLIC, 80)
     }
