@@ -1,5 +1,7 @@
 //! The four kinds, and the names of an install's objects.
 
+use std::time::Duration;
+
 use kube::api::ObjectMeta;
 
 use super::{
@@ -27,6 +29,9 @@ pub const RUNTIME_PORT: u16 = 8888;
 
 /// A sandbox's primary group. No account should have it, so that the machine's user 1000 cannot look in through `/proc`.
 pub const SANDBOX_GROUP: u32 = 61_000;
+
+/// For how long a `run` renews its claim. It outlasts a process that is stopped or cut off for well over a minute.
+pub(crate) const LIFE_OF_A_RUN: Duration = Duration::from_secs(120);
 
 pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.

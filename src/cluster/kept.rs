@@ -27,6 +27,7 @@ use crate::{
 /// A cluster that is being removed may be broken, and must not hold that up for long.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_WITH_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeptClaim {
@@ -112,7 +113,9 @@ fn is_kept(claim: &Object, cluster: &Connection) -> bool {
     let expiry = claim.read::<SandboxClaim>().ok().and_then(|claim| claim.shutdown_time()?.timestamp());
     let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
     let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
-    let is_passing = is_of_run && claim.meta.annotation(keys::KEPT_POD).is_none();
+    // A kept sandbox with a persistent volume has no record of its pod either.
+    let is_renewed = time_left.unsigned_abs() <= api::LIFE_OF_A_RUN + CLOCK_SLACK;
+    let is_passing = is_of_run && is_renewed && claim.meta.annotation(keys::KEPT_POD).is_none();
     time_left.is_positive() && !is_passing
 }
 

@@ -42,8 +42,6 @@ use crate::{
     ownership::judge::judge,
 };
 
-/// It outlasts a process that is stopped or cut off for well over a minute.
-const LIFE: Duration = Duration::from_secs(120);
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 /// A warm sandbox comes well within this time. After it, a wait takes over that can say what is wrong.
 const HAND_OVER: Duration = Duration::from_millis(250);
@@ -94,7 +92,7 @@ impl<'a> Claim<'a> {
             pool,
             is_pool_named: true,
             terms,
-            life: Cell::new(LIFE),
+            life: Cell::new(api::LIFE_OF_A_RUN),
             request: random_suffix(12),
             id: RefCell::default(),
             followed: RefCell::default(),
@@ -142,7 +140,7 @@ impl<'a> Claim<'a> {
     async fn create(&self) -> Result<Object> {
         let name = self.terms.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
         let id = api::CLAIM.at(PROFILE_NAMESPACE, &name);
-        let spec = json!({"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle(LIFE)});
+        let spec = json!({"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle(api::LIFE_OF_A_RUN)});
         let mut claim = Object::new(id.clone(), json!({"spec": spec}));
         claim.meta.labels = Some(self.terms.labels.clone());
         let command = match self.terms.maker {
@@ -218,7 +216,7 @@ impl<'a> Claim<'a> {
         // If it fails, the last renewal still holds.
         let _ = self.renew().await;
         pause();
-        self.life.set(LIFE);
+        self.life.set(api::LIFE_OF_A_RUN);
     }
 
     /// With no `life`, until it is removed.
