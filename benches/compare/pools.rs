@@ -14,8 +14,12 @@ const STARTS: usize = 5;
 pub fn compare(table: &mut Table) {
     let with_pandas = Cluster::up();
     with_pandas.write("p.yaml", "pools: {data: {packages: [pandas]}}");
-    let mut first = with_pandas.command("sandbox up -f p.yaml");
-    run(first.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", k3d_gpu::host::programs::tools().join("wheels"))).ok();
+    // The installer's settings are part of the image's name.
+    let k3d = |cluster: &Cluster, line: &str| {
+        let wheels = k3d_gpu::host::programs::tools().join("wheels");
+        run(cluster.command(line).env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", wheels)).ok();
+    };
+    k3d(&with_pandas, "sandbox up -f p.yaml");
     let plain = Cluster::up();
     plain.k3d("sandbox up").ok();
     for _ in 0..ROUNDS {
@@ -25,11 +29,11 @@ pub fn compare(table: &mut Table) {
             let mut measure = |row: &str, line: &str| {
                 // The clusters' own work after the last step would be charged to this one.
                 std::thread::sleep(Duration::from_secs(2));
-                table.add(row, side, milliseconds(|| drop(cluster.k3d(line).ok())));
+                table.add(row, side, milliseconds(|| k3d(cluster, line)));
             };
             measure("`sandbox up -f` with pandas / `sandbox up`, nothing to do, ms", up);
             measure("warm `run -- python3 -c pass` with pandas / without, ms", "sandbox run -- python3 -c pass");
-            cluster.k3d(up).ok();
+            k3d(cluster, up);
         }
     }
 }

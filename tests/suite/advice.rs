@@ -62,8 +62,9 @@ fn status_passes_while_the_pool_refills_and_fails_when_that_is_stuck() {
     cluster.keep();
     let report = cluster.await_failing_status("Insufficient cpu");
     let fix = fix_of(&report, "SandboxWarmPool");
-    assert!(text(&fix).contains("--cpu ") && text(&fix).contains("--memory 300Mi"), "{fix}");
+    assert!(text(&fix).contains("--cpu "), "{fix}");
     cluster.paste(&cluster.command(""), text(&fix)).ok();
+    cluster.k3d("sandbox pools").ok().says(&["memory 300Mi"]);
 
     cluster.kubectl("create quota none --hard pods=0 -n agent-sandbox");
     eventually("the quota", || cluster.get("quota none -n agent-sandbox")["status"]["hard"].is_object());

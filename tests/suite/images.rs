@@ -61,7 +61,7 @@ fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
         "small ['e', 'f', 'note'] \n",
         "own ['e', 'f'] \n",
         &format!("split {unsplit}"),
-        &format!("ecores {unsplit}"),
+        "ecores ['e', 'f'] \n",
     ]);
 
     let images = cluster.k3d("image ls -o json").ok().json()["images"].take();

@@ -209,7 +209,8 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
         assert!(remote.requests().ends_with("Bearer sk-rotated\n"));
         cluster.k3d("sandbox up --cpu 100m --no-remote").ok();
         pools["agent"]["model"].take();
-        cluster.up_pools("p.yaml", pools, "-o json").ok().lists("changes", &["deleted Secret k3d-gpu-pool-agent"]);
+        cluster.write("p.yaml", json!({"pools": pools}).to_string());
+        with_key("sandbox up -f p.yaml -o json", "").ok().lists("changes", &["deleted Secret k3d-gpu-pool-agent"]);
         for kept in [&agent, &of_flags] {
             inside(kept, "curl -sS $OPENAI_BASE_URL/models").says(&["has no model"]);
         }

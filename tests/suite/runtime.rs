@@ -82,7 +82,7 @@ fn an_upload_that_does_not_fit_or_is_cut_off_changes_nothing() {
 fn commands_run_with_no_shell_and_within_limits() {
     let mut runtime = Runtime::start();
     assert_eq!(runtime.get("/").1["status"], "ok");
-    let note = "\n[| met no shell and was passed as an argument; use sh -c '...', or a pool from a file]\n";
+    let note = "\n[| met no shell and was passed as an argument; use sh -c '...']\n";
     assert_eq!(
         runtime.execute(json!({"command": "echo 'a  b' $HOME | #x"})),
         json!({"stdout": "a  b $HOME | #x\n", "stderr": note, "exit_code": 0})
