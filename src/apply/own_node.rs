@@ -29,6 +29,7 @@ pub(crate) async fn offer_resource(cluster: &Connection, node: &Id, resource: &s
 }
 
 /// With its deadline past, kubelet fails the pod and frees its volumes.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) async fn stop_pod(cluster: &Connection, pod: &Id, uid: &str, why: &str) -> Result<()> {
     let patch = json!({
         "metadata": {"uid": uid, "annotations": {STOPPED_FOR: why}},
