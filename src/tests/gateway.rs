@@ -188,6 +188,7 @@ async fn a_caller_gets_its_own_pools_rights_whatever_it_says_of_itself() {
         (OTHERS, "GET /v1/models HTTP/1.1", "403 k3d-gpu: pool others has no model"),
         ("127.0.0.3", &connect, "403 k3d-gpu: 127.0.0.3 is not the address of a sandbox"),
         (OURS, "TRACE /v1/models HTTP/1.1", "403"),
+        (OURS, "DELETE /v1/files/1 HTTP/1.1", "403"),
         (OURS, "GET /v1/../admin HTTP/1.1", "403"),
         (OURS, &format!("GET http://{machine}@other.invalid/ HTTP/1.1"), "403 k3d-gpu: other.invalid:80"),
         (OURS, &format!("GET https://{machine}/ HTTP/1.1"), "400 k3d-gpu: the gateway does not open TLS"),
