@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::k8s::node::NodeFacts;
 
 pub(crate) const GPU: &str = "nvidia.com/gpu";
+pub(crate) const DISK: &str = "ephemeral-storage";
 /// Each names a RuntimeClass and, on a local node, the runtime handler that it chooses.
 pub(crate) const EFFICIENT_CLASS: &str = "efficient";
 pub(crate) const NVIDIA_CLASS: &str = "nvidia";

@@ -9,6 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use super::{blocking::block_on, controller, values};
 use crate::{
     process::signal::Stop,
+    profile::confinement::CHECK_VARIABLE,
     runtime::{confinement, init::supervise, server, settings::Settings},
 };
 
@@ -34,7 +35,7 @@ struct Runtime {
     #[arg(long, env = "SANDBOX_SHELL")]
     shell: Option<PathBuf>,
     /// Do not serve if the API server can be reached
-    #[arg(long, env = "SANDBOX_CHECK_NETWORK")]
+    #[arg(long, env = CHECK_VARIABLE)]
     check_network: bool,
 }
 

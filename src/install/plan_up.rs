@@ -288,8 +288,7 @@ impl Planner<'_> {
             wanted.iter().flat_map(|pool| [api::secret_of_pool(&pool.name), api::policy_of_pool(&pool.name)]),
         );
         if !self.holders.is_empty() {
-            let kept = shared_ids().into_iter().filter(|id| self.live.title(id).is_some());
-            let kept = Vec::from_iter(kept);
+            let kept = Vec::from_iter(shared_ids().into_iter().filter(|id| self.live.title(id).is_some()));
             objects.retain(|object| !kept.contains(&object.id));
             self.plan.kept.extend(kept.iter().filter_map(|id| self.holders.keeping(id)));
         } else if matches!(self.options.pool.remote, Remote::Off) || profile.stored_endpoint(self.live).is_some() {

@@ -15,10 +15,9 @@ use super::{
 };
 use crate::{
     api,
-    k8s::{connection::Connection, source::Source},
+    k8s::connection::Connection,
     ownership::verdict::US,
     profile::listing::{self, ListedPool},
-    sandbox::choice::is_offered,
 };
 
 const USUAL_WAIT: f64 = 180.0;
@@ -129,14 +128,10 @@ impl<'a> Workshop<'a> {
     /// Another installer's pool may give its sandboxes any rights, and another user's gives them that user's network and
     /// key. So only the user can choose one of those.
     async fn offered_pools(&self, cluster: &Connection) -> Result<Vec<ListedPool>> {
-        let source = Source::within(&api::POOL, api::PROFILE_NAMESPACE);
-        let (mut pools, objects) = tokio::try_join!(listing::list(cluster), cluster.list_if_defined(&source))?;
+        let mut pools = listing::list(cluster).await?;
         pools.retain(|pool| match self.only_pool {
             Some(name) => pool.name == name,
-            None => {
-                let object = objects.iter().find(|object| object.id.name == pool.name);
-                pool.owner.as_deref() == Some(US) && object.is_some_and(|object| is_offered(&object.meta))
-            }
+            None => pool.owner.as_deref() == Some(US) && pool.is_offered,
         });
         Ok(pools)
     }

@@ -16,8 +16,9 @@ use tokio::sync::watch;
 
 #[cfg(target_os = "linux")]
 use super::{connection::connect_inside, disk_guard, folder::record_here, pods::Pods};
-use super::{gpu_offer, handlers, layout::INSIDE, pods::DISK, record::Record, volumes};
+use super::{gpu_offer, handlers, layout::INSIDE, record::Record, volumes};
 use crate::{
+    api::abilities::DISK,
     apply::{own_node::offer_resource, send::perform, write::Write},
     id::Kind,
     k8s::{connection::Connection, kinds, node::NodeFacts, object::Object, source::Detail},

@@ -24,7 +24,7 @@ const NAMES: &str = "/run/cni/links";
 
 fn group_of(pod: &ObjectMeta) -> &'static str {
     let is_router =
-        pod.namespace.as_deref() == Some("agent-sandbox-system") && pod.label("app") == Some("sandbox-router");
+        pod.namespace.as_deref() == Some(api::SYSTEM_NAMESPACE) && pod.label("app") == Some("sandbox-router");
     if pod.label(keys::POOL).is_some() || pod.label(keys::SHARES_POLICY).is_some() {
         POOL_SANDBOX
     } else if api::SANDBOX.controls(pod) || pod.label(keys::NAME_HASH).is_some() {

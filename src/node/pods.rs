@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 
 use super::{cgroups::groups, layout::KUBELET_PODS, links};
 use crate::{
-    api::{WORK_FOLDERS, keys},
+    api::{WORK_FOLDERS, abilities::DISK, keys},
     id::Id,
     k8s::{
         connection::Connection,
@@ -30,8 +30,6 @@ use crate::{
     },
     process::progress::say,
 };
-
-pub(super) const DISK: &str = "ephemeral-storage";
 
 /// A pod that has a disk limit and has not ended.
 #[derive(Clone)]

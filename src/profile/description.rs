@@ -5,9 +5,14 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
 use serde::{Deserialize, Serialize};
 
-use super::{limits::DISK, network::is_for_gateway, pool_fields::OWN_VARIABLES, serving::SHELL_VARIABLE};
+use super::{network::is_for_gateway, pool_fields::OWN_VARIABLES, serving::SHELL_VARIABLE};
 use crate::{
-    api::{SandboxTemplate, abilities::GPU, containers::own_container, keys},
+    api::{
+        SandboxTemplate,
+        abilities::{DISK, GPU},
+        containers::own_container,
+        keys,
+    },
     gateway::rules::Rules,
     k8s::{meta::Meta, object::Object, pod::ContainerFacts},
 };

@@ -7,11 +7,10 @@ use super::{
     wanted::WantedPool,
 };
 use crate::{
-    api::keys,
+    api::{abilities::DISK, keys},
     k8s::{json::text, object::Object, quantity::Quantity},
 };
 
-pub(crate) const DISK: &str = "ephemeral-storage";
 const DEFAULT_DISK: &str = "10Gi";
 /// The runtime and `sandbox run` make it the limit on one file, which `fallocate` could pass before anyone looks.
 pub(super) const LARGEST_FILE: &str = "SANDBOX_MAX_FILE_BYTES";

@@ -10,6 +10,7 @@ use crate::{
     cluster::abilities::Abilities,
     k8s::{connection::Connection, meta::Meta, source::Source, typed::Typed, view::View},
     ownership::{judge::judge, verdict::US},
+    sandbox::choice::is_offered,
 };
 
 #[derive(Serialize)]
@@ -19,6 +20,8 @@ pub(crate) struct ListedPool {
     pub(crate) owner: Option<String>,
     pub(crate) project: Option<String>,
     pub(crate) user: Option<String>,
+    #[serde(skip)]
+    pub(crate) is_offered: bool,
     pub(crate) ready: i32,
     pub(crate) replicas: i32,
     pub(crate) in_use: usize,
@@ -51,6 +54,7 @@ fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedP
         owner,
         project: pool.metadata.annotation(keys::PROJECT).map(String::from),
         user: pool.metadata.annotation(keys::APPLIED_BY).map(String::from),
+        is_offered: is_offered(&pool.metadata),
         ready: pool.ready_replicas(),
         replicas: pool.spec.replicas,
         in_use: view.every().filter(uses_it).count(),

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume};
 
 use crate::{
-    api::{self, containers::own_container},
+    api::{self, abilities::DISK, containers::own_container},
     k8s::{
         connection::Connection,
         meta::Meta,
@@ -53,7 +53,7 @@ impl Handle {
 
     /// In bytes.
     pub(super) fn disk_limit(&self) -> Option<u64> {
-        Some(self.limit("ephemeral-storage")?.parse::<Quantity>().ok()?.value as u64)
+        Some(self.limit(DISK)?.parse::<Quantity>().ok()?.value as u64)
     }
 
     /// The disk limit, unless it has a volume that this does not bound.

@@ -8,10 +8,10 @@ use tokio::sync::mpsc;
 use tokio_util::io::StreamReader;
 
 use crate::{
+    api::abilities::DISK,
     cli::terminal,
     k8s::connection::Connection,
     process::{progress::say, signal::Stop, stdio},
-    profile::limits::DISK,
     sandbox::{
         command::{self, Command, CommandEnd, Tenure},
         ending::{EndReason, TIMED_OUT},
