@@ -53,10 +53,10 @@ impl Reason {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Finding {
-    pub object: Option<Id>,
-    pub owner: Option<String>,
-    pub evidence: String,
-    pub reason: Reason,
+    pub(crate) object: Option<Id>,
+    pub(crate) owner: Option<String>,
+    pub(crate) evidence: String,
+    pub(crate) reason: Reason,
 }
 
 impl Finding {
@@ -101,11 +101,11 @@ pub(crate) enum State {
 /// One row of `status` or `doctor`.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Check {
-    pub name: String,
-    pub state: State,
-    pub detail: String,
-    pub fix: Option<String>,
-    pub object: Option<Id>,
+    pub(crate) name: String,
+    pub(crate) state: State,
+    pub(crate) detail: String,
+    pub(crate) fix: Option<String>,
+    pub(crate) object: Option<Id>,
 }
 
 impl Check {

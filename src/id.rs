@@ -9,51 +9,56 @@ use serde::{Serialize, ser::SerializeMap};
 
 /// Two kinds are equal whatever their versions: they name the same stored objects.
 #[derive(Clone, Debug)]
-pub struct Kind {
-    pub group: Cow<'static, str>,
-    pub version: Cow<'static, str>,
-    pub name: Cow<'static, str>,
-    pub plural: Cow<'static, str>,
+pub(crate) struct Kind {
+    pub(crate) group: Cow<'static, str>,
+    pub(crate) version: Cow<'static, str>,
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) plural: Cow<'static, str>,
 }
 
 impl Kind {
-    pub const fn new(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
+    pub(crate) const fn new(
+        group: &'static str,
+        version: &'static str,
+        name: &'static str,
+        plural: &'static str,
+    ) -> Self {
         use Cow::Borrowed;
         Self { group: Borrowed(group), version: Borrowed(version), name: Borrowed(name), plural: Borrowed(plural) }
     }
 
     /// Guesses the plural, as is right for every built-in kind.
-    pub fn parse(api_version: &str, name: &str) -> Self {
+    pub(crate) fn parse(api_version: &str, name: &str) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let ApiResource { group, version, kind, plural, .. } =
             ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, name));
         Self { group: group.into(), version: version.into(), name: kind.into(), plural: plural.into() }
     }
 
-    pub fn api_version(&self) -> String {
+    pub(crate) fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
 
     /// `plural.group`, which is also the name of a custom kind's CRD.
-    pub fn resource(&self) -> String {
+    pub(crate) fn resource(&self) -> String {
         if self.group.is_empty() { self.plural.to_string() } else { format!("{}.{}", self.plural, self.group) }
     }
 
-    pub fn api_resource(&self) -> ApiResource {
+    pub(crate) fn api_resource(&self) -> ApiResource {
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&self.group, &self.version, &self.name), &self.plural)
     }
 
-    pub fn path(&self, namespace: Option<&str>) -> String {
+    pub(crate) fn path(&self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
         let scope = namespace.map(|name| format!("/namespaces/{}", escape(name))).unwrap_or_default();
         format!("/{root}/{}{scope}/{}", self.api_version(), escape(&self.plural))
     }
 
-    pub fn named(&self, name: &str) -> Id {
+    pub(crate) fn named(&self, name: &str) -> Id {
         Id { kind: self.clone(), namespace: None, name: name.into() }
     }
 
-    pub fn at(&self, namespace: &str, name: &str) -> Id {
+    pub(crate) fn at(&self, namespace: &str, name: &str) -> Id {
         Id { kind: self.clone(), namespace: Some(namespace.into()), name: name.into() }
     }
 }
@@ -89,23 +94,23 @@ pub(crate) fn escape(text: &str) -> impl fmt::Display {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id {
-    pub kind: Kind,
-    pub namespace: Option<String>,
-    pub name: String,
+pub(crate) struct Id {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: String,
 }
 
 impl Id {
-    pub fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         format!("{}/{}", self.kind.path(self.namespace.as_deref()), escape(&self.name))
     }
 
-    pub fn is_in(&self, namespace: &str) -> bool {
+    pub(crate) fn is_in(&self, namespace: &str) -> bool {
         self.namespace.as_deref() == Some(namespace)
     }
 
     /// The words that name this object to kubectl.
-    pub fn kubectl(&self) -> String {
+    pub(crate) fn kubectl(&self) -> String {
         let scope = self.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
         format!("{} {}{scope}", self.kind.name.to_lowercase(), self.name)
     }

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    k3d_gpu::cli::main().into()
+    k3d_gpu::main().into()
 }

@@ -5,32 +5,32 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::{Blueprint, Condition, Opaque, PodMetadata, Reference, Time, VolumeTemplate, is_default};
+use super::sandbox::{Blueprint, Condition, Opaque, PodMetadata, Reference, Time, VolumeTemplate, is_default};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "extensions.agents.x-k8s.io", version = "v1beta1", kind = "SandboxTemplate", namespaced)]
 #[kube(shortname = "sandboxtemplate")]
 #[serde(rename_all = "camelCase")]
-pub struct TemplateSpec {
+pub(crate) struct TemplateSpec {
     #[serde(flatten)]
-    pub blueprint: Blueprint,
-    pub network_policy: Option<NetworkRules>,
+    pub(crate) blueprint: Blueprint,
+    pub(crate) network_policy: Option<NetworkRules>,
     #[serde(default)]
-    pub network_policy_management: Management,
+    pub(crate) network_policy_management: Management,
     #[serde(default)]
-    pub env_vars_injection_policy: Injection,
+    pub(crate) env_vars_injection_policy: Injection,
     #[serde(default)]
-    pub volume_claim_templates_policy: Injection,
+    pub(crate) volume_claim_templates_policy: Injection,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct NetworkRules {
-    pub ingress: Option<Vec<Opaque<NetworkPolicyIngressRule>>>,
-    pub egress: Option<Vec<Opaque<NetworkPolicyEgressRule>>>,
+pub(crate) struct NetworkRules {
+    pub(crate) ingress: Option<Vec<Opaque<NetworkPolicyIngressRule>>>,
+    pub(crate) egress: Option<Vec<Opaque<NetworkPolicyEgressRule>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Management {
+pub(crate) enum Management {
     #[default]
     Managed,
     Unmanaged,
@@ -38,7 +38,7 @@ pub enum Management {
 
 /// What a claim may do to a template's variables or volumes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Injection {
+pub(crate) enum Injection {
     #[default]
     Disallowed,
     Allowed,
@@ -58,13 +58,13 @@ pub enum Injection {
 #[kube(printcolumn(name = "Template", type_ = "string", json_path = ".spec.sandboxTemplateRef.name", priority = 1))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
-pub struct PoolSpec {
-    pub sandbox_template_ref: Reference,
+pub(crate) struct PoolSpec {
+    pub(crate) sandbox_template_ref: Reference,
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
-    pub replicas: i32,
+    pub(crate) replicas: i32,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub update_strategy: UpdateStrategy,
+    pub(crate) update_strategy: UpdateStrategy,
 }
 
 fn one() -> i32 {
@@ -72,13 +72,13 @@ fn one() -> i32 {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct UpdateStrategy {
+pub(crate) struct UpdateStrategy {
     #[serde(default, rename = "type")]
-    pub kind: Strategy,
+    pub(crate) kind: Strategy,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Strategy {
+pub(crate) enum Strategy {
     Recreate,
     #[default]
     OnReplenish,
@@ -86,12 +86,12 @@ pub enum Strategy {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct PoolStatus {
-    pub replicas: Option<i32>,
-    pub ready_replicas: Option<i32>,
-    pub selector: Option<String>,
+pub(crate) struct PoolStatus {
+    pub(crate) replicas: Option<i32>,
+    pub(crate) ready_replicas: Option<i32>,
+    pub(crate) selector: Option<String>,
     #[schemars(range(min = 0))]
-    pub observed_generation: Option<i64>,
+    pub(crate) observed_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -102,29 +102,29 @@ pub struct PoolStatus {
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
-pub struct ClaimSpec {
-    pub warm_pool_ref: Reference,
-    pub lifecycle: Option<Lifecycle>,
+pub(crate) struct ClaimSpec {
+    pub(crate) warm_pool_ref: Reference,
+    pub(crate) lifecycle: Option<Lifecycle>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub additional_pod_metadata: PodMetadata,
+    pub(crate) additional_pod_metadata: PodMetadata,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub env: Vec<ClaimVariable>,
+    pub(crate) env: Vec<ClaimVariable>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub volume_claim_templates: Vec<VolumeTemplate>,
+    pub(crate) volume_claim_templates: Vec<VolumeTemplate>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Lifecycle {
-    pub shutdown_time: Option<Time>,
+pub(crate) struct Lifecycle {
+    pub(crate) shutdown_time: Option<Time>,
     #[schemars(range(min = 0))]
-    pub ttl_seconds_after_finished: Option<i32>,
+    pub(crate) ttl_seconds_after_finished: Option<i32>,
     #[serde(default)]
-    pub shutdown_policy: ClaimShutdownPolicy,
+    pub(crate) shutdown_policy: ClaimShutdownPolicy,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum ClaimShutdownPolicy {
+pub(crate) enum ClaimShutdownPolicy {
     Delete,
     DeleteForeground,
     #[default]
@@ -133,24 +133,24 @@ pub enum ClaimShutdownPolicy {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct ClaimVariable {
-    pub name: String,
-    pub value: String,
-    pub container_name: Option<String>,
+pub(crate) struct ClaimVariable {
+    pub(crate) name: String,
+    pub(crate) value: String,
+    pub(crate) container_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ClaimStatus {
+pub(crate) struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<Condition>,
-    pub sandbox: Option<ClaimedSandbox>,
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) sandbox: Option<ClaimedSandbox>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ClaimedSandbox {
-    pub name: Option<String>,
+pub(crate) struct ClaimedSandbox {
+    pub(crate) name: Option<String>,
     #[serde(rename = "podIPs")]
-    pub pod_ips: Option<Vec<String>>,
+    pub(crate) pod_ips: Option<Vec<String>>,
     #[serde(rename = "serviceFQDN")]
-    pub service_fqdn: Option<String>,
+    pub(crate) service_fqdn: Option<String>,
 }

@@ -1,24 +1,24 @@
 //! Label and annotation keys.
 
-pub const NAME_HASH: &str = "agents.x-k8s.io/sandbox-name-hash";
-pub const POD_NAME: &str = "agents.x-k8s.io/pod-name";
-pub const ADOPTABLE: &str = "agents.x-k8s.io/adoptable";
-pub const PROPAGATED_LABELS: &str = "agents.x-k8s.io/propagated-labels";
-pub const PROPAGATED_ANNOTATIONS: &str = "agents.x-k8s.io/propagated-annotations";
-pub const TEMPLATE_REF: &str = "agents.x-k8s.io/sandbox-template-ref";
-pub const TEMPLATE_REF_HASH: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
-pub const TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-template-hash";
-pub const POD_TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-pod-template-hash";
-pub const WARM_POOL: &str = "agents.x-k8s.io/warm-pool-sandbox";
-pub const LAUNCH_TYPE: &str = "agents.x-k8s.io/launch-type";
-pub const CREATED_BY: &str = "agents.x-k8s.io/created-by";
-pub const CLAIM_UID: &str = "agents.x-k8s.io/claim-uid";
-pub const SANDBOX_NAME: &str = "agents.x-k8s.io/sandbox-name";
-pub const FIRST_OBSERVED: &str = "agents.x-k8s.io/controller-first-observed-at";
-pub const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
-pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub(crate) const NAME_HASH: &str = "agents.x-k8s.io/sandbox-name-hash";
+pub(crate) const POD_NAME: &str = "agents.x-k8s.io/pod-name";
+pub(crate) const ADOPTABLE: &str = "agents.x-k8s.io/adoptable";
+pub(crate) const PROPAGATED_LABELS: &str = "agents.x-k8s.io/propagated-labels";
+pub(crate) const PROPAGATED_ANNOTATIONS: &str = "agents.x-k8s.io/propagated-annotations";
+pub(crate) const TEMPLATE_REF: &str = "agents.x-k8s.io/sandbox-template-ref";
+pub(crate) const TEMPLATE_REF_HASH: &str = "agents.x-k8s.io/sandbox-template-ref-hash";
+pub(crate) const TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-template-hash";
+pub(crate) const POD_TEMPLATE_HASH: &str = "agents.x-k8s.io/sandbox-pod-template-hash";
+pub(crate) const WARM_POOL: &str = "agents.x-k8s.io/warm-pool-sandbox";
+pub(crate) const LAUNCH_TYPE: &str = "agents.x-k8s.io/launch-type";
+pub(crate) const CREATED_BY: &str = "agents.x-k8s.io/created-by";
+pub(crate) const CLAIM_UID: &str = "agents.x-k8s.io/claim-uid";
+pub(crate) const SANDBOX_NAME: &str = "agents.x-k8s.io/sandbox-name";
+pub(crate) const FIRST_OBSERVED: &str = "agents.x-k8s.io/controller-first-observed-at";
+pub(crate) const FIRST_READY: &str = "agents.x-k8s.io/claim-first-ready-at";
+pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 /// On the profile's pods: `efficient` or `any`.
-pub const CORES: &str = "k3d-gpu.io/cores";
+pub(crate) const CORES: &str = "k3d-gpu.io/cores";
 /// On a pool's objects and pods: its name.
 pub(crate) const POOL: &str = "k3d-gpu.io/pool";
 /// On the objects of a pool from a file: the project that the file belongs to.
@@ -59,7 +59,7 @@ pub(crate) const KEPT_CONTAINER: &str = "k3d-gpu.io/kept-container";
 pub(crate) const PROFILE_VARIABLE: &str = "K3D_GPU_PROFILE";
 
 /// Upstream's label value for a name: 32-bit FNV-1a in hex.
-pub fn hash(text: &str) -> String {
+pub(crate) fn hash(text: &str) -> String {
     format!(
         "{:08x}",
         text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))

@@ -1,14 +1,15 @@
 //! The four agent-sandbox kinds as types, and the names that go with them.
 
 pub(crate) mod abilities;
-mod common;
-mod conditions;
-pub(crate) mod containers;
-pub mod crds;
+pub(crate) mod crds;
 mod extensions;
-pub mod keys;
+pub(crate) mod keys;
 mod names;
 mod sandbox;
+pub(crate) mod share;
+mod status;
 
-pub(crate) use conditions::*;
-pub use {common::*, extensions::*, names::*, sandbox::*};
+pub(crate) use extensions::*;
+pub(crate) use names::*;
+pub(crate) use sandbox::*;
+pub(crate) use status::*;

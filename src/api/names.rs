@@ -11,43 +11,43 @@ use super::{
 };
 use crate::{
     id::{Id, Kind},
-    k8s::{kinds, meta::Meta, source::Source, typed::Typed},
+    k8s::{Meta, Source, Typed, kinds},
 };
 
-pub const VERSION: &str = "v1beta1";
+pub(crate) const VERSION: &str = "v1beta1";
 const EXTENSIONS: &str = "extensions.agents.x-k8s.io";
-pub const SANDBOX: Kind = Kind::new("agents.x-k8s.io", VERSION, "Sandbox", "sandboxes");
-pub const CLAIM: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxClaim", "sandboxclaims");
-pub const TEMPLATE: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxTemplate", "sandboxtemplates");
-pub const POOL: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxWarmPool", "sandboxwarmpools");
-pub const KINDS: [Kind; 4] = [SANDBOX, CLAIM, TEMPLATE, POOL];
+pub(crate) const SANDBOX: Kind = Kind::new("agents.x-k8s.io", VERSION, "Sandbox", "sandboxes");
+pub(crate) const CLAIM: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxClaim", "sandboxclaims");
+pub(crate) const TEMPLATE: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxTemplate", "sandboxtemplates");
+pub(crate) const POOL: Kind = Kind::new(EXTENSIONS, VERSION, "SandboxWarmPool", "sandboxwarmpools");
+pub(crate) const KINDS: [Kind; 4] = [SANDBOX, CLAIM, TEMPLATE, POOL];
 
-pub const SYSTEM_NAMESPACE: &str = "agent-sandbox-system";
-pub const CONTROLLER: &str = "agent-sandbox-controller";
-pub const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
-pub const RUNTIME_PORT: u16 = 8888;
+pub(crate) const SYSTEM_NAMESPACE: &str = "agent-sandbox-system";
+pub(crate) const CONTROLLER: &str = "agent-sandbox-controller";
+pub(crate) const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
+pub(crate) const RUNTIME_PORT: u16 = 8888;
 
 /// A sandbox's primary group. No account should have it, so that the machine's user 1000 cannot look in through `/proc`.
-pub const SANDBOX_GROUP: u32 = 61_000;
+pub(crate) const SANDBOX_GROUP: u32 = 61_000;
 
 /// For how long a `run` renews its claim. It outlasts a process that is stopped or cut off for well over a minute.
 pub(crate) const LIFE_OF_A_RUN: Duration = Duration::from_secs(120);
 
-pub const PROFILE_NAMESPACE: &str = "agent-sandbox";
+pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
 /// Where the sandbox of an image that is not the built-in one finds what that lends it.
 pub(crate) const LENT_TOOLS: &str = "/k3d-gpu/tools";
 /// Each of these two names a template and its pool.
-pub const CPU_POOL: &str = "python-ecores";
-pub const GPU_POOL: &str = "python-gpu";
-pub const REMOTE_SECRET: &str = "k3d-gpu-llm";
+pub(crate) const CPU_POOL: &str = "python-ecores";
+pub(crate) const GPU_POOL: &str = "python-gpu";
+pub(crate) const REMOTE_SECRET: &str = "k3d-gpu-llm";
 pub(crate) const SHARED_POLICY: &str = "k3d-gpu-sandboxes";
 pub(crate) const GATEWAY_PORT: u16 = 3128;
 /// The gateway's other port, which no sandbox should reach.
 pub(crate) const BEACON_PORT: u16 = 3129;
 
-pub fn controller_id() -> Id {
+pub(crate) fn controller_id() -> Id {
     kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
 }
 
@@ -91,7 +91,7 @@ pub(crate) fn gateway_pods() -> Source {
     Source { labels: keys::GATEWAY.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) }
 }
 
-pub fn crd_id(kind: &Kind) -> Id {
+pub(crate) fn crd_id(kind: &Kind) -> Id {
     kinds::CRD.named(&kind.resource())
 }
 

@@ -3,25 +3,28 @@
 use std::{cell::RefCell, time::Duration};
 
 use anyhow::{Result, bail};
+use futures::StreamExt;
 
 use super::{
-    execute::{Executor, Progress},
-    fence::{self, Fence},
-    fence_policy,
-    lock::{self, Lock},
+    execute::{Executor, Progress, is_overtaken},
+    fence,
+    fence::Fence,
+    lock,
+    lock::Lock,
     plan::Plan,
-    preflight::preflight,
     report::{Outcome, Report},
+    send::{dry_run, failure},
     write::Write,
 };
 use crate::{
     finding::{Finding, Reason},
-    k8s::connection::Connection,
-    process::signal::Stop,
+    k8s::{ApiError, Connection, may},
+    sys::signal::Stop,
 };
 
-const MOST_SETBACKS: u32 = 40;
+const MOST_RETRIES: u32 = 40;
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(15);
+const AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -66,16 +69,16 @@ pub(crate) async fn converge(
 impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
     async fn start(&self, mode: Mode) -> Result<()> {
         if mode == Mode::DryRun {
-            return self.rehearse().await;
+            return self.dry_run().await;
         }
         let (plan, standing, abandoned) =
             tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
         let mut plan = plan?;
         // What a dead run left is removed under the lock, even when there is nothing else to write.
         let must_tidy = !standing?.is_empty() || (abandoned && plan.problems.is_empty());
-        let mut setbacks = 0;
+        let mut retries = 0;
         while !must_tidy && plan.writes().next().is_none() {
-            match self.attempt(plan, &mut setbacks).await? {
+            match self.attempt(plan, &mut retries).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
@@ -90,25 +93,25 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
         }
     }
 
-    async fn rehearse(&self) -> Result<()> {
+    async fn dry_run(&self) -> Result<()> {
         let plan = preflight(self.cluster, (self.planner)().await?).await;
         self.report.replace(Report::of_dry_run(plan));
         Ok(())
     }
 
     async fn change(&self) -> Result<()> {
-        if fence::outlast_others(self.cluster, &self.lock).await? {
-            self.warn(format!("lifted the admission policy {} that an earlier run left", fence_policy::NAME));
+        if fence::await_other_fences(self.cluster, &self.lock).await? {
+            self.warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
         }
         let mut plan = (self.planner)().await?;
         let mut is_checked = false;
-        let mut setbacks = 0;
+        let mut retries = 0;
         loop {
             if !is_checked && plan.writes().next().is_some() {
                 is_checked = true;
                 plan = preflight(self.cluster, plan).await;
             }
-            match self.attempt(plan, &mut setbacks).await? {
+            match self.attempt(plan, &mut retries).await? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
@@ -120,14 +123,14 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
     }
 
     /// Executes a plan, and returns the next one if it did not finish.
-    async fn attempt(&self, plan: Plan, setbacks: &mut u32) -> Result<Option<Plan>> {
+    async fn attempt(&self, plan: Plan, retries: &mut u32) -> Result<Option<Plan>> {
         match Executor::new(self.cluster, &self.report, &self.lock, &self.fence).run(&plan.steps).await? {
             Progress::Finished => {
                 self.report.borrow_mut().conclude(plan);
                 return Ok(None);
             }
-            Progress::Setback(finding) if *setbacks == MOST_SETBACKS => bail!(finding),
-            Progress::Setback(_) => *setbacks += 1,
+            Progress::Retry(finding) if *retries == MOST_RETRIES => bail!(finding),
+            Progress::Retry(_) => *retries += 1,
             Progress::Replan => {}
         }
         drop(plan);
@@ -155,4 +158,46 @@ impl Report {
         self.problems = plan.problems;
         self.ways_out = plan.ways_out;
     }
+}
+
+/// The plan, or a refusal if the cluster would reject a part of it.
+pub(super) async fn preflight(cluster: &Connection, plan: Plan) -> Plan {
+    let tries = worth_trying(&plan).into_iter().map(|write| problem_with(cluster, write));
+    let problems: Vec<_> =
+        futures::stream::iter(tries).buffered(AT_ONCE).filter_map(std::future::ready).collect().await;
+    if problems.is_empty() {
+        return plan;
+    }
+    let summary = if problems.iter().any(|problem| problem.reason == Reason::Forbidden) {
+        "the cluster would reject some of the changes; ask its administrator for the rights that it names"
+    } else {
+        "the cluster would reject some of the changes; correct what it names, and run the command again"
+    };
+    Plan::refusal(summary, problems)
+}
+
+/// Without the writes that the command can do without. Of many deletes of one kind in a namespace, one stands for all.
+fn worth_trying(plan: &Plan) -> Vec<&Write> {
+    let mut writes = Vec::from_iter(plan.writes());
+    writes.retain(|write| !write.only_marks() && !matches!(write, Write::Collect(_)));
+    writes.dedup_by(|next, first| match (next, first) {
+        (Write::Delete(next), Write::Delete(first)) => {
+            next.id().kind == first.id().kind && next.id().namespace.is_some()
+        }
+        _ => false,
+    });
+    let or_stand_in = |write| plan.stand_ins.iter().find(|it| it.id() == Write::id(write)).unwrap_or(write);
+    writes.into_iter().map(or_stand_in).collect()
+}
+
+async fn problem_with(cluster: &Connection, write: &Write) -> Option<Finding> {
+    let error = dry_run(cluster, write).await.err()?;
+    // An earlier step makes its namespace or CRD. The right to patch has been checked by now; to create, not yet.
+    if error.code == 404 && matches!(write, Write::Create(_)) && !may(cluster, "create", write.id()).await {
+        return Some(failure(write, &ApiError::new(403, "this user may not create its kind there")));
+    }
+    if is_overtaken(cluster, write, &error).await {
+        return None;
+    }
+    Some(failure(write, &error))
 }

@@ -10,36 +10,37 @@ use anyhow::{Result, bail};
 use futures::future::join_all;
 
 use super::{
+    fence,
     fence::{Fence, Raised},
-    fence_policy,
     lock::Lock,
     plan::{Scope, Step},
     report::Report,
     send::{failure, send},
-    setback::is_overtaken,
     write::Write,
 };
 use crate::{
     finding::{Finding, Reason},
-    k8s::{connection::Connection, error::ApiError, meta::Meta, wait, write::Effect},
-    ownership::managers::letting_go,
+    id::Id,
+    k8s,
+    k8s::{ApiError, Connection, Detail, Fault, Meta, is_served, kinds, may, write::Effect},
+    ownership::letting_go,
 };
 
 const AT_ONCE: usize = 16;
 const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(10);
 /// A namespace, a CRD or a fence needs a moment to come or to go.
-const PAUSE_AFTER_OTHER_SETBACK: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_OTHER_FAILURE: Duration = Duration::from_millis(100);
 
 pub(super) enum Progress {
     Finished,
     /// The next step needs a fresh look at the cluster.
     Replan,
     /// Something got in the way, and a new plan may get round it.
-    Setback(Finding),
+    Retry(Finding),
 }
 
 /// Why one write was not made.
-struct Miss {
+struct WriteFailure {
     finding: Finding,
     /// `None` if a new plan would fail in the same way.
     replan_after: Option<Duration>,
@@ -72,14 +73,14 @@ impl<'a> Executor<'a> {
 
     async fn take(&self, step: &Step) -> Result<Progress> {
         match step {
-            Step::Write(writes) => match writes.iter().find(|write| write.is_sweeping()) {
+            Step::Write(writes) => match writes.iter().find(|write| write.is_cascading()) {
                 None => self.write_all(writes).await,
-                Some(_) if self.fence.is_up() => self.sweep_under_fence(writes).await,
-                Some(first) => self.sweep_without_fence(first).await,
+                Some(_) if self.fence.is_up() => self.cascade_under_fence(writes).await,
+                Some(first) => self.cascade_without_fence(first).await,
             },
-            Step::Wait(wait) => match wait::until(self.cluster, wait).await? {
-                wait::Ending::Met(_) => Ok(Progress::Finished),
-                wait::Ending::Vanished(finding) => Ok(Progress::Setback(finding)),
+            Step::Wait(wait) => match k8s::until(self.cluster, wait).await? {
+                k8s::Ending::Met(_) => Ok(Progress::Finished),
+                k8s::Ending::Vanished(finding) => Ok(Progress::Retry(finding)),
             },
             Step::Fence(scope) => self.raise_fence(scope).await,
             Step::Lift => self.fence.lift(self.cluster).await.map(|()| Progress::Finished),
@@ -101,23 +102,22 @@ impl<'a> Executor<'a> {
         Ok(Progress::Replan)
     }
 
-    async fn sweep_under_fence(&self, writes: &[Write]) -> Result<Progress> {
+    async fn cascade_under_fence(&self, writes: &[Write]) -> Result<Progress> {
         if !self.fence.still_holds(self.cluster).await? {
-            let why =
-                format!("someone keeps lifting the admission policy {}; run the command again", fence_policy::NAME);
-            return Ok(Progress::Setback(Finding::new(Reason::WriteFailed, why)));
+            let why = format!("someone keeps lifting the admission policy {}; run the command again", fence::NAME);
+            return Ok(Progress::Retry(Finding::new(Reason::WriteFailed, why)));
         }
         self.write_all(writes).await
     }
 
     /// Each delete of a CRD or a namespace comes straight after a list of its own.
-    async fn sweep_without_fence(&self, write: &Write) -> Result<Progress> {
+    async fn cascade_without_fence(&self, write: &Write) -> Result<Progress> {
         if self.has_written.get() {
             return Ok(Progress::Replan);
         }
         match self.write_all(std::slice::from_ref(write)).await? {
             Progress::Finished => Ok(Progress::Replan),
-            setback => Ok(setback),
+            retry => Ok(retry),
         }
     }
 
@@ -126,16 +126,16 @@ impl<'a> Executor<'a> {
         for batch in writes.chunks(AT_ONCE) {
             self.lock.confirm(self.cluster).await?;
             let outcomes = join_all(batch.iter().map(|write| self.try_write(write))).await;
-            let misses = outcomes.into_iter().filter_map(Result::err);
-            let Some(worst) = misses.min_by_key(|miss| miss.replan_after.is_some()) else { continue };
+            let failures = outcomes.into_iter().filter_map(Result::err);
+            let Some(worst) = failures.min_by_key(|miss| miss.replan_after.is_some()) else { continue };
             let Some(pause) = worst.replan_after else { bail!(worst.finding) };
             tokio::time::sleep(pause).await;
-            return Ok(Progress::Setback(worst.finding));
+            return Ok(Progress::Retry(worst.finding));
         }
         Ok(Progress::Finished)
     }
 
-    async fn try_write(&self, write: &Write) -> Result<(), Miss> {
+    async fn try_write(&self, write: &Write) -> Result<(), WriteFailure> {
         let Err(error) = self.write(write).await else { return Ok(()) };
         // The garbage collector has the right that we lack.
         if matches!(write, Write::Collect(_)) && error.code == 403 {
@@ -143,14 +143,14 @@ impl<'a> Executor<'a> {
         }
         let finding = failure(write, &error);
         if is_overtaken(self.cluster, write, &error).await {
-            let pause = if error.code == 409 { PAUSE_AFTER_CONFLICT } else { PAUSE_AFTER_OTHER_SETBACK };
-            return Err(Miss { finding, replan_after: Some(pause) });
+            let pause = if error.code == 409 { PAUSE_AFTER_CONFLICT } else { PAUSE_AFTER_OTHER_FAILURE };
+            return Err(WriteFailure { finding, replan_after: Some(pause) });
         }
         if write.only_marks() {
             self.report.borrow_mut().warn(finding.to_string());
             return Ok(());
         }
-        Err(Miss { finding, replan_after: None })
+        Err(WriteFailure { finding, replan_after: None })
     }
 
     async fn write(&self, write: &Write) -> Result<(), ApiError> {
@@ -176,5 +176,31 @@ impl<'a> Executor<'a> {
             }
             Write::Create(_) | Write::Label(..) | Write::Widen(..) | Write::Collect(_) => None,
         }
+    }
+}
+
+/// Whether the write failed because the cluster is no longer as it was observed.
+pub(super) async fn is_overtaken(cluster: &Connection, write: &Write, error: &ApiError) -> bool {
+    if matches!(error.code, 404 | 409) || error.fault == Fault::NamespaceIsTerminating {
+        return true;
+    }
+    // A policy's denial always has the policy's name.
+    if error.message.contains(fence::NAME) {
+        return true;
+    }
+    matches!((write, error.code), (Write::Create(_), 403 | 405)) && is_going(cluster, write.id()).await
+}
+
+/// The server's refusal of a new object for this reason has no code of its own.
+async fn is_going(cluster: &Connection, id: &Id) -> bool {
+    let kind = &id.kind;
+    if kind.group.is_empty() {
+        return false;
+    }
+    match cluster.get(&kinds::CRD.named(&kind.resource()), Detail::Metadata).await {
+        Ok(Some(crd)) => crd.meta.terminating(),
+        // Rights are checked first, so a user who lacks them is also refused a kind that is still to come.
+        Ok(None) => matches!(is_served(cluster, kind).await, Ok(false)) && may(cluster, "patch", id).await,
+        Err(_) => false,
     }
 }

@@ -7,36 +7,35 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    fence_policy::{HOLDER, NAME, Probe, UNLOCKED, lift_command},
-    lock::{self, Lock},
+    lock,
+    lock::Lock,
     plan::Scope,
-    send::perform,
+    send::{dry_run, perform},
     write::Write,
 };
 use crate::{
     finding::Reason,
     id::Kind,
-    k8s::{
-        connection::Connection,
-        error::ApiError,
-        kinds,
-        lease::{RENEW_EVERY, Silence},
-        meta::Meta,
-        names::random_suffix,
-        object::Object,
-        source::Detail,
-    },
-    ownership::judge::judge,
-    process::progress,
+    k8s::{ApiError, Connection, Detail, Meta, Object, RENEW_EVERY, Silence, kinds, names::random_suffix},
+    ownership::judge,
+    sys::progress,
 };
 
 /// Changes while the run lives, for other runs that cannot go by the lock.
 const HEARTBEAT: &str = "k3d-gpu.io/heartbeat";
 /// Lets a create that was admitted just before the fence reach storage.
 const SETTLE: Duration = Duration::from_millis(250);
+pub(super) const NAME: &str = "k3d-gpu-fence";
+const PROBE: &str = "k3d-gpu.io/probe";
+/// The run that raised it.
+pub(super) const HOLDER: &str = "k3d-gpu.io/holder";
+/// Present if that run could not have the lock.
+pub(super) const UNLOCKED: &str = "k3d-gpu.io/unlocked";
+/// API servers reload policies every second.
+const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
-enum Height {
+enum FenceState {
     #[default]
     Down,
     /// Its objects may exist.
@@ -49,14 +48,14 @@ enum Height {
 
 /// This run's own fence.
 #[derive(Default)]
-pub(super) struct Fence(RefCell<Height>);
+pub(super) struct Fence(RefCell<FenceState>);
 
 pub(super) enum Raised {
     Holds,
     /// Why it cannot be relied on.
     InDoubt(String),
     /// Another run was quicker.
-    Forestalled,
+    RaisedByAnother,
 }
 
 /// The objects of any run's fence, binding first. One that we may not read, we could not have made.
@@ -86,7 +85,7 @@ async fn await_lifted(cluster: &Connection, probe: &Probe) {
 }
 
 /// Waits until no other run's fence stands, and lifts one only when its run is shown to be dead. Returns whether it did.
-pub(super) async fn outlast_others(cluster: &Connection, lock: &Lock) -> Result<bool> {
+pub(super) async fn await_other_fences(cluster: &Connection, lock: &Lock) -> Result<bool> {
     let step = progress::Activity::start("waiting for another run's admission policy to go");
     let mut silence = Silence::default();
     let mut probe = None;
@@ -118,49 +117,49 @@ pub(super) async fn outlast_others(cluster: &Connection, lock: &Lock) -> Result<
 }
 
 impl Fence {
-    fn height(&self) -> Height {
+    fn height(&self) -> FenceState {
         self.0.borrow().clone()
     }
 
     fn probe(&self) -> Option<Probe> {
         match self.height() {
-            Height::Rising(probe) | Height::Unproven(probe, _) | Height::Up(probe, _) => Some(probe),
-            Height::Down | Height::Unavailable => None,
+            FenceState::Rising(probe) | FenceState::Unproven(probe, _) | FenceState::Up(probe, _) => Some(probe),
+            FenceState::Down | FenceState::Unavailable => None,
         }
     }
 
     pub(super) fn is_up(&self) -> bool {
-        matches!(self.height(), Height::Up(..))
+        matches!(self.height(), FenceState::Up(..))
     }
 
     /// Whether raising it for `scope` would change nothing.
     pub(super) fn settled(&self, scope: &Scope) -> bool {
         match self.height() {
-            Height::Up(_, raised) | Height::Unproven(_, raised) => raised.includes(scope),
-            Height::Unavailable => true,
-            Height::Down | Height::Rising(_) => false,
+            FenceState::Up(_, raised) | FenceState::Unproven(_, raised) => raised.includes(scope),
+            FenceState::Unavailable => true,
+            FenceState::Down | FenceState::Rising(_) => false,
         }
     }
 
     /// Anyone may have lifted it, as its own message tells them how. If so, it must be raised again.
     pub(super) async fn still_holds(&self, cluster: &Connection) -> Result<bool> {
-        let Height::Up(probe, _) = self.height() else { return Ok(false) };
+        let FenceState::Up(probe, _) = self.height() else { return Ok(false) };
         let standing = standing(cluster).await?;
         let is_whole = standing.iter().filter(|object| Probe::of(object).as_ref() == Some(&probe)).count() == 2;
         if !is_whole {
-            self.0.replace(Height::Rising(probe));
+            self.0.replace(FenceState::Rising(probe));
         }
         Ok(is_whole)
     }
 
     pub(super) async fn raise(&self, cluster: &Connection, lock: &Lock, scope: &Scope) -> Result<Raised> {
         self.lift(cluster).await?;
-        outlast_others(cluster, lock).await?;
+        await_other_fences(cluster, lock).await?;
         lock.confirm(cluster).await?;
         let step = progress::Activity::start("holding off new objects");
         let failed = |rejection: ApiError| rejection.finding(Reason::WriteFailed, "hold off new objects");
         let probe = Probe::new();
-        self.0.replace(Height::Rising(probe.clone()));
+        self.0.replace(FenceState::Rising(probe.clone()));
         for object in probe.objects(scope, lock.is_held()) {
             let id = object.id.clone();
             match perform(cluster, &Write::create(object)).await {
@@ -171,39 +170,39 @@ impl Fence {
                     Some(live) if judge(&live).title().is_none() => {
                         return self.go_without(cluster, format!("{id} is someone else's")).await;
                     }
-                    _ => return Ok(Raised::Forestalled),
+                    _ => return Ok(Raised::RaisedByAnother),
                 },
                 Err(ApiError { code: 400..=408 | 422, message, .. }) => return self.go_without(cluster, message).await,
                 Err(rejection) => bail!(failed(rejection)),
             }
         }
         if !probe.becomes(cluster, true).await.map_err(failed)? {
-            self.0.replace(Height::Unproven(probe, scope.clone()));
+            self.0.replace(FenceState::Unproven(probe, scope.clone()));
             return Ok(Raised::InDoubt("the admission policy was not seen to deny anything".into()));
         }
         sleep(SETTLE).await;
-        self.0.replace(Height::Up(probe, scope.clone()));
+        self.0.replace(FenceState::Up(probe, scope.clone()));
         step.done();
         Ok(Raised::Holds)
     }
 
     async fn go_without(&self, cluster: &Connection, why: String) -> Result<Raised> {
         self.lift(cluster).await?;
-        self.0.replace(Height::Unavailable);
+        self.0.replace(FenceState::Unavailable);
         Ok(Raised::InDoubt(why))
     }
 
     /// Leaves alone a fence that another run has raised meanwhile.
     pub(super) async fn lift(&self, cluster: &Connection) -> Result<()> {
         let Some(probe) = self.probe() else { return Ok(()) };
-        self.0.replace(Height::Rising(probe.clone()));
+        self.0.replace(FenceState::Rising(probe.clone()));
         let is_own = |object: &Object| Probe::of(object).as_ref() == Some(&probe);
         let mut has_stood = false;
         while let Some(object) = standing(cluster).await?.into_iter().find(is_own) {
             delete(cluster, &object).await?;
             has_stood = true;
         }
-        self.0.replace(Height::Down);
+        self.0.replace(FenceState::Down);
         if has_stood {
             await_lifted(cluster, &probe).await;
         }
@@ -229,4 +228,89 @@ impl Fence {
         }
         Ok(())
     }
+}
+
+/// A made-up name that one raising of the fence denies too, so that it can be tried with no namespace or CRD of its
+/// scope.
+#[derive(Clone, PartialEq)]
+pub(super) struct Probe(String);
+
+impl Probe {
+    pub(super) fn new() -> Self {
+        Self(format!("{NAME}-{}", random_suffix(10)))
+    }
+
+    pub(super) fn of(object: &Object) -> Option<Self> {
+        object.meta.annotation(PROBE).map(|name| Self(name.into()))
+    }
+
+    fn denial(&self) -> String {
+        format!("`k3d-gpu sandbox down` is removing agent-sandbox ({}). If none is running: {}", self.0, lift_command())
+    }
+
+    /// Whether this very fence denies it. The server names one denial only, so where the cluster has a rule of its own
+    /// against one kind, the next is tried.
+    pub(super) async fn is_denied(&self, cluster: &Connection) -> Result<bool, ApiError> {
+        let name = &self.0;
+        let ids = [
+            kinds::LEASE.at("kube-system", name),
+            kinds::CONFIG_MAP.at("default", name),
+            kinds::SERVICE_ACCOUNT.at("default", name),
+        ];
+        for id in ids {
+            match dry_run(cluster, &Write::create(Object::new(id, json!({})))).await {
+                Ok(_) => return Ok(false),
+                Err(rejection) if rejection.message.contains(&self.denial()) => return Ok(true),
+                Err(ApiError { code: 400..500, .. }) => {}
+                Err(rejection) => return Err(rejection),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether it came to that in time.
+    pub(super) async fn becomes(&self, cluster: &Connection, denied: bool) -> Result<bool, ApiError> {
+        let began = Instant::now();
+        while began.elapsed() < TAKES_EFFECT_WITHIN {
+            if self.is_denied(cluster).await? == denied {
+                return Ok(true);
+            }
+            tokio::time::sleep(Duration::from_millis(25).max(began.elapsed() / 20)).await;
+        }
+        Ok(false)
+    }
+
+    /// The policy, and then its binding.
+    pub(super) fn objects(&self, scope: &Scope, is_locked: bool) -> [Object; 2] {
+        let resources: Vec<_> = scope.kinds.iter().map(|kind| format!("{}.{}", kind.plural, kind.group)).collect();
+        // A JSON list of strings is a CEL list too.
+        let fenced = format!(
+            "request.resource.resource + '.' + request.resource.group in {} || request.namespace in {} || \
+             (request.dryRun && has(request.name) && request.name == '{}')",
+            json!(resources),
+            json!(scope.namespaces),
+            self.0,
+        );
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["CREATE"], "scope": "Namespaced"});
+        let policy = json!({"spec": {
+            "failurePolicy": "Fail",
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": format!("!({fenced})"), "message": self.denial()}],
+        }});
+        let binding = json!({"spec": {"policyName": NAME, "validationActions": ["Deny"]}});
+        let mut objects =
+            [Object::new(kinds::POLICY.named(NAME), policy), Object::new(kinds::POLICY_BINDING.named(NAME), binding)];
+        for object in &mut objects {
+            object.meta.set_annotation(PROBE, &self.0);
+            object.meta.set_annotation(HOLDER, &lock::identity());
+            if !is_locked {
+                object.meta.set_annotation(UNLOCKED, "true");
+            }
+        }
+        objects
+    }
+}
+
+pub(super) fn lift_command() -> String {
+    format!("kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {NAME}")
 }

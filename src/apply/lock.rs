@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     finding::{Finding, Reason},
     id::Id,
-    k8s::{connection::Connection, kinds, lease::Lease, meta::Meta, object::Object, source::Detail},
-    ownership::verdict::{LABEL, US, labelled},
-    process::progress::Activity,
+    k8s::{Connection, Detail, Lease, Meta, Object, kinds},
+    ownership::{LABEL, US, labelled},
+    sys::progress::Activity,
 };
 
 /// A run that shows no sign of life for this long is dead.

@@ -1,15 +1,15 @@
 //! A plan is data.
 
 use super::write::Write;
-use crate::{finding::Finding, id::Kind, k8s::wait::Wait};
+use crate::{finding::Finding, id::Kind, k8s::Wait};
 
 /// Where new objects are to be denied.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scope {
     /// Denied in every namespace.
-    pub kinds: Vec<Kind>,
+    pub(crate) kinds: Vec<Kind>,
     /// Every kind is denied in these.
-    pub namespaces: Vec<String>,
+    pub(crate) namespaces: Vec<String>,
 }
 
 impl Scope {
@@ -32,15 +32,15 @@ pub(crate) enum Step {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
-    pub steps: Vec<Step>,
+    pub(crate) steps: Vec<Step>,
     /// Cheaper writes that the preflight tries in place of those to the same objects.
-    pub stand_ins: Vec<Write>,
-    pub kept: Vec<Finding>,
+    pub(crate) stand_ins: Vec<Write>,
+    pub(crate) kept: Vec<Finding>,
     /// With no steps, a refusal. Otherwise the run fails after them.
-    pub problems: Vec<Finding>,
-    pub summary: Option<String>,
-    pub ways_out: Vec<(String, String)>,
-    pub warnings: Vec<String>,
+    pub(crate) problems: Vec<Finding>,
+    pub(crate) summary: Option<String>,
+    pub(crate) ways_out: Vec<(String, String)>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Plan {

@@ -31,30 +31,30 @@ pub(crate) enum Action {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Change {
-    pub object: Id,
-    pub owner: Option<&'static str>,
+    pub(crate) object: Id,
+    pub(crate) owner: Option<&'static str>,
     /// What gave us the right.
-    pub evidence: String,
+    pub(crate) evidence: String,
     #[serde(rename = "reason")]
-    pub action: Action,
+    pub(crate) action: Action,
 }
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
-    pub outcome: Outcome,
+    pub(crate) outcome: Outcome,
     /// One sentence: the result, or what is wrong.
-    pub summary: Option<String>,
-    pub changes: Vec<Change>,
-    pub kept: Vec<Finding>,
-    pub problems: Vec<Finding>,
+    pub(crate) summary: Option<String>,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) kept: Vec<Finding>,
+    pub(crate) problems: Vec<Finding>,
     /// Commands that lead out of a refusal, each with what it does.
     #[serde(rename = "waysOut")]
-    pub ways_out: Vec<(String, String)>,
-    pub warnings: Vec<String>,
-    pub checks: Vec<Check>,
+    pub(crate) ways_out: Vec<(String, String)>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) checks: Vec<Check>,
     /// Fields that only some commands have.
     #[serde(flatten)]
-    pub details: Map<String, Value>,
+    pub(crate) details: Map<String, Value>,
 }
 
 impl Report {

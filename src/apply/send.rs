@@ -1,22 +1,17 @@
 //! The one way from a `Write` to the server.
 
 use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::write::Write;
 use crate::{
     finding::{Finding, Reason},
     id::Id,
     k8s::{
-        connection::Connection,
-        error::ApiError,
-        object::Object,
-        source::Detail,
-        write::{self, Effect, Precondition},
+        ApiError, Connection, Detail, Object, STOPPED_FOR, covers, write,
+        write::{Effect, Precondition},
     },
-    ownership::{
-        judge::judge,
-        verdict::{Title, Verdict},
-    },
+    ownership::{Title, Verdict, judge},
 };
 
 /// `newer` replaces the title's version, where a write of ours has moved the object on.
@@ -52,18 +47,18 @@ pub(crate) async fn perform(cluster: &Connection, write: &Write) -> Result<Optio
 }
 
 /// Tries one write as a server-side dry run.
-pub(crate) async fn rehearse(cluster: &Connection, write: &Write) -> Result<(), ApiError> {
+pub(crate) async fn dry_run(cluster: &Connection, write: &Write) -> Result<(), ApiError> {
     send(cluster, write, None, Effect::DryRun).await.map(drop)
 }
 
 /// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
-pub(crate) async fn discard(cluster: &Connection, id: &Id) -> Result<bool> {
+pub(crate) async fn delete_if_ours(cluster: &Connection, id: &Id) -> Result<bool> {
     let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(false) };
-    discard_seen(cluster, live).await.map(|()| true)
+    delete_seen_if_ours(cluster, live).await.map(|()| true)
 }
 
 /// The same for an object that has been read. If it has changed since, it is judged again; a namesake is left alone.
-pub(crate) async fn discard_seen(cluster: &Connection, mut seen: Object) -> Result<()> {
+pub(crate) async fn delete_seen_if_ours(cluster: &Connection, mut seen: Object) -> Result<()> {
     loop {
         let verdict = judge(&seen);
         if let Some(finding) = verdict.finding(&seen.id, Reason::ForeignObject) {
@@ -91,4 +86,33 @@ pub(crate) fn failure(write: &Write, error: &ApiError) -> Finding {
         Write::Update(..) | Write::Patch(..) | Write::Widen(..) => "update it",
     };
     Finding { object: Some(write.id().clone()), ..error.finding(Reason::WriteFailed, verb) }
+}
+
+/// Sets k3d-gpu's own keys on a node, removes those that are null, and returns whether that changed it.
+pub(crate) async fn mark_node(cluster: &Connection, node: &Object, marks: &Value) -> Result<bool> {
+    let present = json!({"labels": node.meta.labels, "annotations": node.meta.annotations});
+    let mut marked = present.clone();
+    json_patch::merge(&mut marked, marks);
+    if covers(&present, &marked) && covers(&marked, &present) {
+        return Ok(false);
+    }
+    let sent = write::patch_any_version(cluster, &node.id, json!({"metadata": marks})).await;
+    sent.map_err(|error| error.finding(Reason::WriteFailed, format!("label {}", node.id)))?;
+    Ok(true)
+}
+
+/// For a resource that neither kubelet nor a device plugin speaks for.
+pub(crate) async fn offer_resource(cluster: &Connection, node: &Id, resource: &str, count: usize) -> Result<()> {
+    let amount = json!({resource: count.to_string()});
+    Ok(write::patch_status(cluster, node, json!({"capacity": amount, "allocatable": amount})).await?)
+}
+
+/// With its deadline past, kubelet fails the pod and frees its volumes.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) async fn stop_pod(cluster: &Connection, pod: &Id, uid: &str, why: &str) -> Result<()> {
+    let patch = json!({
+        "metadata": {"uid": uid, "annotations": {STOPPED_FOR: why}},
+        "spec": {"activeDeadlineSeconds": 1},
+    });
+    Ok(write::patch_any_version(cluster, pod, patch).await?)
 }

@@ -8,14 +8,21 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use super::{blocking::interruptible, image::ImageCommand, invocation::Invocation, list, output::Output};
+use super::{
+    image::ImageCommand,
+    invocation::{Invocation, Output, interruptible},
+    page::table_for_stdout,
+};
 use crate::{
-    apply::report::Report,
-    checks::{doctor, gpu_test},
-    cluster::{driver::Driver, existing, hardware::Hardware, lifecycle},
-    host::{cpuset::CpuSet, invocation::as_now},
+    apply::Report,
+    cluster::{
+        driver::{Driver, Hardware},
+        existing, lifecycle, listing,
+        listing::{ClusterState, ListedCluster},
+    },
+    doctor::{gpu_test, machine},
     install::manifest::Manifest,
-    process::{progress::printable, signal::Stop},
+    sys::{cpus::CpuSet, invocation::as_now, progress::printable, signal::Stop},
 };
 
 /// kubelet runs no more pods on a node.
@@ -110,7 +117,7 @@ impl ClusterCommand {
             Self::Stop { force } => {
                 interruptible(lifecycle::stop(target, force), "`k3d-gpu list` shows whether the cluster runs").await?
             }
-            Self::List => list::run()?,
+            Self::List => list()?,
             Self::Down => {
                 interruptible(lifecycle::down(target), &format!("`{}` removes what is left", as_now("down"))).await?
             }
@@ -118,8 +125,8 @@ impl ClusterCommand {
                 "output",
                 printable(&gpu_test::run(&invocation.connect_and_say()?, &mut Stop::catch()?).await?),
             ),
-            Self::Doctor { setup_script: true, .. } => Output::Text("script", doctor::SETUP_SCRIPT.into()),
-            Self::Doctor { .. } => Output::Report(doctor::run(target).await),
+            Self::Doctor { setup_script: true, .. } => Output::Text("script", machine::SETUP_SCRIPT.into()),
+            Self::Doctor { .. } => Output::Report(machine::run(target).await),
             Self::Logs { service, tail } => {
                 Output::Text("log", printable(&existing::logs_of(&target.cluster, service.as_deref(), tail)?))
             }
@@ -154,4 +161,21 @@ fn make_stdout_private() -> Result<()> {
          write it to a file of your own, on a file system that has permissions"
     );
     Ok(())
+}
+
+fn list() -> Result<Output> {
+    let row = |cluster: &ListedCluster| {
+        let state = match cluster.state {
+            ClusterState::Running => "running",
+            ClusterState::Stopped => "stopped",
+            ClusterState::Damaged => "damaged",
+        };
+        let disk = cluster.disk_bytes.map_or("unknown".into(), |bytes| indicatif::HumanBytes(bytes).to_string());
+        [cluster.name.clone(), cluster.driver.into(), state.into(), disk]
+    };
+    let listing = listing::list()?;
+    let mut rows = vec![["NAME", "DRIVER", "STATE", "DISK"].map(String::from)];
+    rows.extend(listing.clusters.iter().map(row));
+    let report = Report { warnings: listing.warnings, ..Report::default() };
+    Ok(Output::Both(report.with("clusters", &listing.clusters), table_for_stdout(&rows)))
 }

@@ -7,9 +7,9 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::Bool
 
 use super::values;
 use crate::{
-    controller::{lead, settings::Settings},
-    k8s::kubeconfig::Kubeconfig,
-    process::{environment::variable, signal::Stop},
+    daemons::controller::{lead, settings::Settings},
+    k8s::Kubeconfig,
+    sys::{signal::Stop, variables::variable},
 };
 
 /// These tune parts that this controller does not have.

@@ -1,38 +1,68 @@
-//! From the arguments to the exit code.
+//! From the command line to the exit code.
 
 use std::ffi::OsString;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use super::{
-    arguments::{AnyCommand, Cli},
-    blocking::block_on,
+    cluster,
     cluster::ClusterCommand,
-    global::OutputFlag,
-    internal,
-    invocation::Invocation,
-    output::{Output, failed},
-    sandbox::result::OWN_FAILURE,
+    daemons,
+    invocation::{Global, Invocation, Output, OutputFlag, block_on, failed},
+    mcp,
+    report::{Format, Length, Shown, print},
+    sandbox,
+    sandbox::run::OWN_FAILURE,
     target_flags,
 };
 use crate::{
-    apply::report::{Outcome, Report},
+    apply::{Outcome, Report},
     cluster::{advice, disk::Disk},
     finding::{Finding, Reason},
-    process::{child, progress::say},
-    report::{
-        print::{Format, Shown, print},
-        text::Length,
-    },
+    sys::{child, progress::say},
 };
 
 const USAGE_ERROR: u8 = 2;
 
+/// A Kubernetes cluster on this machine, with a warm pool of agent sandboxes
+///
+/// k3d-gpu never overwrites or deletes what is not its own. Beside another installer's agent-sandbox, `sandbox up`
+/// refuses and `sandbox up --adopt` adds only the pool. `sandbox down` keeps what others own or use, and says why.
+#[derive(Parser)]
+#[command(
+    name = "k3d-gpu",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Example:
+  k3d-gpu up && k3d-gpu sandbox up && k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
+
+Exit codes: 0 done, 1 refused or failed, 2 usage."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: AnyCommand,
+    #[command(flatten)]
+    pub(super) global: Global,
+}
+
+#[derive(Subcommand)]
+pub(super) enum AnyCommand {
+    #[command(flatten)]
+    Cluster(cluster::ClusterCommand),
+    /// Install agent-sandbox or adopt another's, run code in it, and remove only what is k3d-gpu's
+    #[command(subcommand, long_about = sandbox::command::ABOUT, after_help = "Example:\n  k3d-gpu sandbox up --adopt --context prod")]
+    Sandbox(sandbox::command::SandboxCommand),
+    /// Serve sandboxes to an agent, as an MCP server on stdin and stdout
+    #[command(after_help = mcp::HELP)]
+    Mcp(mcp::Flags),
+}
+
 /// Returns the exit code.
 pub fn main() -> u8 {
     let arguments = Vec::from_iter(std::env::args_os());
-    if let Some(outcome) = internal::run(&arguments) {
+    if let Some(outcome) = daemons::run(&arguments) {
         return outcome.inspect_err(|error| say(format!("error: {error:#}"))).unwrap_or(1);
     }
     match parse(&arguments) {

@@ -12,15 +12,15 @@ use ipnet::IpNet;
 
 use crate::{
     api::{BEACON_PORT, GATEWAY_PORT},
-    gateway::{
+    daemons::gateway::{
         dial::Machine,
         limits::Limits,
-        server::{Doors, serve},
+        server::{Listeners, serve},
         shared::Settings,
         upstream::tls_of_this_machine,
     },
-    k8s::connection::Connection,
-    process::signal::Stop,
+    k8s::Connection,
+    sys::signal::Stop,
 };
 
 const API_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ struct Flags {
 pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
     let Flags { address, machine, cluster_range } = Flags::parse_from(arguments);
     let anywhere: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let doors = Doors {
+    let listeners = Listeners {
         sandboxes: TcpListener::bind((anywhere, GATEWAY_PORT))?,
         beacon: TcpListener::bind((anywhere, BEACON_PORT))?,
         node: None,
@@ -59,7 +59,7 @@ pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
     let cluster = Connection::new("in-cluster".into(), config, API_TIMEOUT, API_TIMEOUT)?;
     let mut stop = Stop::catch()?;
     tokio::select! {
-        outcome = serve(doors, settings, cluster) => outcome,
+        outcome = serve(listeners, settings, cluster) => outcome,
         _ = stop.received() => Ok(()),
     }
 }

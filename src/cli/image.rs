@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Subcommand, ValueEnum};
 
-use super::{blocking::interruptible, global::OutputFlag, output::Output, values};
+use super::{
+    invocation::{Output, OutputFlag, interruptible},
+    page::table_for_stdout,
+    report::Format,
+    values,
+};
 use crate::{
-    apply::report::Report,
-    cluster::{
-        existing,
-        images::{self, ListedImage},
-        target::Target,
-    },
+    apply::Report,
+    cluster::{existing, images, images::ListedImage, target::Target},
     finding::{Finding, Reason},
     image::{archive, builtin::Builtin, packages},
-    profile::{pool_file, wanted::WantedPool},
-    report::{page::table_for_stdout, print::Format},
+    pool::{file, wanted::WantedPool},
 };
 
 #[derive(Subcommand)]
@@ -99,7 +99,7 @@ fn listing(images: &[ListedImage]) -> Output {
 }
 
 fn pool_of(file: &Path, name: &str) -> Result<WantedPool> {
-    let pools = pool_file::read(file)?.pools;
+    let pools = file::read(file)?.pools;
     let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str())).join(", ");
     let pool = pools.iter().find(|pool| pool.name == name);
     let pool = pool.with_context(|| format!("{} has no pool {name}; name one of these: {names}", file.display()))?;

@@ -1,18 +1,74 @@
-//! What a command knows of how it was called.
+//! What every command has: the global flags, its target, and the result that it hands back.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow};
-
-use super::{global::Global, target_flags, values};
-use crate::{
-    apply::report::Report,
-    cluster::{advice, disk, target::Target},
-    config::variables,
-    k8s::connection::Connection,
-    process::progress::say,
-    report::print::{Format, Shown, print},
+use anyhow::{Result, anyhow, bail};
+use clap::{
+    ArgAction,
+    builder::{EnumValueParser, TypedValueParser},
 };
+use clap_complete::Shell;
+
+use super::{
+    report::{Format, Shown, print},
+    target_flags, values,
+};
+use crate::{
+    apply::Report,
+    cluster::{
+        advice, disk,
+        target::{Target, TargetFlags},
+    },
+    finding::{Finding, Reason},
+    k8s::Connection,
+    sys::{progress::say, signal::Stop, variables},
+};
+
+/// A value of `-o`. `image build` takes a file there too, and clap hands its values up as the global flag's.
+#[derive(Clone)]
+pub(crate) enum OutputFlag {
+    Format(Format),
+    File(PathBuf),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Global {
+    /// The cluster's name [env: K3D_GPU_CLUSTER] [default: gpu]
+    #[arg(long, global = true, value_name = "NAME", value_parser = values::cluster_name)]
+    pub(crate) cluster: Option<String>,
+    /// Use this file's current context instead of context k3d-NAME [env: K3D_GPU_KUBECONFIG]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Use this context [env: K3D_GPU_CONTEXT]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// Give up after this long, such as 90s or 5m [env: K3D_GPU_SANDBOX_TIMEOUT] [default: 180s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = values::timeout)]
+    pub(crate) timeout: Option<Duration>,
+    /// How to print the result
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", action = ArgAction::Set, num_args = 1)]
+    #[arg(value_parser = EnumValueParser::<Format>::new().map(OutputFlag::Format))]
+    pub(crate) output: Vec<OutputFlag>,
+    /// Name every object, where the result would be cut to a count
+    #[arg(long, global = true)]
+    pub(crate) verbose: bool,
+}
+
+impl Global {
+    pub(crate) fn target_flags(&self) -> TargetFlags {
+        TargetFlags {
+            cluster: self.cluster.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        }
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        let is_json = self.output.iter().any(|flag| matches!(flag, OutputFlag::Format(Format::Json)));
+        if is_json { Format::Json } else { Format::Text }
+    }
+}
 
 pub(crate) struct Invocation {
     pub(crate) target: Target,
@@ -76,5 +132,46 @@ impl Invocation {
         if self.print(&Report::default().with(key, value), Shown::Own(&format!("{value}\n"))).is_err() {
             say(value);
         }
+    }
+}
+
+pub(crate) enum Output {
+    Report(Report),
+    /// A success that a few lines tell, and the command to run next.
+    Brief(Report, Option<String>),
+    /// A result that is one text. JSON has it under this key.
+    Text(&'static str, String),
+    /// A result with a text form of its own.
+    Both(Report, String),
+    /// It takes the whole command line, which no single command knows.
+    Completions(Shell),
+    /// The code of a user's command, whose output has been passed on.
+    Exit(u8),
+}
+
+pub(crate) fn failed(problem: impl Into<Finding>) -> Report {
+    let mut report = Report::default();
+    report.fail(problem);
+    report
+}
+
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(Box::pin(work));
+    // A thread may still be blocked on stdin.
+    runtime.shutdown_background();
+    outcome
+}
+
+pub(super) async fn interruptible(work: impl Future<Output = Result<Report>>, next_step: &str) -> Result<Output> {
+    let mut stop = Stop::catch()?;
+    let outcome = tokio::select! {
+        outcome = work => Some(outcome),
+        _ = stop.received() => None,
+    };
+    match outcome {
+        Some(Ok(report)) => Ok(Output::Report(report)),
+        Some(Err(error)) if Reason::of(&error) != Reason::Interrupted => Err(error),
+        _ => bail!(Finding::new(Reason::Interrupted, format!("interrupted; {next_step}"))),
     }
 }

@@ -3,10 +3,13 @@
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{invocation::Invocation, output::Output, values};
+use super::{
+    invocation::{Invocation, Output},
+    values,
+};
 use crate::{
-    mcp::server::serve,
-    process::{progress::say, signal::Stop},
+    serve::mcp::server::serve,
+    sys::{progress::say, signal::Stop},
 };
 
 pub(super) const HELP: &str = r#"Example:

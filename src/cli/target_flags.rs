@@ -7,12 +7,11 @@ use anyhow::{Result, anyhow, bail, ensure};
 use super::values;
 use crate::{
     cluster::{
-        scope::Scope,
+        advice::Scope,
         target::{Target, TargetFlags},
     },
-    config::variables::{self, DEFAULT_CLUSTER},
-    k8s::kubeconfig::Kubeconfig,
-    process::progress::say,
+    k8s::Kubeconfig,
+    sys::{progress::say, variables, variables::DEFAULT_CLUSTER},
 };
 
 /// `command` is the names of the command and its subcommand. The `flags` that come back are those to repeat in advice.

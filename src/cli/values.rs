@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::{ValueEnum, builder::PossibleValue};
 
-use crate::k8s::{
-    image_reference,
-    names::{is_dns_label, is_dns_name},
+use super::report::Format;
+use crate::{
+    cluster::driver::Driver,
+    k8s::{
+        image_reference,
+        names::{is_dns_label, is_dns_name},
+    },
+    pool::wanted::Cores,
 };
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -46,4 +52,46 @@ pub(crate) fn pool_name(text: &str) -> Result<String, String> {
 pub(crate) fn image(text: &str) -> Result<String, String> {
     let valid = image_reference::is_well_formed(text);
     valid.then(|| text.into()).ok_or_else(|| "write an image reference such as example.com/team/python:3.13".into())
+}
+
+impl ValueEnum for Driver {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::K3d, Self::Local]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::K3d => PossibleValue::new("k3d").help("k3s in Docker"),
+            Self::Local => PossibleValue::new("local")
+                .help("Kubernetes straight on this machine, in namespaces of its own; needs root"),
+        })
+    }
+}
+
+impl ValueEnum for Cores {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Efficient, Self::Any]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Efficient => {
+                PossibleValue::new("efficient").help("Only efficiency cores, where the machine has them")
+            }
+            Self::Any => PossibleValue::new("any").help("All cores"),
+        })
+    }
+}
+
+impl ValueEnum for Format {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Text, Self::Json]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Text => PossibleValue::new("text"),
+            Self::Json => PossibleValue::new("json"),
+        })
+    }
 }

@@ -12,17 +12,17 @@ use crate::{
         POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
     },
     finding::{Finding, Reason},
-    host::cpuset::CpuSet,
     image::builtin::Builtin,
-    k8s::{connection::Connection, kinds, meta::Meta, object::Object, source::Source},
+    k8s::{Connection, Meta, Object, Source, kinds},
+    sys::cpus::CpuSet,
 };
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Abilities {
-    pub nodes: Vec<Object>,
-    pub runtime_classes: Vec<String>,
+    pub(crate) nodes: Vec<Object>,
+    pub(crate) runtime_classes: Vec<String>,
     /// Why the nodes could not be read. A user with rights in one namespace can still add the profile.
-    pub denied: Option<String>,
+    pub(crate) denied: Option<String>,
 }
 
 impl Abilities {
@@ -135,24 +135,8 @@ pub(crate) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
     json!({"labels": {HYBRID: efficient.map(|_| "true")}, "annotations": {EFFICIENT_CPUS: efficient.map(ToString::to_string)}})
 }
 
-pub(crate) fn disk_marks(is_guarded: bool) -> Value {
-    json!({"annotations": {DISK_GUARD: is_guarded.then_some("true")}})
-}
-
 pub(crate) fn image_marks(images: &Builtin) -> Value {
     json!({"annotations": {CONTROLLER_IMAGE: images.controller, RUNTIME_IMAGE: images.runtime, POOL_IMAGE: images.runtime}})
-}
-
-pub(crate) fn process_marks(is_guarded: bool) -> Value {
-    json!({"annotations": {PROCESS_GUARD: is_guarded.then_some("true")}})
-}
-
-pub(crate) fn loader_marks(command: &[String]) -> Value {
-    json!({"annotations": {IMAGE_LOADER: json!(command).to_string()}})
-}
-
-pub(crate) fn gateway_marks(address: Option<&str>) -> Value {
-    json!({"annotations": {GATEWAY: address}})
 }
 
 pub(crate) fn share_marks(share: u16) -> Value {

@@ -3,7 +3,8 @@
 //! They lie in a folder of root's, so root never writes to a user's folders. It never reads a user's copy either.
 
 use std::{
-    fs::{self, Permissions},
+    fs,
+    fs::Permissions,
     io::Write,
     net::{Ipv4Addr, SocketAddr, TcpStream},
     os::unix::fs::{PermissionsExt, fchown},
@@ -18,12 +19,12 @@ use sha2::{Digest, Sha256};
 
 use super::driver::Driver;
 use crate::{
-    config::{
+    k8s::Kubeconfig,
+    sys::{
+        invocation,
         state::{roots_default_folder, state_folder},
         variables,
     },
-    host::invocation,
-    k8s::kubeconfig::Kubeconfig,
 };
 
 const USERS: &str = "/var/lib/k3d-gpu/users";

@@ -5,14 +5,11 @@ use std::{path::Path, sync::OnceLock};
 use super::{
     connect::Origin,
     disk::Disk,
-    scope::Scope,
     target::{Target, TargetFlags},
 };
 use crate::{
-    config::variables::DEFAULT_CLUSTER,
     finding::Reason,
-    host::invocation::{self, quoted},
-    process::progress,
+    sys::{invocation, invocation::quoted, progress, variables::DEFAULT_CLUSTER},
 };
 
 /// For a cluster that is none of this machine's. A shell refuses it, where a bare command would take the default cluster.
@@ -113,4 +110,28 @@ impl Advice {
 
 fn quoted_path(path: &Path) -> String {
     quoted(&path.to_string_lossy())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    NoCluster,
+    /// A cluster of this machine, which only `--cluster` can name.
+    Machine {
+        is_destructive: bool,
+    },
+    /// Any cluster that has an API server.
+    AnyCluster,
+}
+
+impl Scope {
+    /// `words` follow the program's name, and start with the command's.
+    pub(crate) fn of(words: &[&str]) -> Self {
+        match words {
+            ["doctor", "--setup-script", ..] | ["image", "build", ..] => Self::NoCluster,
+            ["list" | "manifest" | "completions" | "version", ..] | [] => Self::NoCluster,
+            ["stop" | "down", ..] | ["image", "import" | "rm", ..] => Self::Machine { is_destructive: true },
+            ["up" | "logs" | "kubeconfig" | "image", ..] => Self::Machine { is_destructive: false },
+            _ => Self::AnyCluster,
+        }
+    }
 }

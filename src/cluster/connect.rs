@@ -5,19 +5,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use super::{
-    absence::stopped,
     access::{Grant, is_listening},
-    driver::Driver,
+    driver::{Driver, stopped},
     existing::Found,
     k3d,
     target::Target,
 };
 use crate::{
-    config::state,
+    daemons::node::folder::Folder,
     finding::Reason,
-    k8s::{connection::Connection, kubeconfig::Kubeconfig},
-    node::folder::Folder,
-    process::child::{self, Limit},
+    k8s::{Connection, Kubeconfig},
+    sys::{child, child::Limit, state},
 };
 
 /// Where another program finds the target.
@@ -67,7 +65,7 @@ impl Target {
         let home = existing_files(&Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))));
         let is_in_a_file = [&listed, &home].into_iter().flatten().any(|kubeconfig| kubeconfig.has(context));
         let name = cluster_name_in(context);
-        let limit = if is_in_a_file { Limit::Glance } else { Limit::Question };
+        let limit = if is_in_a_file { Limit::Optional } else { Limit::Query };
         match name.map_or(Ok(None), |name| of_this_machine(name, limit)) {
             Ok(Some(own)) => {
                 return Ok(listed.ok().filter(|listed| self.prefers(listed, &own, context)).unwrap_or(own));
@@ -121,7 +119,7 @@ impl Target {
             // `up` would make it.
             return self.kubeconfig.is_none().then_some(name);
         };
-        let own = of_this_machine(&name, Limit::Glance).ok()?.or_else(|| stored(&name).ok())?;
+        let own = of_this_machine(&name, Limit::Optional).ok()?.or_else(|| stored(&name).ok())?;
         (kubeconfig.config(&context).ok()?.root_cert == own.config(&context).ok()?.root_cert).then_some(name)
     }
 }
@@ -186,7 +184,7 @@ fn refuse_if_stopped(context: &str, server: &http::Uri) -> Result<()> {
     if Folder::of(name).is_ok_and(|folder| folder.init().is_some()) || is_listening(port) {
         return Ok(());
     }
-    match Found::look_up(name, Limit::Glance).ok().and_then(|found| found.way_to_start(name)) {
+    match Found::look_up(name, Limit::Optional).ok().and_then(|found| found.way_to_start(name)) {
         Some(way_to_start) => bail!(stopped(name, &way_to_start)),
         None => Ok(()),
     }

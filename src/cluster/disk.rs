@@ -8,10 +8,10 @@ use nix::sys::statvfs::statvfs;
 
 use super::{access::Grant, driver::Driver, target::Target};
 use crate::{
-    apply::report::Report,
-    config::state::state_folder,
+    apply::Report,
+    daemons::node::folder::Folder,
     finding::{Check, Finding, Reason, State},
-    node::folder::Folder,
+    sys::state::state_folder,
 };
 
 const FULL_BELOW_BYTES: u64 = 16 << 20;

@@ -1,4 +1,11 @@
-//! The two ways to make a cluster.
+//! What the two drivers share: their names, what `up` is told, and their errors.
+
+use anyhow::{Result, bail, ensure};
+
+use crate::{
+    finding::{Check, Finding, Reason, State},
+    sys::{cpus::CpuSet, signal},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Driver {
@@ -15,4 +22,59 @@ impl Driver {
             Self::Local => "local",
         }
     }
+}
+
+/// What `up` is told of the machine's hardware and network. A cluster remembers each choice, so `None` leaves it as it is.
+pub(crate) struct Hardware {
+    pub(crate) efficient: Option<CpuSet>,
+    /// To how many sandboxes each GPU is offered.
+    pub(crate) gpu_share: Option<u16>,
+    /// Whether a local cluster has a way out.
+    pub(crate) online: Option<bool>,
+}
+
+impl Hardware {
+    pub(super) fn shares_gpus(&self) -> bool {
+        self.gpu_share.is_some_and(|share| share > 1)
+    }
+
+    pub(super) fn require_gpu_to_share(&self, has_gpu: bool) -> Result<()> {
+        let why = "--gpu-share needs an NVIDIA GPU, and none is found; `k3d-gpu doctor` says why";
+        ensure!(has_gpu || !self.shares_gpus(), Finding::new(Reason::NoGpu, why));
+        Ok(())
+    }
+
+    /// As they are typed, each after a space.
+    pub(super) fn flags(&self) -> String {
+        let efficient = self.efficient.iter().map(|cpus| format!(" --efficient-cpus {cpus}"));
+        let share = self.gpu_share.map(|share| format!(" --gpu-share {share}"));
+        let online = self.online.map(|online| if online { " --online" } else { " --offline" }.to_owned());
+        efficient.chain(share).chain(online).collect()
+    }
+}
+
+/// Stops a command before it has started anything.
+pub(crate) fn require(checks: Vec<Check>) -> Result<()> {
+    if signal::has_arrived() {
+        bail!(Finding::new(Reason::Interrupted, "interrupted; nothing was started"));
+    }
+    let mut problems = String::new();
+    for check in checks.iter().filter(|check| check.state == State::Fail) {
+        problems += &format!("\n{}: {}", check.name, check.detail);
+        if let Some(fix) = &check.fix {
+            problems += &format!("\n  fix: {fix}");
+        }
+    }
+    if !problems.is_empty() {
+        bail!("this machine is not ready, so nothing was started{problems}");
+    }
+    Ok(())
+}
+
+pub(super) fn stopped(name: &str, way_to_start: &str) -> Finding {
+    Finding::new(Reason::ReadFailed, format!("cluster {name} is stopped; `{way_to_start}` starts it"))
+}
+
+pub(super) fn missing(name: &str) -> anyhow::Error {
+    anyhow::anyhow!("there is no cluster named {name}; `k3d-gpu up` makes it, and --cluster names another")
 }

@@ -5,20 +5,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    absence::{missing, stopped},
     access::Grant,
-    driver::Driver,
-    k3d::{self, listed::Listed},
+    driver::{Driver, missing, stopped},
+    k3d,
+    k3d::listed::Listed,
     local,
     target::Target,
 };
 use crate::{
-    apply::report::Report,
+    apply::Report,
+    daemons::node::folder::Folder,
     finding::{Finding, Reason},
-    host::invocation,
-    k8s::yaml,
-    node::folder::Folder,
-    process::child::{self, Limit},
+    sys::{child, child::Limit, invocation, text::read_text},
 };
 
 /// A cluster that exists on this machine.
@@ -70,7 +68,7 @@ impl Found {
             bail!(Finding { evidence, ..finding });
         }
         // A k3d that hangs may have such a cluster; one that is missing or has no Docker cannot.
-        if child::was_cut_short(&error) && !matches!(limit, Limit::Glance) {
+        if child::was_cut_short(&error) && !matches!(limit, Limit::Optional) {
             return Err(error);
         }
         Ok(Self::Nothing)
@@ -99,7 +97,7 @@ impl Found {
 
 impl Existing {
     pub(crate) fn find(name: &str) -> Result<Option<Self>> {
-        Found::look_up(name, Limit::Question)?.managed("up")
+        Found::look_up(name, Limit::Query)?.managed("up")
     }
 
     pub(super) fn driver(&self) -> Driver {
@@ -126,7 +124,7 @@ impl Existing {
 
     pub(crate) fn logs(&self, service: Option<&str>, lines: usize) -> Result<String> {
         match self {
-            Self::Local(folder) => local::logs::logs(folder, service, lines),
+            Self::Local(folder) => local::ready::logs(folder, service, lines),
             Self::K3d(cluster) => {
                 ensure!(service.is_none(), "k3s has one log for all its services; leave the name out");
                 k3d::docker::logs(cluster, lines)
@@ -157,16 +155,16 @@ impl Existing {
 }
 
 pub(crate) fn kubeconfig_of(name: &str) -> Result<String> {
-    match Found::look_up(name, Limit::Question)? {
+    match Found::look_up(name, Limit::Query)? {
         Found::Managed(existing) => existing.kubeconfig(),
-        Found::Granted(grant) => yaml::read_text(&grant.kubeconfig()),
+        Found::Granted(grant) => read_text(&grant.kubeconfig()),
         Found::Nothing => Err(missing(name)),
     }
 }
 
 pub(crate) fn logs_of(name: &str, service: Option<&str>, lines: usize) -> Result<String> {
     let service_word = service.map(|service| format!(" {}", invocation::quoted(service))).unwrap_or_default();
-    match Found::look_up(name, Limit::Question)?.managed(&format!("logs{service_word}"))? {
+    match Found::look_up(name, Limit::Query)?.managed(&format!("logs{service_word}"))? {
         Some(existing) => existing.logs(service, lines),
         None => k3d::files::log_of_failure(name, lines)?.ok_or_else(|| missing(name)),
     }
@@ -174,6 +172,6 @@ pub(crate) fn logs_of(name: &str, service: Option<&str>, lines: usize) -> Result
 
 pub(crate) async fn import(target: &Target, archive: Option<&Path>) -> Result<Report> {
     let what = archive.map_or("--builtin".into(), |archive| invocation::quoted(&archive.to_string_lossy()));
-    let existing = Found::look_up(&target.cluster, Limit::Question)?.managed(&format!("image import {what}"))?;
+    let existing = Found::look_up(&target.cluster, Limit::Query)?.managed(&format!("image import {what}"))?;
     existing.ok_or_else(|| missing(&target.cluster))?.import(target, archive).await
 }

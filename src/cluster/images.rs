@@ -8,27 +8,24 @@ use serde::Serialize;
 
 use super::{
     abilities::Abilities,
-    absence::{missing, stopped},
+    driver::{missing, stopped},
     existing::{Existing, Found},
     k3d, local,
     target::Target,
 };
 use crate::{
-    api::{self, Blueprint, Sandbox, SandboxTemplate},
-    apply::report::{Outcome, Report},
+    api,
+    api::{Blueprint, Sandbox, SandboxTemplate},
+    apply::{Outcome, Report},
     finding::{Finding, Reason},
-    host::{invocation, programs},
     id::Id,
     image::builtin,
     k8s::{
+        ContainerFacts, Source, Typed, View,
         image_reference::{Image, in_full},
         kinds,
-        pod::ContainerFacts,
-        source::Source,
-        typed::Typed,
-        view::View,
     },
-    process::child::Limit,
+    sys::{child::Limit, invocation, programs},
 };
 
 #[derive(Serialize)]
@@ -61,7 +58,7 @@ struct Store(Existing);
 impl Store {
     /// `arguments` are the command's, for a user who must call sudo.
     fn of(name: &str, arguments: &str) -> Result<Self> {
-        let found = Found::look_up(name, Limit::Question)?;
+        let found = Found::look_up(name, Limit::Query)?;
         if let Some(way_to_start) = found.way_to_start(name) {
             bail!(stopped(name, &way_to_start));
         }

@@ -8,20 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{driver::Driver, existing::Existing, k3d, target::Target};
 use crate::{
-    api::{self, SandboxClaim, WORK_FOLDERS, keys},
-    apply::report::{Action, Change, Outcome, Report},
-    config::state::{self, state_folder},
+    api,
+    api::{SandboxClaim, WORK_FOLDERS, keys},
+    apply::{Action, Change, Outcome, Report},
     finding::{Finding, Reason},
-    host::invocation,
-    k8s::{
-        connection::Connection,
-        kinds,
-        meta::{Meta, controller_of},
-        object::Object,
-        pod::PodFacts,
-        source::Source,
-    },
-    process::child,
+    k8s::{Connection, Meta, Object, PodFacts, Source, controller_of, kinds},
+    sys::{child, invocation, state, state::state_folder},
 };
 
 /// A cluster that is being removed may be broken, and must not hold that up for long.

@@ -3,32 +3,26 @@
 use anyhow::{Result, bail};
 
 use super::{
-    absence::missing,
-    access::{self, Grant},
-    disk::{self, Disk},
-    driver::Driver,
+    access,
+    access::Grant,
+    disk,
+    disk::Disk,
+    driver::{Driver, Hardware, missing},
     existing::{Existing, Found},
-    hardware::Hardware,
-    k3d,
-    kept::{self, Kept},
+    k3d, kept,
+    kept::Kept,
     local,
     target::Target,
 };
 use crate::{
-    apply::report::Report,
-    config::variables::STATE_DIR,
+    apply::Report,
     finding::{Finding, Reason},
-    host::invocation,
-    process::{
-        child::{self, Limit},
-        progress::say,
-        signal::Stop,
-    },
+    sys::{child, child::Limit, invocation, progress::say, signal::Stop, variables::STATE_DIR},
 };
 
 pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     let name = &target.cluster;
-    let wait_for_k3d = if asked == Some(Driver::Local) { Limit::Glance } else { Limit::Question };
+    let wait_for_k3d = if asked == Some(Driver::Local) { Limit::Optional } else { Limit::Query };
     let found = Found::look_up(name, wait_for_k3d).map_err(|error| offer_local(error, asked))?;
     let existing = match &found {
         Found::Managed(existing) => Some(existing.driver()),
@@ -93,7 +87,7 @@ fn up_without_sudo(grant: &Grant, hardware: &Hardware) -> Result<Report> {
 pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
     let name = &target.cluster;
     let typed = if force { "stop --force" } else { "stop" };
-    let existing = Found::look_up(name, Limit::Question)?.managed(typed)?.ok_or_else(|| missing(name))?;
+    let existing = Found::look_up(name, Limit::Query)?.managed(typed)?.ok_or_else(|| missing(name))?;
     let up = invocation::on_cluster("up", name);
     let way_to_start = match &existing {
         Existing::Local(_) => invocation::as_root(&up),
@@ -110,8 +104,8 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
         return Ok(refusal.with("driver", existing.driver().word()));
     }
     let was_running = match &existing {
-        Existing::Local(folder) => local::halt::stop(target, folder, typed).await?,
-        Existing::K3d(cluster) => k3d::halt::stop(cluster)?,
+        Existing::Local(folder) => local::teardown::stop(target, folder, typed).await?,
+        Existing::K3d(cluster) => k3d::teardown::stop(cluster)?,
     };
     let state = if was_running { "is stopped" } else { "is already stopped" };
     let mut report = Report::saying(format!("cluster {name} {state}; `{way_to_start}` starts it again"));
@@ -137,20 +131,20 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
 
 pub(crate) async fn down(target: &Target) -> Result<Report> {
     let name = &target.cluster;
-    let Some(existing) = Found::look_up(name, Limit::Question)?.managed("down")? else {
-        let report = k3d::halt::down_unlisted(target).await?;
+    let Some(existing) = Found::look_up(name, Limit::Query)?.managed("down")? else {
+        let report = k3d::teardown::down_unlisted(target).await?;
         forget(name)?;
         return Ok(report);
     };
     if let Existing::K3d(cluster) = &existing
         && !cluster.is_ours()?
     {
-        return k3d::halt::down(cluster);
+        return k3d::teardown::down(cluster);
     }
     let kept = kept::read(target, &existing).await;
     let mut report = match &existing {
-        Existing::Local(folder) => local::halt::down(target, folder).await?,
-        Existing::K3d(cluster) => k3d::halt::down_locked(target, cluster).await?,
+        Existing::Local(folder) => local::teardown::down(target, folder).await?,
+        Existing::K3d(cluster) => k3d::teardown::down_locked(target, cluster).await?,
     };
     forget(name)?;
     kept.add_to(&mut report);

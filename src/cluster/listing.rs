@@ -3,12 +3,8 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{
-    access::Grant,
-    driver::Driver,
-    k3d::{self, docker::DiskUsage},
-};
-use crate::{host::programs, node::folder::Folder};
+use super::{access::Grant, driver::Driver, k3d, k3d::docker::DiskUsage};
+use crate::{daemons::node::folder::Folder, sys::programs};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 
-use crate::k8s::connection::Connection;
+use crate::k8s::Connection;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 /// Unless a timeout was asked for, a cluster that is simply down should not cost the whole default.
@@ -31,10 +31,10 @@ impl TargetFlags {
 
 #[derive(Clone)]
 pub(crate) struct Target {
-    pub cluster: String,
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    pub timeout: Option<Duration>,
+    pub(crate) cluster: String,
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) context: Option<String>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Target {

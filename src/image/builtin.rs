@@ -7,15 +7,16 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    archive::{self, Image},
-    cache::{self, Shelf},
+    archive,
+    archive::Image,
+    cache,
+    cache::LayerKind,
+    host_files::{add_libraries, require_public},
     layer::{Layer, LayerWriter, hex},
-    libraries::add_libraries,
-    public::require_public,
     python::Python,
     system,
 };
-use crate::{api::SANDBOX_GROUP, host::programs};
+use crate::{api::SANDBOX_GROUP, sys::programs};
 
 pub const PAUSE: &str = "localhost/k3d-gpu/pause:1";
 pub(crate) const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
@@ -28,9 +29,9 @@ const ENVIRONMENT: [&str; 2] = ["PATH=/tmp/.local/bin:/usr/local/bin:/usr/bin:/b
 const LIBRARIES_OF_PROGRAM: &str = "/etc/k3d-gpu/libraries";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Builtin {
-    pub controller: String,
-    pub runtime: String,
+pub(crate) struct Builtin {
+    pub(crate) controller: String,
+    pub(crate) runtime: String,
 }
 
 /// Whether it is the built-in runtime image, of any version.
@@ -40,7 +41,7 @@ pub(crate) fn is_runtime(image: &str) -> bool {
 
 impl Builtin {
     /// The tag changes with the binary and with the machine's programs, so that `up` after an upgrade loads new images.
-    pub fn of_this_binary() -> Result<Self> {
+    pub(crate) fn of_this_binary() -> Result<Self> {
         ensure!(
             cfg!(target_os = "linux"),
             "the built-in images are made of this machine's programs, so they need Linux; use upstream's images here"
@@ -50,15 +51,15 @@ impl Builtin {
         Ok(Self { controller: format!("{CONTROLLER}:{tag}"), runtime: format!("{RUNTIME}:{tag}") })
     }
 
-    pub fn images(&self) -> Result<[Image; 3]> {
+    pub(crate) fn images(&self) -> Result<[Image; 3]> {
         self.images_of(THIS_BINARY.as_ref())
     }
 
     /// The pause, controller and runtime images, around a given k3d-gpu binary.
-    pub fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
+    pub(crate) fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
         let shell = shell_layer()?;
         let program = program_layer(binary)?;
-        let system = cache::layer(Shelf::System, &stamp_of_sources(binary), |layer| {
+        let system = cache::layer(LayerKind::System, &stamp_of_sources(binary), |layer| {
             let linked = Python::of_host()?.add_to(layer)?;
             system::add_to(layer, linked)
         })?;
@@ -85,7 +86,7 @@ impl Builtin {
         ])
     }
 
-    pub fn write(&self, to: &mut dyn Write) -> Result<()> {
+    pub(crate) fn write(&self, to: &mut dyn Write) -> Result<()> {
         archive::write(&self.images()?, to)
     }
 }

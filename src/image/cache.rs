@@ -1,7 +1,8 @@
 //! Keeps layers between runs. The folder can be deleted at any time, and a run that cannot use it goes without.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     path::{Path, PathBuf},
     rc::Rc,
     time::{Duration, SystemTime},
@@ -12,20 +13,20 @@ use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::layer::{Layer, LayerWriter, hex};
-use crate::config::state;
+use crate::sys::state;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const UNUSED_FOR: Duration = Duration::from_secs(30 * DAY.as_secs());
 const UNFINISHED: &str = "unfinished-";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Shelf {
+pub(super) enum LayerKind {
     /// It holds one layer, since the machine is only ever in one state.
     System,
     Packages,
 }
 
-impl Shelf {
+impl LayerKind {
     fn prefix(self) -> &'static str {
         match self {
             Self::System => "system-",
@@ -48,8 +49,12 @@ pub(crate) fn scratch() -> std::io::Result<TempDir> {
 }
 
 /// The layer for `key`, which `fill` writes unless it is cached. Its file is named `SHELF-KEY.DIGEST.SIZE.tar`.
-pub(super) fn layer(shelf: Shelf, key: &str, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Rc<Layer>> {
-    let name = format!("{}{:.32}", shelf.prefix(), hex(Sha256::new_with_prefix(key)));
+pub(super) fn layer(
+    kind: LayerKind,
+    key: &str,
+    fill: impl FnOnce(&mut LayerWriter) -> Result<()>,
+) -> Result<Rc<Layer>> {
+    let name = format!("{}{:.32}", kind.prefix(), hex(Sha256::new_with_prefix(key)));
     let folder = folder();
     if let Some(layer) = folder.iter().flat_map(|folder| files_in(folder)).find_map(|file| open(&file, &name)) {
         return Ok(Rc::new(layer));
@@ -62,7 +67,7 @@ pub(super) fn layer(shelf: Shelf, key: &str, fill: impl FnOnce(&mut LayerWriter)
     fill(&mut writer)?;
     let layer = writer.finish()?;
     if let Some((folder, aside)) = folder.zip(aside) {
-        prune(&folder, shelf);
+        prune(&folder, kind);
         let size = layer.file.metadata()?.len();
         // If this fails, the next run makes it again.
         let _ = aside.persist(folder.join(format!("{name}.{}.{size}.tar", layer.digest)));
@@ -88,17 +93,17 @@ fn open(path: &Path, name: &str) -> Option<Layer> {
     Some(Layer { file, digest: digest.into() })
 }
 
-/// Before a layer is added to `shelf`.
-fn prune(folder: &Path, shelf: Shelf) {
+/// Before a layer is added to `kind`.
+fn prune(folder: &Path, kind: LayerKind) {
     for path in files_in(folder) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let age = path.metadata().ok().and_then(|facts| facts.modified().ok()?.elapsed().ok()).unwrap_or_default();
         let is_outdated = if name.starts_with(UNFINISHED) {
             age > DAY
-        } else if name.starts_with(Shelf::System.prefix()) {
-            shelf == Shelf::System
+        } else if name.starts_with(LayerKind::System.prefix()) {
+            kind == LayerKind::System
         } else {
-            name.starts_with(Shelf::Packages.prefix()) && age > UNUSED_FOR
+            name.starts_with(LayerKind::Packages.prefix()) && age > UNUSED_FOR
         };
         if is_outdated {
             // One that stays only takes room.

@@ -2,7 +2,8 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs,
+    fs::File,
     io::Read,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -16,7 +17,10 @@ use super::{
     layer::{files_below, hex},
     settings::{Setting, in_home, text_of},
 };
-use crate::{config::state, k8s::names::random_suffix, process::environment::variable};
+use crate::{
+    k8s::names::random_suffix,
+    sys::{state, variables::variable},
+};
 
 const HIDDEN: &str = "****";
 /// A shorter text is hidden only as a part of a URL, since it would turn up in other words.

@@ -3,7 +3,8 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, BufRead, BufReader},
+    io,
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
 };
 
@@ -12,13 +13,14 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
 use super::{
-    credentials::{self, Credentials},
+    credentials,
+    credentials::Credentials,
     layer::hex,
     python::Python,
     requirements::Requirements,
     settings::{Installer, Setting, in_home, text_of},
 };
-use crate::process::environment::variable;
+use crate::sys::variables::variable;
 
 pub(super) struct Inputs {
     pub(super) installer: Installer,

@@ -3,7 +3,8 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{self, BufWriter, Read, Write},
+    io,
+    io::{BufWriter, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
     rc::Rc,

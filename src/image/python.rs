@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::{
+    host_files::{copy_all, is_public, public_files, require_public},
     layer::LayerWriter,
-    public::{copy_all, is_public, public_files, require_public},
 };
-use crate::host::programs;
+use crate::sys::programs;
 
 /// Of no use in a sandbox, or not part of the standard library. With the last, pip would refuse to install.
 const LEFT_OUT: [&str; 8] =

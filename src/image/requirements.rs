@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::k8s::yaml;
+use crate::sys::text::read_text;
 
 const MOST_LINES: usize = 1000;
 const LONGEST_LINE: usize = 64 << 10;
@@ -89,7 +89,7 @@ impl Requirements {
         *included += 1;
         ensure!(*included <= MOST_FILES, "more than {MOST_FILES} files include each other; merge them");
         let mut pending = String::new();
-        for (index, line) in yaml::read_text(file)?.lines().chain([""]).enumerate() {
+        for (index, line) in read_text(file)?.lines().chain([""]).enumerate() {
             let line = without_comment(line).trim_end();
             pending += line.trim_end_matches('\\');
             if !line.ends_with('\\') {

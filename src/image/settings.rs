@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::python::Python;
-use crate::{host::programs, process::environment::variable};
+use crate::sys::{programs, variables::variable};
 
 const UV_INDEX_VARIABLES: [&str; 6] =
     ["UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONFIG_FILE"];

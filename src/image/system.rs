@@ -10,12 +10,11 @@ use std::{
 use anyhow::Result;
 
 use super::{
+    host_files::{add_libraries_of_many, copy_all, is_public, is_public_file, public_files},
     layer::LayerWriter,
-    libraries::add_libraries_of_many,
-    public::{copy_all, is_public, is_public_file, public_files},
     python::Python,
 };
-use crate::host::programs;
+use crate::sys::programs;
 
 /// `sh` is among them, since busybox's would prefer its own applets to these.
 const PROGRAMS: &str = "sh bash git curl grep egrep fgrep sed awk find xargs diff cmp patch tar gzip gunzip zcat \

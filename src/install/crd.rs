@@ -6,13 +6,7 @@ use crate::{
     api,
     finding::{Finding, Reason},
     id::Id,
-    k8s::{
-        json::{items, text},
-        object::Object,
-        readiness::Readiness,
-        source::Source,
-        wait::Wait,
-    },
+    k8s::{Object, Readiness, Source, Wait, items, text},
 };
 
 const VERSIONS: &str = "/spec/versions";

@@ -5,23 +5,23 @@ use std::{cell::OnceCell, path::Path};
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    api::{self, SYSTEM_NAMESPACE},
-    config::share,
+    api,
+    api::{SYSTEM_NAMESPACE, share},
     id::Id,
-    k8s::{kinds, object::Object, workload::Workload, yaml},
-    ownership::controller::image_of,
+    k8s::{Object, Workload, kinds, yaml},
+    ownership::image_of,
 };
 
 const GENERATED: &str = "# The CRDs below are generated";
 
 pub(crate) struct Manifest {
     /// All but the CRDs.
-    pub objects: Vec<Object>,
+    pub(crate) objects: Vec<Object>,
     /// Read only by a command that needs them.
     crds: OnceCell<Vec<Object>>,
     /// The images that make an unlabelled controller ours.
-    pub pins: Vec<String>,
-    pub built_in: bool,
+    pub(crate) pins: Vec<String>,
+    pub(crate) built_in: bool,
 }
 
 fn written_part() -> &'static str {

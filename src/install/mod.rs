@@ -1,30 +1,9 @@
 //! agent-sandbox itself: observe, plan, and hand the plan to `apply`.
 
-pub(crate) mod advice;
-pub(crate) mod commands;
 pub(crate) mod crd;
-pub(crate) mod deployment;
-pub(crate) mod field_changes;
-pub(crate) mod gateway;
-pub(crate) mod inventory;
-pub(crate) mod key_holders;
-pub(crate) mod loader;
+pub(crate) mod down;
 pub(crate) mod manifest;
-pub(crate) mod marks;
-pub(crate) mod no_registry;
 pub(crate) mod observe;
-pub(crate) mod options;
-pub(crate) mod other_users;
-pub(crate) mod outlook;
-pub(crate) mod plan_down;
-pub(crate) mod plan_pool_down;
-pub(crate) mod plan_up;
-pub(crate) mod pool_checks;
-pub(crate) mod refusal;
-pub(crate) mod removal;
-pub(crate) mod schema;
-pub(crate) mod setup;
-pub(crate) mod supply;
-pub(crate) mod trial;
+#[cfg(test)]
+pub(crate) mod tests;
 pub(crate) mod up;
-pub(crate) mod vet;

@@ -3,20 +3,30 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::setup::Install;
+use super::manifest::Manifest;
 use crate::{
     api,
+    apply::Write,
     finding::Reason,
     id::Id,
-    k8s::{
-        connection::Connection,
-        discovery::is_served,
-        kinds,
-        object::Object,
-        source::{Detail, Source},
-    },
-    ownership::{controller::is_controller, installation::Installation},
+    k8s::{Connection, Detail, Meta, Object, Source, is_served, kinds},
+    ownership::{Installation, is_controller},
+    pool::profile::Profile,
 };
+
+/// What a command works on: one cluster, one manifest and one profile.
+pub(crate) struct Install {
+    pub(crate) cluster: Connection,
+    pub(crate) manifest: Manifest,
+    pub(crate) profile: Profile,
+}
+
+impl Install {
+    /// All that the manifest and the profile may consist of.
+    pub(super) fn ids(&self) -> Vec<Id> {
+        [self.manifest.ids(), self.profile.ids()].concat()
+    }
+}
 
 fn binding_ids() -> [Id; 2] {
     [api::CONTROLLER.into(), format!("{}-extensions", api::CONTROLLER)]
@@ -60,9 +70,9 @@ pub(crate) async fn observe(install: &Install, ids: &[Id], crds: Detail) -> Resu
     let get = async |id: &Id| cluster.get(id, if id.kind == kinds::CRD { crds } else { Detail::Whole }).await;
     let named = try_join_all(ids.iter().filter(|id| !read_anyway.contains(id)).map(&get));
     let (named, found) = tokio::try_join!(named, controllers(cluster))?;
-    let (own, rivals): (Vec<_>, Vec<_>) = found.workloads.into_iter().partition(|it| it.id == api::controller_id());
+    let (own, others): (Vec<_>, Vec<_>) = found.workloads.into_iter().partition(|it| it.id == api::controller_id());
     let objects = named.into_iter().flatten().chain(found.bindings).chain(own).collect();
-    Ok(Installation::judge(objects, rivals, &install.manifest.ids(), &install.manifest.pins))
+    Ok(Installation::judge(objects, others, &install.manifest.ids(), &install.manifest.pins))
 }
 
 struct Controllers {
@@ -79,4 +89,15 @@ async fn controllers(cluster: &Connection) -> Result<Controllers> {
     let sources = [kinds::DEPLOYMENT, kinds::STATEFUL_SET].map(|kind| Source::all(&kind));
     let workloads = try_join_all(sources.iter().map(|source| cluster.list(source, Detail::Whole, keep))).await?;
     Ok(Controllers { workloads: workloads.concat(), bindings })
+}
+
+/// What is ours only by its company is labelled first, since the changes that follow may end that company.
+pub(super) fn labels(ids: &[Id], live: &Installation) -> Vec<Write> {
+    ids.iter()
+        .filter_map(|id| Write::label(live.object(id).filter(|it| !it.meta.terminating())?, live.title(id)?))
+        .collect()
+}
+
+pub(super) fn loan_endings(live: &Installation) -> Vec<Write> {
+    live.loans_to_end().into_iter().map(|(loan, patch)| Write::Widen(loan, patch)).collect()
 }

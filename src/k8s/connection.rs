@@ -2,6 +2,7 @@
 
 use std::{
     error::Error,
+    fmt,
     path::Path,
     sync::{
         Arc, OnceLock,
@@ -18,12 +19,11 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Client, Config, core::Status};
 use tokio::time::Instant;
 
-use super::{
-    error::ApiError,
-    kubeconfig::Kubeconfig,
-    transport::{self, Protocol},
+use super::{kubeconfig::Kubeconfig, transport, transport::Protocol};
+use crate::{
+    finding::{Finding, Reason},
+    sys::progress,
 };
-use crate::{finding::Finding, process::progress};
 
 /// A 500 may be a passing fault or a webhook that is down for good.
 const TRIES_ON_500: u32 = 4;
@@ -33,11 +33,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) const FIELD_MANAGER: &str = "k3d-gpu";
 
 #[derive(Clone)]
-pub struct Connection {
+pub(crate) struct Connection {
     /// The kubeconfig context.
-    pub name: String,
-    pub client: Client,
-    pub deadline: Instant,
+    pub(crate) name: String,
+    pub(crate) client: Client,
+    pub(crate) deadline: Instant,
     timeout: Duration,
     /// How long a server that does not answer at all is retried.
     outage: Duration,
@@ -49,7 +49,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(name: String, config: Config, timeout: Duration, outage: Duration) -> Result<Self> {
+    pub(crate) fn new(name: String, config: Config, timeout: Duration, outage: Duration) -> Result<Self> {
         Self::from_file(None, name, config, timeout, outage)
     }
 
@@ -88,15 +88,15 @@ impl Connection {
     }
 
     /// The same connection with a new deadline.
-    pub fn within(&self, timeout: Duration) -> Self {
+    pub(crate) fn within(&self, timeout: Duration) -> Self {
         Self { deadline: Instant::now() + timeout, timeout, ..self.clone() }
     }
 
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.timeout
     }
 
-    pub fn server(&self) -> String {
+    pub(crate) fn server(&self) -> String {
         let url = &self.config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
@@ -111,7 +111,7 @@ impl Connection {
     }
 
     /// The client for exec and port-forward.
-    pub fn upgradable(&self) -> Result<Client> {
+    pub(crate) fn upgradable(&self) -> Result<Client> {
         if let Some(client) = self.upgradable.get() {
             return Ok(client.clone());
         }
@@ -128,7 +128,7 @@ impl Connection {
     }
 
     /// The time on the server's clock, as of its last answer.
-    pub fn now(&self) -> Timestamp {
+    pub(crate) fn now(&self) -> Timestamp {
         let behind = SignedDuration::from_secs(self.seconds_behind_server.load(Ordering::Relaxed));
         Timestamp::now().checked_add(behind).unwrap_or_else(|_| Timestamp::now())
     }
@@ -228,4 +228,69 @@ fn is_about_certificate(error: &(dyn Error + 'static)) -> bool {
         return is_about_certificate(wrapped);
     }
     matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ApiError {
+    /// 0 when there was no answer.
+    pub(crate) code: u16,
+    pub(crate) message: String,
+    pub(crate) fault: Fault,
+}
+
+/// What the server's codes tell beyond the HTTP status.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    NamespaceIsTerminating,
+    /// The object would be rejected anywhere, whoever sent it. Admission has not been asked or has no objection.
+    InvalidObject,
+    Other,
+}
+
+impl ApiError {
+    pub(crate) fn new(code: u16, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), fault: Fault::Other }
+    }
+
+    pub(super) fn unanswered(message: String) -> Self {
+        Self::new(0, message)
+    }
+
+    pub(super) fn of(status: &Status) -> Self {
+        let causes = Vec::from_iter(status.details.iter().flat_map(|it| &it.causes).map(|cause| cause.reason.as_str()));
+        let fault = match (status.code, status.reason.as_str()) {
+            _ if causes.contains(&"NamespaceTerminating") => Fault::NamespaceIsTerminating,
+            // A policy's denial is a 422 too, but its cause has no code.
+            (422, _) if causes.iter().any(|cause| !cause.is_empty()) => Fault::InvalidObject,
+            // An apply that does not fit the schema is a bare 500. A webhook's denial is a bare 400.
+            (400, "BadRequest") | (500, "") => Fault::InvalidObject,
+            _ => Fault::Other,
+        };
+        Self { fault, ..Self::new(status.code, &status.message) }
+    }
+
+    pub(crate) fn finding(&self, reason: Reason, doing: impl fmt::Display) -> Finding {
+        let reason = if matches!(self.code, 401 | 403) { Reason::Forbidden } else { reason };
+        Finding::new(reason, format!("cannot {doing}: {}", self.message))
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ApiError {}
+
+impl From<kube::core::request::Error> for ApiError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::unanswered(error.to_string())
+    }
+}
+
+impl From<http::Error> for ApiError {
+    fn from(error: http::Error) -> Self {
+        Self::unanswered(error.to_string())
+    }
 }

@@ -1,14 +1,17 @@
-//! Which kinds a namespace can hold.
+//! Asks the API server which kinds it has, and what this user may do.
 
 use anyhow::Result;
-use serde_json::Value;
+use kube::core::{Request, params::PostParams};
+use serde_json::{Value, json};
 
 use super::{
-    connection::Connection,
-    error::ApiError,
-    json::{items, text},
+    connection::{ApiError, Connection},
+    object::{items, text},
 };
-use crate::{finding::Reason, id::Kind};
+use crate::{
+    finding::Reason,
+    id::{Id, Kind},
+};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -67,4 +70,22 @@ pub(crate) async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<Str
         }
     }
     (kinds, failures)
+}
+
+/// True unless the server says no.
+pub(crate) async fn may(cluster: &Connection, verb: &str, id: &Id) -> bool {
+    let Id { kind, namespace, name } = id;
+    let what =
+        json!({"verb": verb, "group": kind.group, "resource": kind.plural, "namespace": namespace, "name": name});
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": what},
+    });
+    let reviews = Request::new("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+    // A review stores nothing, and this way an audit log shows that.
+    let params = PostParams { dry_run: true, field_manager: None };
+    let Ok(request) = reviews.create(&params, review.to_string().into()) else { return true };
+    let answer = cluster.request(request).await.unwrap_or_default();
+    serde_json::from_slice::<Value>(&answer).ok().is_none_or(|review| review["status"]["allowed"] != false)
 }

@@ -4,14 +4,11 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 
 use super::{
     image_reference,
-    meta::Meta,
-    object::Object,
+    object::{Meta, Object},
     pod::{ContainerFacts, PULL_FAILURES, Phase, PodFacts, StatusFacts, was_lost_with_node},
-    readiness::Readiness,
-    source::Source,
-    typed::Typed,
-    view::View,
-    wait::Wait,
+    read::Source,
+    typed::{Typed, View},
+    wait::{Readiness, Wait},
     workload::{Workload, pods_of},
 };
 use crate::{

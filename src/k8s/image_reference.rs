@@ -4,9 +4,9 @@ const DEFAULT_REGISTRY: &str = "docker.io";
 
 pub(crate) struct Image<'a> {
     /// The last segment of the path.
-    pub name: &'a str,
-    pub tag: Option<&'a str>,
-    pub digest: Option<&'a str>,
+    pub(crate) name: &'a str,
+    pub(crate) tag: Option<&'a str>,
+    pub(crate) digest: Option<&'a str>,
 }
 
 impl<'a> Image<'a> {

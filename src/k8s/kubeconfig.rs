@@ -13,18 +13,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    json::{items, text},
+    object::{items, text},
     yaml,
 };
-use crate::process::proxy;
+use crate::sys::{proxy, text::read_text};
 
 const PATHS: [&str; 5] =
     ["/certificate-authority", "/client-certificate", "/client-key", "/tokenFile", "/exec/command"];
 
 /// Several files merged: the first to define a name wins.
 #[derive(Default)]
-pub struct Kubeconfig {
-    pub current: Option<String>,
+pub(crate) struct Kubeconfig {
+    pub(crate) current: Option<String>,
     /// By section (`cluster`, `user`, `context`) and name.
     entries: BTreeMap<(&'static str, String), Value>,
     files: Vec<PathBuf>,
@@ -49,10 +49,10 @@ fn drop_blanks(value: &mut Value) {
 }
 
 impl Kubeconfig {
-    pub fn read(files: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn read(files: &[PathBuf]) -> Result<Self> {
         let mut merged = Self::default();
         for file in files {
-            merged.add(&yaml::read_text(file)?, &std::path::absolute(file)?)?;
+            merged.add(&read_text(file)?, &std::path::absolute(file)?)?;
         }
         Ok(merged)
     }
@@ -63,7 +63,7 @@ impl Kubeconfig {
         Ok(kubeconfig)
     }
 
-    pub fn add(&mut self, content: &str, file: &Path) -> Result<()> {
+    pub(crate) fn add(&mut self, content: &str, file: &Path) -> Result<()> {
         self.files.push(file.into());
         let source = file.display().to_string();
         for document in yaml::documents(content, &source).map_err(without_quotations)? {
@@ -103,7 +103,7 @@ impl Kubeconfig {
         }
     }
 
-    pub fn contexts(&self) -> Vec<&str> {
+    pub(crate) fn contexts(&self) -> Vec<&str> {
         self.entries.keys().filter(|(section, _)| *section == "context").map(|(_, name)| name.as_str()).collect()
     }
 
@@ -123,7 +123,7 @@ impl Kubeconfig {
         T::deserialize(entry).map_err(without_quotations).with_context(|| format!("{section} {name} is malformed"))
     }
 
-    pub fn config(&self, context: &str) -> Result<Config> {
+    pub(crate) fn config(&self, context: &str) -> Result<Config> {
         let file = self.file_of(context).unwrap_or("the kubeconfig".as_ref()).display();
         self.resolve(context).with_context(|| format!("cannot use context {context}; correct {file}"))
     }
@@ -157,7 +157,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
         (Some(data), _) => BASE64_STANDARD
             .decode(data.replace(char::is_whitespace, ""))
             .context("certificate-authority-data is not base64")?,
-        (None, Some(file)) => yaml::read_text(Path::new(file))?.into(),
+        (None, Some(file)) => read_text(Path::new(file))?.into(),
         (None, None) => return Ok(None),
     };
     match CertificateDer::pem_slice_iter(&pem)

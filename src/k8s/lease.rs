@@ -1,10 +1,10 @@
-//! Holding a Lease: the controller's leader election and the CLI's lock.
+//! Claimed a Lease: the controller's leader election and the CLI's lock.
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::coordination::v1::{self as coordination, LeaseSpec},
+    api::coordination::{v1 as coordination, v1::LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{

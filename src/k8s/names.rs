@@ -26,6 +26,6 @@ pub(crate) fn is_label_key(text: &str) -> bool {
 }
 
 /// Random lower-case letters and digits, for names.
-pub fn random_suffix(length: usize) -> String {
+pub(crate) fn random_suffix(length: usize) -> String {
     std::iter::repeat_with(|| fastrand::digit(36)).take(length).collect()
 }

@@ -1,11 +1,12 @@
-//! Shorthand for the optional fields of a pod and its containers.
+//! Shorthand for the optional fields of pods, containers and nodes.
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
-    Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, EnvVar, Pod, PodCondition, Volume,
+    Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, EnvVar, Node, NodeCondition, Pod,
+    PodCondition, Volume,
 };
 
-use super::meta::Meta;
+use super::object::Meta;
 
 /// On a pod that a local node has ended: why.
 pub(crate) const STOPPED_FOR: &str = "k3d-gpu.io/stopped-for";
@@ -167,4 +168,27 @@ impl StatusFacts for ContainerStatus {
 /// The runtime and kubelet each have a word for an end that nobody saw.
 pub(crate) fn was_lost_with_node(end: &ContainerStateTerminated) -> bool {
     matches!(end.reason.as_deref(), Some("Unknown" | "ContainerStatusUnknown"))
+}
+
+pub(crate) trait NodeFacts {
+    fn ready_condition(&self) -> Option<&NodeCondition>;
+    fn allocatable(&self, resource: &str) -> Option<&str>;
+
+    /// What kubelet says, unless the node is ready.
+    fn why_not_ready(&self) -> Option<&str> {
+        match self.ready_condition() {
+            Some(ready) if ready.status == "True" => None,
+            other => Some(other.and_then(|ready| ready.message.as_deref()).unwrap_or_default()),
+        }
+    }
+}
+
+impl NodeFacts for Node {
+    fn ready_condition(&self) -> Option<&NodeCondition> {
+        self.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")
+    }
+
+    fn allocatable(&self, resource: &str) -> Option<&str> {
+        Some(&self.status.as_ref()?.allocatable.as_ref()?.get(resource)?.0)
+    }
 }

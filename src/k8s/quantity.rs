@@ -6,8 +6,8 @@ use anyhow::Result;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Quantity {
-    pub text: String,
-    pub value: f64,
+    pub(crate) text: String,
+    pub(crate) value: f64,
 }
 
 /// No container starts in less.

@@ -5,18 +5,16 @@ use bytes::Bytes;
 use http::header::{ACCEPT, HeaderValue};
 use kube::core::{
     ListMeta, Request,
-    params::{GetParams, ListParams},
+    params::{GetParams, ListParams, Patch},
     subresource::LogParams,
 };
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    connection::Connection,
-    error::ApiError,
+    connection::{ApiError, Connection},
     kinds,
     object::Object,
-    request::requests_about,
-    source::{Detail, Source},
     typed::Typed,
 };
 use crate::{
@@ -28,6 +26,36 @@ const PAGE: u32 = 500;
 /// kube asks for metadata alone, which an aggregated API may refuse. These let it answer with the whole.
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    Whole,
+    Metadata,
+}
+
+/// A collection to list or watch.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Source {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Option<String>,
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+}
+
+impl Source {
+    pub(crate) fn all(kind: &Kind) -> Self {
+        Self { kind: kind.clone(), namespace: None, labels: String::new(), fields: String::new() }
+    }
+
+    pub(crate) fn within(kind: &Kind, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..Self::all(kind) }
+    }
+
+    pub(crate) fn one(id: &Id) -> Self {
+        let name = id.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self { namespace: id.namespace.clone(), fields: format!("metadata.name={name}"), ..Self::all(&id.kind) }
+    }
+}
 
 #[derive(Deserialize)]
 struct ListPage<'a> {
@@ -46,7 +74,7 @@ impl Connection {
         self.request(http::Request::get(path).header(ACCEPT, media).body(Vec::new())?).await
     }
 
-    pub async fn get(&self, id: &Id, detail: Detail) -> Result<Option<Object>> {
+    pub(crate) async fn get(&self, id: &Id, detail: Detail) -> Result<Option<Object>> {
         let mut request = requests_about(id).get(&id.name, &GetParams::default())?;
         if detail == Detail::Metadata {
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA));
@@ -63,7 +91,7 @@ impl Connection {
     }
 
     /// Reads every page, and holds on only to what `keep` returns.
-    pub async fn list<T>(
+    pub(crate) async fn list<T>(
         &self,
         source: &Source,
         detail: Detail,
@@ -92,7 +120,7 @@ impl Connection {
         }
     }
 
-    pub async fn list_whole(&self, source: &Source) -> Result<Vec<Object>> {
+    pub(crate) async fn list_whole(&self, source: &Source) -> Result<Vec<Object>> {
         self.list(source, Detail::Whole, Some).await
     }
 
@@ -120,4 +148,15 @@ pub(crate) async fn pod_log(cluster: &Connection, pod: &Id, lines: usize) -> Res
 pub(super) fn object_in(answer: &[u8], kind: &Kind) -> Result<Object> {
     let object = serde_json::from_slice(answer).map_err(Into::into).and_then(|value| Object::of_kind(kind, value));
     object.with_context(|| format!("the server's answer is not a {}; check the kubeconfig's server", kind.name))
+}
+
+/// kube's builder for the requests about this object.
+pub(crate) fn requests_about(id: &Id) -> Request {
+    Request::new(id.kind.path(id.namespace.as_deref()))
+}
+
+/// An apply that can only create: no live object has this version, so the server creates it or answers 409.
+pub(crate) fn only_creating(mut object: Value) -> Patch<Value> {
+    object["metadata"]["resourceVersion"] = "1".into();
+    Patch::Apply(object)
 }

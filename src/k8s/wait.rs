@@ -1,28 +1,73 @@
 //! Waits are watches with a deadline, and a timeout names what blocked.
 
-use std::{fmt, rc::Rc, time::Duration};
+use std::{fmt, pin::pin, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use kube::{
     Api,
     api::DynamicObject,
-    runtime::watcher::{self, Event, watcher},
+    core::{WatchEvent, params::WatchParams},
+    runtime::{watcher, watcher::Event},
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use serde_json::Value;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    connection::Connection, error::ApiError, json::text, meta::Meta, object::Object, readiness::Readiness,
-    source::Source, view::View,
+    connection::{ApiError, Connection},
+    kinds,
+    object::{Meta, Object, text},
+    read::{Source, requests_about},
+    typed::View,
 };
 use crate::{
     finding::{Finding, Reason},
     id::Id,
-    process::progress::Activity,
+    sys::progress::Activity,
 };
 
 /// How long `Stuck` must last: a pod is unschedulable for a moment while the one that it replaces ends.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Readiness {
+    Met,
+    Waiting(Id, String),
+    /// Will not come right unaided, so the wait ends early.
+    Stuck(Finding),
+    /// What was awaited is gone.
+    Vanished(Id),
+}
+
+impl Readiness {
+    /// For a row of `status`: `ready` if met, else the reason.
+    pub(crate) fn health(self, ready: impl Into<String>) -> Result<String, String> {
+        match self {
+            Self::Met => Ok(ready.into()),
+            Self::Waiting(id, why) | Self::Stuck(Finding { object: Some(id), evidence: why, .. })
+                if id.kind == kinds::POD =>
+            {
+                Err(format!("pod {}: {why}", id.name))
+            }
+            Self::Waiting(_, why) | Self::Stuck(Finding { evidence: why, .. }) => Err(why),
+            Self::Vanished(_) => Err("missing".into()),
+        }
+    }
+
+    /// Empty if it is met.
+    pub(crate) fn reason(self) -> String {
+        self.health("").err().unwrap_or_default()
+    }
+
+    /// The worst among `states`, unless all are met.
+    pub(crate) fn worst(states: impl IntoIterator<Item = Self>) -> Option<Self> {
+        states.into_iter().filter(|state| *state != Self::Met).max_by_key(|state| matches!(state, Self::Stuck(_)))
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Wait {
@@ -213,4 +258,43 @@ fn rejection(error: &watcher::Error) -> ApiError {
         | WatchError(status) => ApiError::of(status),
         other => ApiError::unanswered(other.to_string()),
     }
+}
+
+/// The newest version of one object, kept at hand by a single watch. Nothing is retried, so it may fall behind: a write
+/// that rests on it must hold only for that version.
+pub(crate) struct Followed {
+    newest: watch::Receiver<Object>,
+    _watching: AbortOnDropHandle<Result<()>>,
+}
+
+impl Followed {
+    /// `object` is as the server gave it.
+    pub(crate) fn new(cluster: &Connection, object: Object) -> Self {
+        let (changes, newest) = watch::channel(object);
+        let watching = tokio::spawn(pass_on(cluster.client.clone(), changes));
+        Self { newest, _watching: AbortOnDropHandle::new(watching) }
+    }
+
+    pub(crate) fn newest(&self) -> Object {
+        self.newest.borrow().clone()
+    }
+
+    /// `None` if the time is up first, or the watch ends.
+    pub(crate) async fn once(&self, is_met: impl FnMut(&Object) -> bool, within: Duration) -> Option<Object> {
+        let mut newest = self.newest.clone();
+        let met = tokio::time::timeout(within, newest.wait_for(is_met)).await;
+        Some(met.ok()?.ok()?.clone())
+    }
+}
+
+/// Ends at a deletion, so that another object of the same name is never taken for this one.
+async fn pass_on(client: kube::Client, changes: watch::Sender<Object>) -> Result<()> {
+    let Object { id, meta, .. } = changes.borrow().clone();
+    let params = WatchParams::default().fields(&Source::one(&id).fields).disable_bookmarks();
+    let request = requests_about(&id).watch(&params, &meta.resource_version.unwrap_or_default())?;
+    let mut events = pin!(client.request_events::<Value>(request).await?);
+    while let Some(WatchEvent::Modified(changed)) = events.try_next().await? {
+        changes.send(Object::of_kind(&id.kind, changed)?)?;
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 
-use super::{kinds, object::Object, source::Source};
+use super::{kinds, object::Object, read::Source};
 
 #[derive(Clone, Default)]
 pub(crate) struct Workload {

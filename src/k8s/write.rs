@@ -1,17 +1,14 @@
 //! The writes themselves. They know nothing of who owns what, so a test lets only `apply` import this file.
 
 use anyhow::Result;
-use bytes::Bytes;
 use kube::core::params::{DeleteParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy};
 use serde_json::{Value, json};
 
 use super::{
-    connection::{Connection, FIELD_MANAGER},
-    error::ApiError,
+    connection::{ApiError, Connection, FIELD_MANAGER},
     kinds,
     object::Object,
-    read::object_in,
-    request::{only_creating, requests_about},
+    read::{object_in, only_creating, requests_about},
 };
 use crate::id::Id;
 
@@ -111,9 +108,4 @@ pub(crate) async fn patch_status(cluster: &Connection, id: &Id, status: Value) -
     let body = Patch::Merge(json!({"status": status}));
     let request = requests_about(id).patch_subresource("status", &id.name, &patch_params(Effect::Real), &body)?;
     cluster.request(request).await.map(drop)
-}
-
-/// Any request at all, for programs that were written against `Connection::send`.
-pub(crate) async fn unchecked(cluster: &Connection, request: http::Request<Vec<u8>>) -> Result<Bytes, ApiError> {
-    cluster.request(request).await
 }

@@ -1,32 +1,16 @@
 //! Reads YAML and JSON as people save them, and as kubectl reads them. The only module that knows a YAML library.
 
-use std::{fs::File, io::Read, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Options, Spanned};
 
-const MAX_BYTES: usize = 16 << 20;
+use crate::sys::text::MAX_BYTES;
+
 /// Far above any real manifest, and low enough that an alias bomb ends in a moment and in little memory.
 const MAX_VALUES: usize = 500_000;
 const MAX_DEPTH: usize = 64;
-
-/// A file's text, without its byte-order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    text_of(File::open(path).with_context(|| format!("cannot read {}", path.display()))?, path)
-}
-
-/// The same, of a file that is open. `path` names it in errors.
-pub(crate) fn text_of(file: File, path: &Path) -> Result<String> {
-    let path = path.display();
-    let mut bytes = Vec::new();
-    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {path}"))?;
-    ensure!(bytes.len() <= MAX_BYTES, "{path} is over the limit of 16 MiB; check that it is the right file");
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "{path} is not text; save it as UTF-8");
-    Ok(text.into_owned())
-}
 
 /// Every document that is not empty. `source` names the text in errors.
 pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
@@ -116,14 +100,16 @@ fn is_over_a_limit(error: &Error) -> bool {
 }
 
 /// In YAML 1.2, which does not quote the text `no`.
-pub fn to_string(value: &Value) -> Result<String> {
+pub(crate) fn to_string(value: &Value) -> Result<String> {
     Ok(serde_yaml::to_string(value)?)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use serde_json::json;
+
+    use super::*;
+    use crate::sys::text::{MAX_BYTES, read_text};
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>> {
         let file = tempfile::NamedTempFile::new().unwrap();

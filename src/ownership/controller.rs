@@ -4,20 +4,13 @@ use k8s_openapi::api::core::v1::Container;
 use serde_json::Value;
 
 use super::{
-    judge::judge,
     managers,
+    marks::judge,
     verdict::{Basis, Owner, Title, US, Verdict},
 };
 use crate::{
     api,
-    k8s::{
-        image_reference::{self, Image},
-        json::text,
-        meta::Meta,
-        object::Object,
-        pod::ContainerFacts,
-        workload::Workload,
-    },
+    k8s::{ContainerFacts, Meta, Object, Workload, image_reference, image_reference::Image, text},
 };
 
 /// What the controller records of its install.
@@ -99,7 +92,7 @@ pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict 
 }
 
 /// A controller that is not the manifest's is never ours, even as a copy that has our label.
-pub(super) fn judge_rival(rival: &Object) -> Verdict {
+pub(super) fn judge_other_controller(rival: &Object) -> Verdict {
     match judge(rival) {
         Verdict::Ours(_) => Verdict::Unmarked,
         verdict => verdict,

@@ -7,29 +7,30 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::{
-    judge::judge,
+    marks::judge,
     verdict::{Owner, Title, labelled},
 };
 use crate::{
-    api::{self, Blueprint, ClaimSpec, PoolSpec, SandboxSpec, TemplateSpec, keys},
+    api,
+    api::{Blueprint, ClaimSpec, PoolSpec, SandboxSpec, TemplateSpec, keys},
     id::{Id, Kind, group_of},
-    k8s::{kinds, meta::Meta, object::Object},
+    k8s::{Meta, Object, kinds},
 };
 
 /// An object in a namespace, cut down so that many thousands fit in little memory.
 #[derive(Clone, Debug)]
 pub(crate) struct Resident {
-    pub id: Id,
-    pub uid: String,
-    pub terminating: bool,
-    pub ours: bool,
+    pub(crate) id: Id,
+    pub(crate) uid: String,
+    pub(crate) terminating: bool,
+    pub(crate) ours: bool,
     /// Boxed: most have none.
-    pub owner: Option<Box<Owner>>,
-    pub claim: Option<ClaimFacts>,
+    pub(crate) owner: Option<Box<Owner>>,
+    pub(crate) claim: Option<ClaimFacts>,
     /// The template of a pool.
-    pub template: Option<String>,
+    pub(crate) template: Option<String>,
     /// Who applied a pool's object, or made a claim.
-    pub user: Option<String>,
+    pub(crate) user: Option<String>,
     version: String,
     declares_volume: bool,
     /// A renamed copy keeps the label, and so is told from the real one.
@@ -122,10 +123,10 @@ pub(crate) fn mark_volumes(residents: &mut [Resident]) {
 
 #[derive(Clone, Debug)]
 pub(crate) struct ClaimFacts {
-    pub pool: String,
-    pub has_volume: bool,
+    pub(crate) pool: String,
+    pub(crate) has_volume: bool,
     /// For the claim of a `run` or an `mcp`, which renew it for as long as they live.
-    pub renewed_until: Option<Timestamp>,
+    pub(crate) renewed_until: Option<Timestamp>,
 }
 
 impl Resident {
@@ -213,11 +214,11 @@ pub(crate) fn title_below(owner: &Title, object: &Object) -> Option<Title> {
 }
 
 /// The residents of one namespace that the garbage collector removes once some titled objects are gone.
-pub(crate) struct Doomed<'a> {
+pub(crate) struct Cascade<'a> {
     uids: HashSet<&'a str>,
 }
 
-impl<'a> Doomed<'a> {
+impl<'a> Cascade<'a> {
     /// `listed` are the kinds that `residents` holds in full: an owner of such a kind that is not there is gone.
     pub(crate) fn new(residents: &'a [Resident], listed: &[Kind], titles: impl IntoIterator<Item = &'a Title>) -> Self {
         let present: HashSet<_> = residents.iter().map(|resident| resident.uid.as_str()).collect();
@@ -289,7 +290,7 @@ mod tests {
         for (objects, expected) in cases {
             let resident = |(name, owners): &Named| Resident::new(object(&kinds::SECRET, name, owners, json!({})));
             let residents = Vec::from_iter(objects.iter().map(resident));
-            let doomed = Doomed::new(&residents, &[kinds::SECRET], [&ours]);
+            let doomed = Cascade::new(&residents, &[kinds::SECRET], [&ours]);
             let going = Vec::from_iter(residents.iter().filter(|it| doomed.contains(it)).map(|it| it.id.name.as_str()));
             assert_eq!(going, expected, "{objects:?}");
         }

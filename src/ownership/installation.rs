@@ -5,23 +5,24 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    controller::{RECORDED_CRDS, RECORDED_IMAGE, image_of, judge_controller, judge_rival},
-    judge::judge,
+    controller::{RECORDED_CRDS, RECORDED_IMAGE, image_of, judge_controller, judge_other_controller},
     managers::letting_go,
+    marks::judge,
     verdict::{APPLIED, Basis, Loan, Title, US, Verdict},
 };
 use crate::{
-    api::{self, PROFILE_NAMESPACE, SandboxTemplate, SandboxWarmPool, keys},
+    api,
+    api::{PROFILE_NAMESPACE, SandboxTemplate, SandboxWarmPool, keys},
     finding::{Finding, Reason},
     id::{Id, Kind},
-    k8s::{kinds, meta::Meta, object::Object, typed::Typed},
+    k8s::{Meta, Object, Typed, kinds},
 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct Installation {
     judged: BTreeMap<Id, (Object, Verdict)>,
     /// Controllers other than the manifest's.
-    rivals: Vec<Id>,
+    others: Vec<Id>,
 }
 
 /// Whose agent-sandbox is on a cluster.
@@ -34,21 +35,21 @@ pub(crate) enum Holder {
 
 impl Installation {
     /// `objects` are the live ones of the manifest and the profile.
-    pub(crate) fn judge(objects: Vec<Object>, rivals: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
-        let mut all = Self { judged: BTreeMap::new(), rivals: rivals.iter().map(|rival| rival.id.clone()).collect() };
+    pub(crate) fn judge(objects: Vec<Object>, others: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
+        let mut all = Self { judged: BTreeMap::new(), others: others.iter().map(|rival| rival.id.clone()).collect() };
         for object in objects {
             let is_controller = object.id == api::controller_id();
             let verdict = if is_controller { judge_controller(&object, pins) } else { judge(&object) };
             all.judged.insert(object.id.clone(), (object, verdict));
         }
-        for rival in rivals {
-            let verdict = judge_rival(&rival);
+        for rival in others {
+            let verdict = judge_other_controller(&rival);
             all.judged.insert(rival.id.clone(), (rival, verdict));
         }
         if all.has_shell_controller() {
-            all.vouch(manifest, "stands beside the shell k3d-gpu's controller");
+            all.claim_unmarked(manifest, "stands beside the shell k3d-gpu's controller");
         }
-        all.vouch(&all.shell_profile(), "part of the shell k3d-gpu's profile");
+        all.claim_unmarked(&all.shell_profile(), "part of the shell k3d-gpu's profile");
         all
     }
 
@@ -79,7 +80,7 @@ impl Installation {
         profile
     }
 
-    fn vouch(&mut self, ids: &[Id], evidence: &str) {
+    fn claim_unmarked(&mut self, ids: &[Id], evidence: &str) {
         for (object, verdict) in self.judged.values_mut().filter(|(object, _)| ids.contains(&object.id)) {
             if *verdict == Verdict::Unmarked {
                 *verdict = Verdict::Ours(Title::new(object, evidence));
@@ -106,7 +107,7 @@ impl Installation {
 
     /// Every controller, the manifest's first.
     pub(crate) fn controllers(&self) -> Vec<(&Object, &Verdict)> {
-        [&api::controller_id()].into_iter().chain(&self.rivals).filter_map(|id| self.get(id)).collect()
+        [&api::controller_id()].into_iter().chain(&self.others).filter_map(|id| self.get(id)).collect()
     }
 
     pub(crate) fn crds(&self) -> Vec<(&Object, &Verdict)> {
@@ -161,7 +162,7 @@ impl Installation {
     }
 
     /// Adds objects that a plan must take into account, and will not change.
-    pub(crate) fn add_bystanders(&mut self, objects: Vec<Object>) {
+    pub(crate) fn add_related(&mut self, objects: Vec<Object>) {
         for object in objects {
             self.judged.entry(object.id.clone()).or_insert((object, Verdict::Unmarked));
         }

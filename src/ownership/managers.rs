@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 
 use super::verdict::{Basis, Owner, US, labelled};
-use crate::{api, id::Kind, k8s::object::Object};
+use crate::{api, id::Kind, k8s::Object};
 
 /// A name that ends in `*` matches as a prefix.
 const INSTALLERS: &[(&str, &str)] = &[

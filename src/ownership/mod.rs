@@ -1,9 +1,15 @@
 //! Whose an object is. Pure: no client and no clock.
 
-pub(crate) mod controller;
-pub(crate) mod dependents;
-pub(crate) mod installation;
-pub(crate) mod judge;
-pub(crate) mod managers;
-pub(crate) mod marks;
-pub(crate) mod verdict;
+mod controller;
+mod dependents;
+mod installation;
+mod managers;
+mod marks;
+mod verdict;
+
+pub(crate) use controller::*;
+pub(crate) use dependents::*;
+pub(crate) use installation::*;
+pub(crate) use managers::*;
+pub(crate) use marks::*;
+pub(crate) use verdict::*;

@@ -3,7 +3,7 @@
 use crate::{
     finding::{Finding, Reason},
     id::Id,
-    k8s::{connection::FIELD_MANAGER, meta::Meta, object::Object},
+    k8s::{FIELD_MANAGER, Meta, Object},
 };
 
 /// Our field manager, and the value of our label.
@@ -80,11 +80,11 @@ pub(crate) enum Basis {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Owner {
-    pub name: String,
-    pub evidence: String,
-    pub basis: Basis,
+    pub(crate) name: String,
+    pub(crate) evidence: String,
+    pub(crate) basis: Basis,
     /// The command that uninstalls it, where the marks tell.
-    pub removal: Option<String>,
+    pub(crate) removal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,45 +1,30 @@
-//! Claims on the profile's pools. One that is not renewed expires, so a killed run leaks nothing.
+//! Chooses a pool and claims a sandbox of it. A claim that is not renewed expires, so a killed run leaks nothing.
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    fmt,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{
-    choice::{NoSuchPool, check_offered},
-    find,
-    handle::Handle,
-    loss,
-};
+use super::{find, handle, handle::Handle};
 use crate::{
-    api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
-    apply::{
-        send::{discard_seen, perform},
-        write::Write,
-    },
+    api,
+    api::{Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
+    apply::{Write, delete_seen_if_ours, perform},
     finding::{Finding, Reason},
-    host::invocation,
     id::Id,
     k8s::{
-        connection::Connection,
-        error::ApiError,
-        follow::Followed,
-        health, kinds,
-        meta::{Meta, controller_of},
-        names::random_suffix,
-        object::Object,
-        pod::PodFacts,
-        readiness::Readiness,
-        source::{Detail, Source},
-        typed::Typed,
-        wait::Wait,
+        ApiError, Connection, Detail, Followed, Meta, Object, PodFacts, Readiness, Source, Typed, Wait, controller_of,
+        health, kinds, names::random_suffix,
     },
-    ownership::judge::judge,
+    ownership::judge,
+    sys::{invocation, invocation::user_name},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
@@ -63,7 +48,7 @@ pub(crate) enum Maker {
 }
 
 #[derive(Default)]
-pub(crate) struct Terms {
+pub(crate) struct ClaimOptions {
     pub(crate) name: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) maker: Maker,
@@ -73,7 +58,7 @@ pub(crate) struct Claim<'a> {
     cluster: &'a Connection,
     pool: &'a str,
     is_pool_named: bool,
-    terms: Terms,
+    terms: ClaimOptions,
     /// How long a renewal holds.
     life: Cell<Duration>,
     /// Tells our claim from another that has the chosen name.
@@ -86,7 +71,7 @@ pub(crate) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub(crate) fn on_terms(cluster: &'a Connection, pool: &'a str, terms: Terms) -> Self {
+    pub(crate) fn on_terms(cluster: &'a Connection, pool: &'a str, terms: ClaimOptions) -> Self {
         Self {
             cluster,
             pool,
@@ -130,7 +115,7 @@ impl<'a> Claim<'a> {
             if let Some(sandbox) = self.renewing(self.sandbox(claim, &pool.id)).await? {
                 let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;
-                self.record.replace(loss::record(&pod));
+                self.record.replace(handle::record(&pod));
                 return Ok(pod);
             }
             self.release().await?;
@@ -248,7 +233,7 @@ impl<'a> Claim<'a> {
             None => cluster.get(&id, Detail::Metadata).await?.filter(|live| self.is_ours(live)),
         };
         let Some(seen) = seen else { return Ok(()) };
-        discard_seen(&cluster, seen).await
+        delete_seen_if_ours(&cluster, seen).await
     }
 }
 
@@ -295,5 +280,54 @@ fn not_ready(claim: &SandboxClaim) -> Readiness {
         ))
     } else {
         Readiness::Waiting(claim.id(), why)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct NoSuchPool {
+    pub(super) cluster: String,
+    pub(super) pool: String,
+}
+
+impl fmt::Display for NoSuchPool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let next_step = match self.pool.as_str() {
+            api::CPU_POOL => "`k3d-gpu sandbox up` makes it",
+            api::GPU_POOL => "`k3d-gpu sandbox up --gpu` makes it",
+            _ => "`k3d-gpu sandbox pools` lists those that it has",
+        };
+        write!(formatter, "{} has no pool {}; {next_step}", self.cluster, self.pool)
+    }
+}
+
+impl std::error::Error for NoSuchPool {}
+
+/// Whether it may be taken without being named: not if it is another user's and has a network or a key.
+pub(crate) fn is_offered(pool: &ObjectMeta) -> bool {
+    pool.annotation(keys::NETWORK).is_none() || pool.annotation(keys::APPLIED_BY).is_none_or(|user| user == user_name())
+}
+
+/// Fails for a pool that is not offered.
+pub(super) fn check_offered(pool: &ObjectMeta) -> Result<()> {
+    let name = pool.name.as_deref().unwrap_or_default();
+    let user = pool.annotation(keys::APPLIED_BY).unwrap_or_default();
+    ensure!(
+        is_offered(pool),
+        "pool {name} is user {user}'s, and has their network or key; to use it all the same, name it with --pool {name}"
+    );
+    Ok(())
+}
+
+/// For a cluster without the default pool. Another's pool is taken only by its name.
+pub(crate) async fn only_pool(cluster: &Connection) -> Result<Option<String>> {
+    // The missing default is the news, whatever keeps us from looking further.
+    let pools = cluster.list_if_defined(&Source::within(&api::POOL, PROFILE_NAMESPACE)).await.unwrap_or_default();
+    let ours = pools.into_iter().filter(|pool| judge(pool).title().is_some());
+    let (offered, withheld): (Vec<_>, Vec<_>) = ours.partition(|pool| is_offered(&pool.meta));
+    let mut names = Vec::from_iter(offered.into_iter().map(|pool| pool.id.name));
+    match (names.len(), withheld.first()) {
+        (0, Some(pool)) => check_offered(&pool.meta).map(|()| None),
+        (0 | 1, _) => Ok(names.pop()),
+        _ => bail!("{} has several pools; name one with --pool: {}", cluster.name, names.join(", ")),
     }
 }

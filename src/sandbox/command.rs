@@ -1,27 +1,29 @@
 //! Runs a user's command in a sandbox, and says how it ended.
 
 use std::{
+    io::Cursor,
     pin::pin,
+    str::Lines,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde::Serialize;
+use tokio::io::empty;
 
 use super::{
-    copy::anchored,
+    copy::transfer::{anchored, transfer},
     exec::{KILLED, Streams, capture, exec, new_mark, with_lent_tools},
-    handle::{Breach, Death, Handle},
-    variables,
-    witness::{Exit, NotStarted, Sender},
+    handle::{Death, ExceededLimit, Handle},
+    wrapper::{Exit, NotStarted, Sender},
 };
-use crate::{k8s::connection::Connection, process::child::is_broken_pipe};
+use crate::{k8s::Connection, sys::child::is_broken_pipe};
 
 /// The exit code of a process that SIGXFSZ ended.
 const FILE_TOO_LARGE: u8 = 153;
 const AFTERMATH_WITHIN: Duration = Duration::from_secs(10);
 /// A timer that is later than this was held up, as by Ctrl-Z. A command that ended meanwhile gets as long to be heard.
 const HELD_UP: Duration = Duration::from_secs(2);
-
 /// Every process of the command inherits its mark, as a limit and as a variable. The witness, which may be stuck on a full
 /// pipe, has it in its name. A process may start another while it is looked for.
 const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3 4 5 6 7 8; do
@@ -30,12 +32,25 @@ const END: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3 4 5 6 7 8;
   for f in $found; do f=${f#/proc/}; kill -9 "${f%/*}" 2>/dev/null; done
   [ -n "$found" ] || break
 done; true"#;
+/// The exit code that stands for `EndReason::Timeout`.
+pub(crate) const TIMED_OUT: u8 = 124;
+/// `witness.sh` reads it, and the file of one command.
+const KEPT: &str = "/tmp/.k3d-gpu-variables";
+const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
+/// One line for the peak, which is empty where the kernel shows none.
+const READ_PEAK: &str = r#"peak=
+for file in /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; do
+  [ ! -r $file ] || read -r peak <$file
+done; echo "$peak""#;
+const COUNT_DISK: &str = "du -skx /app /tmp 2>/dev/null; true";
+/// A write that the limit on one file refused leaves a little less than that limit.
+const AS_GOOD_AS_FULL: f64 = 0.99;
 
 pub(crate) struct Command {
-    pub words: Vec<String>,
-    pub variables: Vec<(String, String)>,
-    pub terminal: bool,
-    pub time_limit: Option<Duration>,
+    pub(crate) words: Vec<String>,
+    pub(crate) variables: Vec<(String, String)>,
+    pub(crate) terminal: bool,
+    pub(crate) time_limit: Option<Duration>,
 }
 
 impl Command {
@@ -65,7 +80,7 @@ pub(crate) enum Tenure {
 pub(crate) enum CommandEnd<C> {
     Exited {
         code: u8,
-        breach: Option<Breach>,
+        exceeded: Option<ExceededLimit>,
     },
     NotStarted(NotStarted),
     TimedOut,
@@ -128,15 +143,17 @@ async fn time_is_up(began: Instant, limit: Duration) {
 impl<C> CommandEnd<C> {
     fn of(outcome: Result<Exit>) -> Self {
         match outcome {
-            Ok(Exit { code: code @ FILE_TOO_LARGE, breach: None }) => Self::Exited { code, breach: Some(Breach::Disk) },
-            Ok(Exit { code, breach }) => Self::Exited { code, breach },
+            Ok(Exit { code: code @ FILE_TOO_LARGE, exceeded: None }) => {
+                Self::Exited { code, exceeded: Some(ExceededLimit::Disk) }
+            }
+            Ok(Exit { code, exceeded }) => Self::Exited { code, exceeded },
             Err(error) if is_broken_pipe(&error) => Self::OutputClosed,
             Err(error) => error.downcast().map_or_else(Self::Failed, Self::NotStarted),
         }
     }
 
     fn may_be_a_death(&self) -> bool {
-        matches!(self, Self::Exited { code: KILLED, breach: None } | Self::Failed(_))
+        matches!(self, Self::Exited { code: KILLED, exceeded: None } | Self::Failed(_))
     }
 
     fn is_cut_short(&self) -> bool {
@@ -152,7 +169,7 @@ async fn start(
     mark: &str,
     streams: Streams<'_>,
 ) -> Result<Exit> {
-    variables::pass(cluster, sandbox, &command.variables, mark).await?;
+    pass(cluster, sandbox, &command.variables, mark).await?;
     let words = Vec::from_iter(command.words.iter().map(String::as_str));
     exec(cluster, sandbox, &words, Sender::User { folder: folder.map(anchored).as_deref() }, mark, streams).await
 }
@@ -166,4 +183,102 @@ pub(super) async fn cause_of_death(cluster: &Connection, sandbox: &Handle) -> Op
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     None
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum EndReason {
+    Exited,
+    Timeout,
+    OutOfMemory,
+    DiskFull,
+    Interrupted,
+    SandboxLost,
+    #[default]
+    NotStarted,
+}
+
+impl EndReason {
+    pub(crate) fn of<C>(ending: &CommandEnd<C>) -> Self {
+        match ending {
+            // A command that got over the loss of a process has not ended by it.
+            CommandEnd::Exited { code: 0, .. } | CommandEnd::Exited { exceeded: None, .. } => Self::Exited,
+            CommandEnd::Exited { exceeded: Some(exceeded), .. } => Self::of_limit(*exceeded),
+            CommandEnd::NotStarted(_) => Self::NotStarted,
+            CommandEnd::TimedOut => Self::Timeout,
+            CommandEnd::Cancelled(_) | CommandEnd::OutputClosed => Self::Interrupted,
+            CommandEnd::Failed(_) => Self::SandboxLost,
+            CommandEnd::SandboxDied(death) => death.limit.map_or(Self::SandboxLost, Self::of_limit),
+        }
+    }
+
+    pub(crate) fn of_limit(exceeded: ExceededLimit) -> Self {
+        match exceeded {
+            ExceededLimit::Memory => Self::OutOfMemory,
+            ExceededLimit::Disk => Self::DiskFull,
+        }
+    }
+}
+
+pub(super) async fn pass(
+    cluster: &Connection,
+    sandbox: &Handle,
+    variables: &[(String, String)],
+    mark: &str,
+) -> Result<()> {
+    save(cluster, sandbox, variables, &format!("/dev/shm/.k3d-gpu-{mark}")).await
+}
+
+/// For every later command of the user's. They stay in the sandbox, as long as its files do.
+pub(crate) async fn keep(cluster: &Connection, sandbox: &Handle, variables: &[(String, String)]) -> Result<()> {
+    save(cluster, sandbox, variables, KEPT).await
+}
+
+async fn save(cluster: &Connection, sandbox: &Handle, variables: &[(String, String)], file: &str) -> Result<()> {
+    if variables.is_empty() {
+        return Ok(());
+    }
+    let export = |(name, value): &(String, String)| format!("export {name}='{}'\n", value.replace('\'', r"'\''"));
+    let script: String = variables.iter().map(export).collect();
+    match capture(cluster, sandbox, &["sh", "-c", &with_lent_tools(r#"umask 077; cat >"$0""#), file], script.as_bytes())
+        .await
+    {
+        Ok((0, _)) => Ok(()),
+        Err(error) if !error.is::<NotStarted>() => Err(error),
+        _ => bail!("cannot pass the variables; the image needs sh, cat, and a writable /dev/shm and /tmp"),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// Of the sandbox's container since it started, with the files that it has cached.
+    pub(crate) peak_memory: Option<u64>,
+    pub(crate) exceeded: Option<ExceededLimit>,
+}
+
+/// A program that ignores SIGXFSZ, as Python does, meets a full disk as a plain error. So after a command that
+/// `has_failed`, the work folders are counted.
+pub(crate) async fn read(cluster: &Connection, sandbox: &Handle, has_failed: bool) -> Usage {
+    let cluster = cluster.within(ANSWERS_WITHIN);
+    let script = with_lent_tools(&format!("{READ_PEAK}\n{}", if has_failed { COUNT_DISK } else { "" }));
+    let Ok((0, answer)) = capture(&cluster, sandbox, &["sh", "-c", &script], &[]).await else {
+        let death = if has_failed { cause_of_death(&cluster, sandbox).await } else { None };
+        return Usage { peak_memory: None, exceeded: death.and_then(|death| death.limit) };
+    };
+    let mut lines = answer.lines();
+    let peak_memory = lines.next().and_then(|line| line.parse().ok());
+    let is_full = sandbox.disk_limit().is_some_and(|limit| counted(lines) >= limit as f64 * AS_GOOD_AS_FULL);
+    Usage { peak_memory, exceeded: is_full.then_some(ExceededLimit::Disk) }
+}
+
+/// The bytes in its work folders.
+pub(super) async fn disk(cluster: &Connection, sandbox: &Handle) -> Result<u64> {
+    let mut answer = Cursor::new(vec![0; 256].into_boxed_slice());
+    transfer(cluster, sandbox, COUNT_DISK, &[], empty(), &mut answer).await?;
+    Ok(counted(String::from_utf8_lossy(answer.get_ref()).lines()) as u64)
+}
+
+/// The bytes that `COUNT_DISK` found.
+fn counted(lines: Lines) -> f64 {
+    lines.filter_map(|line| line.split_whitespace().next()?.parse::<f64>().ok()).sum::<f64>() * 1024.0
 }

@@ -21,16 +21,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     handle::Handle,
-    witness::{self, Exit, NotStarted, Sender, Sieve},
+    wrapper,
+    wrapper::{Exit, MarkerFilter, NotStarted, Sender},
 };
 use crate::{
     api::LENT_TOOLS,
-    k8s::{
-        connection::Connection,
-        json::{items, text},
-        request::requests_about,
-        typed::Typed,
-    },
+    k8s::{Connection, Typed, items, requests_about, text},
 };
 
 /// The first byte of each message names its channel.
@@ -50,16 +46,16 @@ const LOST: &str = "the connection to the sandbox was lost before the command en
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 pub(crate) struct Streams<'a> {
-    pub stdin: &'a mut (dyn AsyncRead + Unpin),
-    pub stdout: &'a mut (dyn AsyncWrite + Unpin),
-    pub stderr: &'a mut (dyn AsyncWrite + Unpin),
+    pub(crate) stdin: &'a mut (dyn AsyncRead + Unpin),
+    pub(crate) stdout: &'a mut (dyn AsyncWrite + Unpin),
+    pub(crate) stderr: &'a mut (dyn AsyncWrite + Unpin),
     /// With a terminal: its columns and rows, at first and on each change.
-    pub sizes: Option<BoxStream<'static, (u16, u16)>>,
+    pub(crate) sizes: Option<BoxStream<'static, (u16, u16)>>,
 }
 
 enum Word {
     Witnessed {
-        testimony: witness::Testimony,
+        report: wrapper::ExitReport,
         stays_as: Option<NonZeroU32>,
     },
     /// What Kubernetes says, where no witness has spoken.
@@ -85,15 +81,15 @@ pub(super) async fn exec(
     mark: &str,
     mut streams: Streams<'_>,
 ) -> Result<Exit> {
-    let socket = connect(cluster, sandbox, &witness::around(words, sender, mark), streams.sizes.is_some()).await?;
-    let status = match converse(socket, &mut streams, mark, true).await? {
-        Word::Witnessed { testimony, stays_as } => {
+    let socket = connect(cluster, sandbox, &wrapper::around(words, sender, mark), streams.sizes.is_some()).await?;
+    let status = match exchange(socket, &mut streams, mark, true).await? {
+        Word::Witnessed { report, stays_as } => {
             if let Some(process) = stays_as {
                 // If this fails, the witness ends by itself after an hour.
                 let dismissal = ["sh", "-c", &format!("kill -9 {process}")];
                 let _ = tokio::time::timeout(DISMISS_WITHIN, quietly(cluster, sandbox, &dismissal)).await;
             }
-            return Ok(testimony?);
+            return Ok(report?);
         }
         Word::Reported(status) => status,
     };
@@ -105,7 +101,7 @@ pub(super) async fn exec(
         }
         Err(error) => Err(error),
         // What kills the witness outright, such as `kill -9 0`, kills the command with it.
-        Ok(KILLED) => Ok(Exit { code: KILLED, breach: None }),
+        Ok(KILLED) => Ok(Exit { code: KILLED, exceeded: None }),
         Ok(0) => bail!(LOST),
         Ok(code) => bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes"),
     }
@@ -116,8 +112,8 @@ pub(super) async fn exec(
 async fn unwitnessed(cluster: &Connection, sandbox: &Handle, words: &[&str], mut streams: Streams<'_>) -> Result<Exit> {
     let log = follow_log(cluster, sandbox).await.ok();
     let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
-    let code = match converse(socket, &mut streams, &new_mark(), false).await? {
-        Word::Witnessed { testimony, .. } => return Ok(testimony?),
+    let code = match exchange(socket, &mut streams, &new_mark(), false).await? {
+        Word::Witnessed { report, .. } => return Ok(report?),
         Word::Reported(status) => exit_code(&status)?,
     };
     if code == 0 {
@@ -125,7 +121,7 @@ async fn unwitnessed(cluster: &Connection, sandbox: &Handle, words: &[&str], mut
         let answers = matches!(probe, Ok(Ok(Word::Reported(status))) if exit_code(&status).is_err_and(|it| it.is::<NotStarted>()));
         ensure!(answers && log.is_none_or(|log| !log.is_finished()), LOST);
     }
-    Ok(Exit { code, breach: None })
+    Ok(Exit { code, exceeded: None })
 }
 
 /// The task ends when the log's stream does.
@@ -147,7 +143,7 @@ async fn quietly(cluster: &Connection, sandbox: &Handle, words: &[&str]) -> Resu
         stderr: &mut tokio::io::sink(),
         sizes: None,
     };
-    converse(socket, &mut streams, &new_mark(), false).await
+    exchange(socket, &mut streams, &new_mark(), false).await
 }
 
 async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
@@ -172,15 +168,15 @@ async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str
 }
 
 /// Stdin is not read until a witness has started: without one, the command gets a second try and needs all of it.
-async fn converse(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_witness: bool) -> Result<Word> {
+async fn exchange(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_witness: bool) -> Result<Word> {
     let Streams { stdin, stdout, stderr, sizes } = streams;
     let (outgoing, incoming) = socket.split();
     let started = Notify::new();
     if !has_witness {
         started.notify_one();
     }
-    let stderr = sizes.is_none().then(|| Outlet { to: stderr, sieve: Sieve::new(mark) });
-    let receiving = receive(incoming, Outlet { to: stdout, sieve: Sieve::new(mark) }, stderr, &started);
+    let stderr = sizes.is_none().then(|| Outlet { to: stderr, filter: MarkerFilter::new(mark) });
+    let receiving = receive(incoming, Outlet { to: stdout, filter: MarkerFilter::new(mark) }, stderr, &started);
     let sending = async {
         send(outgoing, stdin, sizes, &started).await.context("cannot read the command's input")?;
         // The other direction tells how the command ended.
@@ -228,17 +224,17 @@ async fn send(
 
 struct Outlet<'a> {
     to: &'a mut (dyn AsyncWrite + Unpin),
-    sieve: Sieve,
+    filter: MarkerFilter,
 }
 
 impl Outlet<'_> {
     async fn pass(&mut self, data: &[u8]) -> std::io::Result<()> {
-        self.to.write_all(&self.sieve.pass(data)).await?;
+        self.to.write_all(&self.filter.pass(data)).await?;
         self.to.flush().await
     }
 
     async fn release(&mut self) -> std::io::Result<()> {
-        self.to.write_all(&self.sieve.release()).await?;
+        self.to.write_all(&self.filter.release()).await?;
         self.to.flush().await
     }
 }
@@ -251,7 +247,7 @@ async fn receive<'a>(
     started: &Notify,
 ) -> Result<Word> {
     loop {
-        let holds_back = stdout.sieve.holds_back() || stderr.as_ref().is_some_and(|it| it.sieve.holds_back());
+        let holds_back = stdout.filter.holds_back() || stderr.as_ref().is_some_and(|it| it.filter.holds_back());
         let next = tokio::select! {
             biased;
             next = incoming.next() => next,
@@ -262,7 +258,7 @@ async fn receive<'a>(
         };
         let Some(Ok(message)) = next else { bail!(LOST) };
         let Message::Binary(bytes) = message else { continue };
-        let had_started = stdout.sieve.has_started;
+        let had_started = stdout.filter.has_started;
         match (bytes.split_first(), &mut stderr) {
             (Some((&STDOUT, data)), _) => stdout.pass(data).await?,
             (Some((&STDERR, data)), Some(stderr)) => stderr.pass(data).await?,
@@ -272,12 +268,12 @@ async fn receive<'a>(
             }
             _ => {}
         }
-        if stdout.sieve.has_started && !had_started {
+        if stdout.filter.has_started && !had_started {
             started.notify_one();
         }
-        let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.sieve.ending.is_some());
-        if has_all_of_stderr && let Some(testimony) = stdout.sieve.ending {
-            return Ok(Word::Witnessed { testimony, stays_as: stdout.sieve.stays_as });
+        let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.filter.ending.is_some());
+        if has_all_of_stderr && let Some(report) = stdout.filter.ending {
+            return Ok(Word::Witnessed { report, stays_as: stdout.filter.stays_as });
         }
     }
 }

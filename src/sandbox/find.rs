@@ -4,24 +4,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{
-    handle::Handle,
-    loss::{self, Loss},
+    handle,
+    handle::{Handle, Loss},
 };
 use crate::{
-    api::{self, PROFILE_NAMESPACE, Sandbox, SandboxClaim, keys},
-    k8s::{
-        connection::Connection,
-        health, kinds,
-        meta::{Meta, controller_of},
-        pod::{Phase, PodFacts},
-        source::Source,
-        typed::Typed,
-    },
+    api,
+    api::{PROFILE_NAMESPACE, Sandbox, SandboxClaim, keys},
+    k8s::{Connection, Meta, Phase, PodFacts, Source, Typed, controller_of, health, kinds},
 };
 
 /// A member of a warm pool was asked for by its name.
 #[derive(Debug)]
-pub(super) struct StillWarm(String);
+pub(crate) struct StillWarm(String);
 
 impl std::fmt::Display for StillWarm {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -62,7 +56,7 @@ pub(crate) async fn named(cluster: &Connection, name: &str) -> Result<KeptSandbo
         (claim, _) => claim,
     };
     let handle = found.as_ref().and_then(|found| found.handle.as_ref());
-    let loss = match claim.and_then(|claim| loss::of(&claim.metadata, handle)) {
+    let loss = match claim.and_then(|claim| handle::of(&claim.metadata, handle)) {
         Some(Loss::All(message)) => bail!(message),
         Some(Loss::Part(message)) => Some(message),
         None => None,

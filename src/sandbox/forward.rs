@@ -6,19 +6,20 @@ use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Portforwarder};
 use tokio::{
-    io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io,
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    handle::Handle,
-    loss::{self, Loss},
+    handle,
+    handle::{Handle, Loss},
 };
 use crate::{
     api,
     id::Kind,
-    k8s::{connection::Connection, meta::controller_of, source::Detail, typed::Typed},
+    k8s::{Connection, Detail, Typed, controller_of},
 };
 
 /// Kubernetes cannot pass on that a caller has finished sending. So it then gets the answer until that pauses this long.
@@ -35,7 +36,7 @@ impl Drop for Forward {
 
 /// Holds a sentence for the user.
 #[derive(Debug)]
-pub(super) struct FilesGone(String);
+pub(crate) struct FilesGone(String);
 
 impl std::fmt::Display for FilesGone {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -51,7 +52,7 @@ pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) ->
     ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
     let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(()) };
     let Some(claim) = owner_of(cluster, &owner, &api::CLAIM).await? else { return Ok(()) };
-    if let Some(Loss::All(why)) = loss::of(&claim, Some(sandbox)) {
+    if let Some(Loss::All(why)) = handle::of(&claim, Some(sandbox)) {
         bail!(FilesGone(why));
     }
     Ok(())

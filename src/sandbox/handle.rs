@@ -1,28 +1,32 @@
-//! One sandbox: its pod as it was found, and which of that pod's containers is the sandbox.
+//! One sandbox: its pod as it was found, its container, and whether it has since died or lost its files.
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume};
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
 use crate::{
-    api::{self, abilities::DISK, containers::own_container},
-    k8s::{
-        connection::Connection,
-        meta::Meta,
-        pod::{ContainerFacts, PodFacts, StatusFacts},
-        quantity::Quantity,
-        typed::Typed,
-    },
+    api,
+    api::{WORK_FOLDERS, abilities::DISK, keys, own_container},
+    image::builtin,
+    k8s::{Connection, ContainerFacts, Meta, PodFacts, Quantity, StatusFacts, Typed, created_at},
 };
+
+/// The node's clock may be ahead of the controller's.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
+const POD_DELETED: &str = "they were lost when its pod was deleted";
+const CONTAINER_RESTARTED: &str = "they were lost when its container restarted";
 
 /// A limit that was passed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Breach {
+pub(crate) enum ExceededLimit {
     Memory,
     Disk,
 }
 
 pub(crate) struct Death {
     pub(crate) why: String,
-    pub(crate) limit: Option<Breach>,
+    pub(crate) limit: Option<ExceededLimit>,
 }
 
 #[derive(Clone)]
@@ -89,7 +93,7 @@ impl Handle {
             return Some(Death { why: "its pod was deleted".into(), limit: None });
         };
         if let Some(why) = now.why_stopped() {
-            return Some(Death { why, limit: now.passed_disk_limit().then_some(Breach::Disk) });
+            return Some(Death { why, limit: now.passed_disk_limit().then_some(ExceededLimit::Disk) });
         }
         let status = now.status_of(&self.container);
         if status.and_then(|it| it.started_at()) == self.status().and_then(|it| it.started_at()) {
@@ -97,8 +101,81 @@ impl Handle {
         }
         let end = status.and_then(|status| status.terminated().or(status.last_terminated()));
         if end.is_some_and(|end| end.reason.as_deref() == Some("OOMKilled")) {
-            return Some(Death { why: self.out_of_memory(), limit: Some(Breach::Memory) });
+            return Some(Death { why: self.out_of_memory(), limit: Some(ExceededLimit::Memory) });
         }
         Some(Death { why: "its container ended".into(), limit: None })
     }
+}
+
+/// Each has a sentence for the user.
+pub(super) enum Loss {
+    All(String),
+    Part(String),
+}
+
+/// The annotations that tie a claim to what holds its files now, since a pod that replaces another has the same name and
+/// is just as ready. A persistent volume outlasts both pod and container.
+pub(super) fn record(sandbox: &Handle) -> Value {
+    if sandbox.pod.volumes().iter().any(|volume| volume.persistent_volume_claim.is_some()) {
+        return json!({});
+    }
+    let mut annotations = json!({keys::KEPT_POD: sandbox.pod.metadata.uid()});
+    let mounts = sandbox.container().and_then(|container| container.volume_mounts.as_deref()).unwrap_or_default();
+    let is_mounted = |(folder, _): &(&str, &str)| mounts.iter().any(|mount| mount.mount_path == *folder);
+    if !WORK_FOLDERS.iter().all(is_mounted) {
+        annotations[keys::KEPT_CONTAINER] = json!(sandbox.status().and_then(|status| status.container_id.as_ref()));
+    }
+    annotations
+}
+
+pub(super) fn of(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<Loss> {
+    let name = claim.name.as_deref().unwrap_or_default();
+    if let Some(why) = why_all_is_lost(claim, sandbox) {
+        return Some(Loss::All(format!(
+            "the files of sandbox {name} are gone: {why}. `k3d-gpu sandbox rm {name}` removes it, and \
+             `k3d-gpu sandbox run --keep` gives you another"
+        )));
+    }
+    let sandbox = sandbox?;
+    // In the built-in image, nothing but the work folders can be written.
+    if claim.annotation(keys::KEPT_POD).is_some() && builtin::is_runtime(sandbox.container()?.image()) {
+        return None;
+    }
+    let started = restart_of(claim, sandbox)?;
+    Some(Loss::Part(format!(
+        "sandbox {name} restarted at {started}; files written before then outside a volume are gone"
+    )))
+}
+
+fn first_ready(claim: &ObjectMeta) -> Option<Timestamp> {
+    claim.annotation(keys::FIRST_READY)?.parse().ok()
+}
+
+/// When its container started, if that was after the hand-over.
+fn restart_of(claim: &ObjectMeta, sandbox: &Handle) -> Option<Timestamp> {
+    let started = sandbox.status()?.started_at()?;
+    (started.duration_since(first_ready(claim)?) > CLOCK_SLACK).then_some(started)
+}
+
+/// For a claim with no record of its pod, as the SDK's.
+fn why_lost_by_the_times(claim: &ObjectMeta, sandbox: &Handle) -> Option<String> {
+    let holders = record(sandbox);
+    if holders.get(keys::KEPT_POD).is_some() && created_at(&sandbox.pod.metadata)? > first_ready(claim)? {
+        return Some(POD_DELETED.into());
+    }
+    let has_lost_container = holders.get(keys::KEPT_CONTAINER).is_some() && restart_of(claim, sandbox).is_some();
+    has_lost_container.then(|| CONTAINER_RESTARTED.into())
+}
+
+fn why_all_is_lost(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<String> {
+    let Some(kept_pod) = claim.annotation(keys::KEPT_POD) else { return why_lost_by_the_times(claim, sandbox?) };
+    let Some(sandbox) = sandbox.filter(|it| it.pod.metadata.uid() == kept_pod && !it.pod.metadata.terminating()) else {
+        return Some(POD_DELETED.into());
+    };
+    if let Some(why) = sandbox.pod.why_stopped() {
+        return Some(why);
+    }
+    let kept_container = claim.annotation(keys::KEPT_CONTAINER)?;
+    let container = sandbox.status()?.container_id.as_deref()?;
+    (container != kept_container).then(|| CONTAINER_RESTARTED.into())
 }

@@ -1,34 +1,33 @@
-//! The sandboxes in use.
+//! Lists the sandboxes in use, and the gateway's record of their connections.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
 use super::{
-    handle::Handle,
-    loss::{self, Loss},
+    handle,
+    handle::{Handle, Loss},
 };
 use crate::{
-    api::{self, Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, keys},
+    api,
+    api::{Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, keys},
+    cluster::abilities::Abilities,
+    daemons::gateway::record::TrafficRecord,
     finding::Reason,
-    k8s::{
-        connection::Connection,
-        kinds,
-        meta::{Meta, controller_of, created_at},
-        object::Object,
-        source::Source,
-    },
-    ownership::{judge::judge, verdict::US},
+    k8s::{ApiError, Connection, Meta, Object, Phase, PodFacts, Source, Typed, controller_of, created_at, kinds},
+    ownership::{US, judge},
 };
 
 #[derive(Serialize)]
 pub(crate) struct Listed {
-    pub name: String,
-    pub pool: String,
-    pub sandbox: String,
-    pub state: String,
-    pub owner: Option<String>,
-    pub created: Option<String>,
-    pub expires: Option<String>,
+    pub(crate) name: String,
+    pub(crate) pool: String,
+    pub(crate) sandbox: String,
+    pub(crate) state: String,
+    pub(crate) owner: Option<String>,
+    pub(crate) created: Option<String>,
+    pub(crate) expires: Option<String>,
 }
 
 impl Listed {
@@ -94,7 +93,7 @@ pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxList
         let pod = pods
             .iter()
             .find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == row.listed.sandbox));
-        match loss::of(&claim.meta, pod) {
+        match handle::of(&claim.meta, pod) {
             Some(Loss::All(message)) => {
                 row.listed.state = "FilesGone".into();
                 listing.losses.push(message);
@@ -105,4 +104,34 @@ pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxList
         listing.sandboxes.push(row);
     }
     Ok(listing)
+}
+
+/// Oldest first. `None` if the cluster has never had a gateway, or no longer has its log.
+pub(crate) async fn read(cluster: &Connection) -> Result<Option<Vec<TrafficRecord>>> {
+    let mut logs = Vec::new();
+    for path in paths_of_logs(cluster).await? {
+        match cluster.fetch(&path).await {
+            Ok(log) => logs.push(log),
+            Err(ApiError { code: 404, .. }) => {}
+            Err(error) => bail!(error.finding(Reason::ReadFailed, "read the gateway's log")),
+        }
+    }
+    // The log also holds the gateway's complaints.
+    let lines = logs.iter().flat_map(|log: &Bytes| log.split(|byte| *byte == b'\n'));
+    let mut passages: Vec<TrafficRecord> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+    passages.sort_by(|one, other| one.time.cmp(&other.time));
+    Ok((!logs.is_empty()).then_some(passages))
+}
+
+async fn paths_of_logs(cluster: &Connection) -> Result<Vec<String>> {
+    let abilities = Abilities::read(cluster).await?;
+    if abilities.is_local() {
+        // kubelet serves the node's logs, so this takes no sudo.
+        let of_node = |name: &str| format!("/api/v1/nodes/{name}/proxy/logs/gateway.log");
+        return Ok(abilities.nodes.iter().map(|node| of_node(&node.id.name)).collect());
+    }
+    let pods = cluster.list_as::<Pod>(&api::gateway_pods()).await?;
+    let of_pod =
+        |pod: &Pod| format!("/api/v1/namespaces/{PROFILE_NAMESPACE}/pods/{}/log?container=gateway", pod.name());
+    Ok(pods.iter().filter(|pod| pod.phase() == Phase::Running).map(of_pod).collect())
 }

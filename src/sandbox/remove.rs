@@ -5,25 +5,13 @@ use futures::future::try_join_all;
 
 use super::find::no_such_sandbox;
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
-    apply::{
-        report::{Outcome, Report},
-        send::{failure, perform},
-        write::Write,
-    },
+    api,
+    api::PROFILE_NAMESPACE,
+    apply::{Outcome, Report, Write, failure, perform},
     finding::{Finding, Reason},
     id::{Id, Kind},
-    k8s::{
-        connection::Connection,
-        error::ApiError,
-        kinds,
-        source::{Detail, Source},
-    },
-    ownership::{
-        dependents::{Resident, mark_volumes},
-        judge::judge,
-        verdict::{Title, Verdict},
-    },
+    k8s::{ApiError, Connection, Detail, Source, kinds},
+    ownership::{Resident, Title, Verdict, judge, mark_volumes},
 };
 
 enum Right {

@@ -3,11 +3,14 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{copy, down, forward, list, pools, proxy, run, setup::ManifestFlag, traffic, up};
+use super::{copy, down, forward, list, proxy, run, up, up::ManifestFlag};
 use crate::{
-    checks::status::status,
-    cli::{invocation::Invocation, output::Output, values},
-    k8s::json::text,
+    cli::{
+        invocation::{Invocation, Output},
+        values,
+    },
+    doctor::status::status,
+    k8s::text,
     sandbox::remove::remove,
 };
 
@@ -102,9 +105,9 @@ impl SandboxCommand {
             Self::Exec(flags) => flags.run(invocation).await,
             Self::Cp(flags) => flags.run(invocation).await,
             Self::Forward(flags) => flags.run(invocation).await,
-            Self::Pools => pools::run(invocation).await,
-            Self::Traffic { pool } => traffic::run(pool.as_deref(), invocation).await,
-            Self::Ls => list::run(invocation).await,
+            Self::Pools => list::pools(invocation).await,
+            Self::Traffic { pool } => list::traffic(pool.as_deref(), invocation).await,
+            Self::Ls => list::sandboxes(invocation).await,
             Self::Rm { names } => remove(&invocation.connect_and_say()?, &names).await.map(Output::Report),
             Self::Proxy { port } => proxy::run(port, invocation).await,
         }

@@ -5,20 +5,25 @@ use std::{cell::Cell, path::Path, time::Duration};
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
-use super::{attend, job::cancelling};
+use super::terminal;
 use crate::{
-    apply::report::Report,
-    cli::{invocation::Invocation, output::Output, values},
-    finding::{Finding, Reason, adding},
-    k8s::connection::Connection,
-    process::{progress::Activity, signal::Stop},
-    sandbox::{
-        copy::Cancelled,
-        download::{check_targets, download},
-        pack::check_sources,
-        record::SharedRecord,
-        upload::upload,
+    apply::Report,
+    cli::{
+        invocation::{Invocation, Output},
+        values,
     },
+    finding::{Finding, Reason, adding},
+    k8s::Connection,
+    sandbox::{
+        copy::{
+            download::{check_targets, download},
+            pack::check_sources,
+            transfer::{Cancelled, SharedRecord},
+            upload::upload,
+        },
+        job::cancelling,
+    },
+    sys::{progress::Activity, signal::Stop},
 };
 
 // A list of sources before one target would take no flag between its words.
@@ -71,7 +76,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Vec<String>> {
         let (Self::Inward(_, place) | Self::Outward(place, _)) = self;
         let cluster = &cluster.within(cluster.timeout());
-        let sandbox = cancel.run_until_cancelled(attend::find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
+        let sandbox = cancel.run_until_cancelled(terminal::find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
         match self {
             Self::Inward(source, _) => {
                 upload(cluster, &sandbox, source.as_ref(), place.path, None, cancel).await.map(|()| Vec::new())

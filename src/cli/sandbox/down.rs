@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 
-use super::setup::{ManifestFlag, mode};
+use super::up::{ManifestFlag, mode};
 use crate::{
-    apply::report::Outcome,
-    cli::{invocation::Invocation, output::Output, values},
-    process::signal::Stop,
+    apply::Outcome,
+    cli::{
+        invocation::{Invocation, Output},
+        values,
+    },
+    sys::signal::Stop,
 };
 
 #[derive(clap::Args)]

@@ -4,15 +4,16 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpStream;
 
-use super::attend::find_kept;
+use super::terminal::find_kept;
 use crate::{
-    cli::{invocation::Invocation, output::Output, values},
-    k8s::connection::Connection,
-    process::{progress::say, signal::Stop},
-    sandbox::{
-        find, forward,
-        listener::{Listener, require_own_user},
+    cli::{
+        invocation::{Invocation, Output},
+        values,
     },
+    k8s::Connection,
+    sandbox::{find, forward},
+    serve::listener::{Listener, require_own_user},
+    sys::{progress::say, signal::Stop},
 };
 
 #[derive(Clone, Copy)]

@@ -1,15 +1,28 @@
-//! `sandbox ls`.
+//! The commands that print a table: `sandbox ls`, `pools` and `traffic`.
 
 use anyhow::Result;
 
 use crate::{
-    apply::report::Report,
-    cli::{invocation::Invocation, output::Output},
-    report::page::table_for_stdout,
-    sandbox::list::{Row, list_with_losses},
+    apply::Report,
+    cli::{
+        invocation::{Invocation, Output},
+        page::table_for_stdout,
+    },
+    daemons::gateway::record::TrafficRecord,
+    image::builtin,
+    pool::{
+        description,
+        description::{Description, ListedPool},
+    },
+    sandbox::{
+        list,
+        list::{Row, list_with_losses},
+    },
 };
 
-pub(super) async fn run(invocation: &Invocation) -> Result<Output> {
+const SHOWN_PACKAGES: usize = 4;
+
+pub(super) async fn sandboxes(invocation: &Invocation) -> Result<Output> {
     let listing = list_with_losses(&invocation.connect()?).await?;
     let sandboxes = listing.sandboxes;
     let row = |Row { listed: it, made_by }: &Row| {
@@ -27,4 +40,60 @@ pub(super) async fn run(invocation: &Invocation) -> Result<Output> {
     let heading = ["NAME", "POOL", "STATE", "OWNER", "MADE BY", "CREATED", "EXPIRES"].map(String::from);
     let text = table_for_stdout(&Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
     Ok(Output::Both(Report { warnings: listing.losses, ..Report::default() }.with("sandboxes", &sandboxes), text))
+}
+
+pub(super) async fn pools(invocation: &Invocation) -> Result<Output> {
+    let pools = description::list(&invocation.connect()?).await?;
+    let row = |pool: &ListedPool| {
+        [
+            pool.name.clone(),
+            format!("{} of {}", pool.ready, pool.replicas),
+            pool.in_use.to_string(),
+            image(&pool.description),
+            limits(&pool.description),
+            pool.description.network.clone(),
+        ]
+    };
+    let mut rows = vec![["NAME", "READY", "IN USE", "IMAGE", "LIMITS", "NETWORK"].map(String::from)];
+    rows.extend(pools.iter().map(row));
+    Ok(Output::Both(Report::default().with("pools", &pools), table_for_stdout(&rows)))
+}
+
+fn image(Description { image, packages, .. }: &Description) -> String {
+    if !builtin::is_runtime(image) {
+        return image.clone();
+    }
+    match packages.len() {
+        0 => "built-in".into(),
+        1..=SHOWN_PACKAGES => format!("built-in with {}", packages.join(", ")),
+        count => format!("built-in with {count} packages"),
+    }
+}
+
+fn limits(pool: &Description) -> String {
+    let mut parts = Vec::new();
+    for (name, amount) in [("cpu", &pool.cpu), ("memory", &pool.memory), ("disk", &pool.disk)] {
+        parts.extend(amount.iter().map(|amount| format!("{name} {amount}")));
+    }
+    if pool.gpu {
+        parts.push("gpu".into());
+    }
+    parts.join(", ")
+}
+
+pub(super) async fn traffic(pool: Option<&str>, invocation: &Invocation) -> Result<Output> {
+    let cluster = invocation.connect()?;
+    let mut report = Report::default();
+    let mut passages = list::read(&cluster).await?.unwrap_or_else(|| {
+        report.warn(format!("no gateway runs on {}, so nothing is recorded", cluster.name));
+        Vec::new()
+    });
+    passages.retain(|passage| pool.is_none_or(|name| passage.pool == name));
+    let row = |it: &TrafficRecord| {
+        let verdict = if it.allowed { "allowed" } else { "refused" };
+        [it.time.clone(), it.sandbox.clone(), it.pool.clone(), verdict.into(), it.port.to_string(), it.host.clone()]
+    };
+    let mut rows = vec![["TIME", "SANDBOX", "POOL", "VERDICT", "PORT", "HOST"].map(String::from)];
+    rows.extend(passages.iter().map(row));
+    Ok(Output::Both(report.with("traffic", &passages), table_for_stdout(&rows)))
 }

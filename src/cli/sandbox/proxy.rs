@@ -3,11 +3,13 @@
 use anyhow::{Context, Result};
 
 use crate::{
-    api::{self, PROFILE_NAMESPACE},
-    cli::{invocation::Invocation, output::Output},
-    k8s::connection::Connection,
-    process::{progress::say, signal::Stop},
-    sandbox::{choice::only_pool, listener::Listener, proxy::serve},
+    api,
+    api::PROFILE_NAMESPACE,
+    cli::invocation::{Invocation, Output},
+    k8s::Connection,
+    sandbox::claim::only_pool,
+    serve::{listener::Listener, proxy::serve},
+    sys::{progress::say, signal::Stop},
 };
 
 pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {

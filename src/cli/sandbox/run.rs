@@ -1,38 +1,40 @@
 //! `sandbox run` and `sandbox exec`.
 
-use std::{path::PathBuf, time::Duration};
-
-use anyhow::{Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
-
-use super::{
-    attend,
-    job::{Download, Job},
-    result::{ResultFile, RunResult},
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
 };
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use serde::Serialize;
+
+use super::terminal;
 use crate::{
     api,
     cli::{
-        invocation::Invocation,
-        output::{Output, failed},
+        invocation::{Invocation, Output, failed},
         values,
     },
-    install::{advice, manifest::Manifest, setup::Install},
-    k8s::{connection::Connection, names::is_variable_name},
-    process::{progress::say, signal::Stop},
-    profile::definition::Profile,
+    cluster::advice,
+    install::{manifest::Manifest, observe::Install, up::refusal},
+    k8s::{Connection, names::is_variable_name},
+    pool::profile::Profile,
     sandbox::{
-        choice::{NoSuchPool, only_pool},
-        command::Command,
-        download,
-        ending::EndReason,
-        pack,
-        record::Record,
+        claim::{NoSuchPool, only_pool},
+        command::{Command, EndReason},
+        copy::{
+            download, pack,
+            transfer::{Inode, Record},
+        },
+        job::{Download, Job},
     },
+    sys::{progress::say, signal::Stop},
 };
 
 const ADVICE_WITHIN: Duration = Duration::from_secs(2);
-
 pub(crate) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
@@ -41,9 +43,11 @@ Examples:
 
 The exit code is the command's; 124 after --timeout, 125 if k3d-gpu failed or the sandbox died, 130 after Ctrl-C.
 Without --timeout the command has no time limit.";
+/// For `run` and `exec`, where every smaller code may be the command's own.
+pub(crate) const OWN_FAILURE: u8 = 125;
 
 #[derive(clap::Args)]
-struct Manner {
+struct ExecOptions {
     /// Give the command a terminal
     #[arg(short, long)]
     tty: bool,
@@ -88,7 +92,7 @@ pub(crate) struct RunFlags {
     #[arg(long, value_name = "DURATION", requires = "keep", value_parser = values::timeout)]
     ttl: Option<Duration>,
     #[command(flatten)]
-    manner: Manner,
+    options: ExecOptions,
     /// The command and its arguments; no shell reads them
     #[arg(value_name = "CMD", trailing_var_arg = true, required_unless_present = "keep")]
     words: Vec<String>,
@@ -103,7 +107,7 @@ pub(crate) struct ExecFlags {
     #[arg(short, long, conflicts_with = "tty")]
     detach: bool,
     #[command(flatten)]
-    manner: Manner,
+    options: ExecOptions,
     /// The command and its arguments; no shell reads them
     #[arg(value_name = "CMD", trailing_var_arg = true, required = true)]
     words: Vec<String>,
@@ -117,7 +121,7 @@ fn download(text: &str) -> Result<Download, String> {
     Ok(Download { remote: remote.into(), local: local.into() })
 }
 
-impl Manner {
+impl ExecOptions {
     /// Checked here and not by clap, whose errors would repeat the value.
     fn command(&self, words: &[String], invocation: &Invocation) -> Result<Command> {
         let mut variables = Vec::new();
@@ -143,8 +147,8 @@ impl Manner {
 }
 
 impl RunFlags {
-    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let file = self.manner.result_file()?;
+    pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let file = self.options.result_file()?;
         let mut result = RunResult::default();
         let mut cluster = None;
         let outcome = self.attempt(invocation, file.as_ref(), &mut cluster, &mut result).await;
@@ -155,7 +159,7 @@ impl RunFlags {
         };
         if let (Some(cluster), Ok(manifest), Ok(profile)) = (cluster, Manifest::load(None), Profile::load()) {
             let cluster = cluster.within(ADVICE_WITHIN);
-            advice::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
+            refusal::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
         }
         Ok(Output::Report(report))
     }
@@ -168,7 +172,7 @@ impl RunFlags {
         connection: &mut Option<Connection>,
         result: &mut RunResult,
     ) -> Result<u8> {
-        let command = self.manner.command(&self.words, invocation)?;
+        let command = self.options.command(&self.words, invocation)?;
         pack::check_sources(&self.upload)?;
         download::check_targets(self.download.iter().map(|it| (it.remote.as_str(), it.local.as_path())))?;
         let job = Job {
@@ -179,7 +183,7 @@ impl RunFlags {
             wait: self.wait,
             name: self.name.as_deref(),
             life: self.ttl,
-            ..self.manner.job(&command)
+            ..self.options.job(&command)
         };
         let tell = |name: &str| {
             if command.words.is_empty() {
@@ -204,8 +208,8 @@ impl RunFlags {
 }
 
 impl ExecFlags {
-    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let file = self.manner.result_file()?;
+    pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let file = self.options.result_file()?;
         let mut result = RunResult::default();
         let outcome = self.attempt(invocation, &mut result).await;
         file.map(|file| file.write(result, &outcome)).transpose()?;
@@ -213,7 +217,7 @@ impl ExecFlags {
     }
 
     async fn attempt(&self, invocation: &Invocation, result: &mut RunResult) -> Result<u8> {
-        let mut command = self.manner.command(&self.words, invocation)?;
+        let mut command = self.options.command(&self.words, invocation)?;
         if self.detach {
             command = command.detached();
         }
@@ -221,12 +225,61 @@ impl ExecFlags {
         let stop = &mut Stop::catch()?;
         result.sandbox = Some(self.name.clone());
         let sandbox = tokio::select! {
-            found = attend::find_kept(&cluster, &self.name) => found?,
+            found = terminal::find_kept(&cluster, &self.name) => found?,
             code = stop.received() => {
                 result.reason = EndReason::Interrupted;
                 return Ok(code);
             }
         };
-        Job { reads_stdin: !self.detach, ..self.manner.job(&command) }.in_kept(&cluster, &sandbox, stop, result).await
+        Job { reads_stdin: !self.detach, ..self.options.job(&command) }.in_kept(&cluster, &sandbox, stop, result).await
+    }
+}
+
+/// Filled in as the run goes on.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RunResult {
+    exit_code: u8,
+    pub(crate) reason: EndReason,
+    pub(crate) sandbox: Option<String>,
+    pub(crate) wait_seconds: f64,
+    pub(crate) run_seconds: f64,
+    pub(crate) peak_memory_bytes: Option<u64>,
+    /// k3d-gpu's own failure.
+    error: Option<String>,
+}
+
+/// To the millisecond.
+pub(crate) fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}
+
+pub(crate) struct ResultFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl ResultFile {
+    /// Before anything else, so that a bad path costs no run and an earlier result never stands for this one.
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let file =
+            File::create(path).with_context(|| format!("cannot write {}; give --result another", path.display()))?;
+        Ok(Self { path: path.into(), file })
+    }
+
+    pub(crate) fn inode(&self) -> Result<Inode> {
+        Ok(Inode::of(&self.file.metadata()?))
+    }
+
+    pub(crate) fn write(mut self, mut result: RunResult, outcome: &Result<u8>) -> Result<()> {
+        result.exit_code = *outcome.as_ref().unwrap_or(&OWN_FAILURE);
+        result.error = outcome.as_ref().err().map(advice::describe);
+        let line = serde_json::to_string(&result)? + "\n";
+        let unwritable = || format!("cannot write {}", self.path.display());
+        // A folder or a link on the way to it may have been replaced.
+        if self.path.metadata().ok().map(|facts| Inode::of(&facts)) != Some(self.inode()?) {
+            self.file = File::create(&self.path).with_context(unwritable)?;
+        }
+        self.file.write_all(line.as_bytes()).with_context(unwritable)
     }
 }

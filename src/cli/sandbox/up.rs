@@ -7,21 +7,25 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::setup::{ManifestFlag, mode};
 use crate::{
-    apply::report::Outcome,
-    checks::status::up_and_check,
-    cli::{invocation::Invocation, output::Output, values},
-    config::variables,
-    gateway::endpoint::ModelEndpoint,
-    host::invocation::user_name,
-    install::options::{Controller, Options},
-    k8s::{quantity::Quantity, yaml},
-    process::signal::Stop,
-    profile::{
-        flags::{PoolFlags, Remote},
+    apply::{Mode, Outcome},
+    cli::{
+        invocation::{Invocation, Output},
+        values,
+    },
+    daemons::gateway::endpoint::ModelEndpoint,
+    doctor::status::up_and_check,
+    install::{
+        manifest::Manifest,
+        observe::Install,
+        up::options::{Controller, Options},
+    },
+    k8s::{Connection, Quantity},
+    pool::{
+        profile::{PoolFlags, Profile, Remote},
         wanted::{Cores, WantedPool},
     },
+    sys::{invocation::user_name, signal::Stop, text::read_text, variables},
 };
 
 const POOL_HEADING: &str = "The pool (a flag that is left out keeps its last value)";
@@ -136,7 +140,7 @@ impl Flags {
         };
         let mode = mode(self.dry_run);
         let stop = &mut Stop::catch()?;
-        if let Some(refusal) = install.supply_images(&mut options, mode, stop).await? {
+        if let Some(refusal) = install.load_images(&mut options, mode, stop).await? {
             return Ok(Output::Report(refusal));
         }
         let report = up_and_check(&install, &options, mode, stop).await;
@@ -156,7 +160,7 @@ fn endpoint(url: Option<String>, model: Option<String>, key_file: Option<&Path>)
     endpoint.name = model.or_else(|| variables::REMOTE_MODEL.get()).map(|name| name.trim().into());
     let key = match key_file {
         Some(file) => {
-            let key = yaml::read_text(file)?;
+            let key = read_text(file)?;
             ensure!(file.metadata()?.mode() & 0o077 == 0, "others can read {0}; run `chmod 600 {0}`", file.display());
             Some(key)
         }
@@ -177,4 +181,35 @@ fn first_run(pool: Option<&WantedPool>, gpu: bool) -> String {
         None if gpu => "k3d-gpu sandbox run --gpu -- nvidia-smi".into(),
         None => format!("k3d-gpu sandbox run -- {PYTHON}"),
     }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ManifestFlag {
+    /// The controller's manifest, instead of the built-in one [env: K3D_GPU_SANDBOX]
+    #[arg(long, value_name = "FILE")]
+    manifest: Option<PathBuf>,
+}
+
+impl ManifestFlag {
+    /// Files are read before the cluster is, so that a bad one stops the command with no request made.
+    pub(super) fn install(&self, connect: impl FnOnce() -> Result<Connection>) -> Result<Install> {
+        self.install_with(None, connect)
+    }
+
+    /// With a `pool_file`, its pools are the profile.
+    pub(super) fn install_with(
+        &self,
+        pool_file: Option<&Path>,
+        connect: impl FnOnce() -> Result<Connection>,
+    ) -> Result<Install> {
+        Ok(Install {
+            manifest: Manifest::load(self.manifest.as_deref())?,
+            profile: pool_file.map_or_else(Profile::load, Profile::of_file)?,
+            cluster: connect()?,
+        })
+    }
+}
+
+pub(super) fn mode(dry_run: bool) -> Mode {
+    if dry_run { Mode::DryRun } else { Mode::Execute }
 }

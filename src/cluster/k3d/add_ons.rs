@@ -4,47 +4,29 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Node;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{
-    balloons::{self, is_resource_policy},
-    time_slicing,
-};
+use super::{balloons, balloons::is_resource_policy};
 use crate::{
-    api::abilities::{GPU, gpus_of},
-    apply::{
-        converge::{Mode, converge},
-        own_node::mark_node,
-        plan::Plan,
-        report::Report,
-        write::Write,
+    api::{
+        abilities::{GPU, gpus_of},
+        share,
     },
-    cluster::{
-        abilities::{self, Abilities},
-        hardware::Hardware,
-    },
-    config::{share, variables},
+    apply::{Mode, Plan, Report, Write, converge, mark_node},
+    cluster::{abilities, abilities::Abilities, driver::Hardware},
     finding::{Finding, Reason},
-    host::cpuset::CpuSet,
     k8s::{
-        connection::Connection,
-        health,
-        image_reference::Image,
-        kinds,
-        node::NodeFacts,
-        object::Object,
-        pod::ContainerFacts,
-        read::pod_log,
-        readiness::Readiness,
-        source::{Detail, Source},
-        typed::Typed,
-        wait::Wait,
-        workload::{Workload, pods_of},
-        yaml,
+        Connection, ContainerFacts, Detail, NodeFacts, Object, Readiness, Source, Typed, Wait, Workload, health,
+        image_reference::Image, items, kinds, pod_log, pods_of, yaml,
     },
-    ownership::judge::judge,
-    process::signal::Stop,
+    ownership::judge,
+    sys::{cpus::CpuSet, signal::Stop, variables},
 };
+
+/// The settings stand in the pod's own annotation, so they need no other object, and a change restarts the plugin.
+const SETTINGS: &str = "k3d-gpu.io/plugin-settings";
+const VOLUME: &str = "k3d-gpu-settings";
+const FOLDER: &str = "/etc/k3d-gpu";
 
 pub(crate) fn is_device_plugin(set: &Object) -> bool {
     let runs_it =
@@ -89,7 +71,7 @@ pub(crate) async fn install(
     }
     let gpu_share = asked.gpu_share.or(known.gpu_share()).unwrap_or(1);
     let mut plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
-    plugin.iter_mut().for_each(|object| time_slicing::configure(object, gpu_share));
+    plugin.iter_mut().for_each(|object| configure(object, gpu_share));
     if asked.gpu_share.is_some() {
         record_share(cluster, &known, gpu_share).await?;
     }
@@ -218,4 +200,25 @@ fn gpu_on_offer(plugin: &Object, shares: u32) -> Wait {
             }
         })
     })
+}
+
+/// Leaves any object but the plugin's DaemonSet alone. It may be a user's own, so it is edited as JSON.
+pub(super) fn configure(object: &mut Object, share: u16) {
+    if share < 2 || object.id.kind != kinds::DAEMON_SET {
+        return;
+    }
+    let settings =
+        json!({"version": "v1", "sharing": {"timeSlicing": {"resources": [{"name": GPU, "replicas": share}]}}});
+    object.merge(&json!({"spec": {"template": {"metadata": {"annotations": {SETTINGS: settings.to_string()}}}}}));
+    let mut append = |pointer: &str, list: &str, item: Value| {
+        if let Some(part) = object.body.pointer_mut(pointer) {
+            let all = [items(&part[list]), &[item]].concat();
+            json_patch::merge(part, &json!({list: all}));
+        }
+    };
+    let file = json!({"path": "plugin.yaml", "fieldRef": {"fieldPath": format!("metadata.annotations['{SETTINGS}']")}});
+    append("/spec/template/spec", "volumes", json!({"name": VOLUME, "downwardAPI": {"items": [file]}}));
+    let container = "/spec/template/spec/containers/0";
+    append(container, "volumeMounts", json!({"name": VOLUME, "mountPath": FOLDER}));
+    append(container, "env", json!({"name": "CONFIG_FILE", "value": format!("{FOLDER}/plugin.yaml")}));
 }

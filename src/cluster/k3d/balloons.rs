@@ -7,24 +7,14 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    config::{share, variables},
+    api::share,
     finding::{Check, Finding, State},
-    host::invocation,
     id::Id,
     k8s::{
-        connection::Connection,
-        health, kinds,
-        meta::Meta,
-        object::Object,
-        pod::{PodFacts, StatusFacts},
-        read::pod_log,
-        readiness::Readiness,
-        source::{Detail, Source},
-        typed::Typed,
-        view::View,
-        wait::Wait,
-        workload::Workload,
+        Connection, Detail, Meta, Object, PodFacts, Readiness, Source, StatusFacts, Typed, View, Wait, Workload,
+        health, kinds, pod_log,
     },
+    sys::{invocation, variables},
 };
 
 const OF_CHART: &str = "helmcharts.helm.cattle.io/chart";

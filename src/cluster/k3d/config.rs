@@ -4,23 +4,19 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    api::abilities::{DRIVER, PROCESSES_IN_A_POD},
-    config::{
+    api::{
+        abilities::{DRIVER, PROCESSES_IN_A_POD},
         share,
-        variables::{self, Variable},
     },
-    host::programs::Version,
-    process::proxy,
+    sys::{programs::Version, proxy, variables, variables::Variable},
 };
 
 /// A label on the node's container. k3d lists only labels that start with `k3d`.
-pub const MARK: &str = "k3d-gpu.io/managed-by";
+pub(crate) const MARK: &str = "k3d-gpu.io/managed-by";
 const NO_INGRESS: &str = "--disable=traefik";
 const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
-/// What the shell k3d-gpu gave k3s. Many others give the same, so they are no evidence of whose a cluster is.
-pub const SHELL_ARGUMENTS: [&str; 2] = [NO_INGRESS, NVIDIA_BY_DEFAULT];
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
-pub const DOLLAR: &str = "K3D_GPU_DOLLAR";
+pub(crate) const DOLLAR: &str = "K3D_GPU_DOLLAR";
 pub(super) const FIRST_K3D_WITH_FILES: Version = Version(5, 7);
 /// Under cgroup v2 a command that passes the memory limit would take its whole sandbox along. kubelet has no flag for
 /// this.
@@ -28,21 +24,11 @@ const KUBELET_SETTINGS: &str =
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nsingleProcessOOMKill: true\n";
 const KUBELET_SETTINGS_FILE: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-k3d-gpu.conf";
 
-/// `variable` reads the environment.
-pub fn simple(
-    name: &str,
-    port: u16,
-    nvidia: bool,
-    timeout: &str,
-    variable: impl Fn(&str) -> Option<String>,
-) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&settings(name, port, nvidia, timeout, variable)?)?)
-}
-
 pub(super) fn remove_files(settings: &mut Value) {
     json_patch::merge(settings, &json!({"files": null}));
 }
 
+/// `variable` reads the environment.
 pub(super) fn settings(
     name: &str,
     port: u16,
@@ -117,4 +103,53 @@ pub(super) fn settings(
         config["options"]["runtime"]["gpuRequest"] = "all".into();
     }
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{cluster::k3d::add_ons, fixtures::*};
+
+    #[test]
+    fn the_config_and_the_balloons_values_fit_their_schemas() {
+        let variables = |name: &str| match name {
+            "K3D_GPU_VOLUMES" => Some("/data/$HOME:/data,/m@2:/models:rw".into()),
+            "K3D_GPU_NODE_LABELS" => Some("team=ml".into()),
+            "K3D_GPU_K3S_ARGS" => Some("--disable=metrics-server  --debug".into()),
+            "HTTPS_PROXY" => Some("http://me:s3cret@proxy.test".into()),
+            _ => None,
+        };
+        let config = settings("gpu", 6550, true, "300s", variables).unwrap().to_string();
+        assert!(
+            !config.contains("s3cret")
+                && config.contains("/data/${K3D_GPU_DOLLAR}HOME:/data:ro")
+                && config.contains("\"--debug\"")
+                && config.contains("--kubelet-arg=pod-max-pids=2048")
+        );
+        assert!(
+            settings("gpu", 6550, false, "300s", |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into())).is_err()
+        );
+        let chart = add_ons::balloons(&"8-15".parse().unwrap()).unwrap().remove(0);
+        let values = yaml(chart.text("/spec/valuesContent")).remove(0);
+        assert_eq!(values["extraEnv"]["OVERRIDE_SYS_ATOM_CPUS"], "\"8-15\"");
+
+        if let Some(schema) = outside_data("k3d/v1alpha5.schema.json") {
+            jsonschema::validate(&yaml_file(&schema), &serde_json::from_str(&config).unwrap()).unwrap();
+        }
+        if let Some(crd) = outside_data("nri/config.nri_balloonspolicies.yaml") {
+            let mut schema =
+                yaml_file(&crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take();
+            forbid_unknown_fields(&mut schema);
+            jsonschema::validate(&schema, &values["config"]).unwrap();
+        }
+    }
+
+    /// The API server would drop them without a word.
+    fn forbid_unknown_fields(schema: &mut Value) {
+        if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
+            properties.values_mut().for_each(forbid_unknown_fields);
+            schema["additionalProperties"] = false.into();
+        }
+        schema.get_mut("items").into_iter().for_each(forbid_unknown_fields);
+    }
 }

@@ -4,10 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::listed::Listed;
-use crate::{
-    host::programs,
-    process::child::{self, Limit},
-};
+use crate::sys::{child, child::Limit, programs};
 
 pub(super) fn docker(arguments: &[&str], limit: Limit) -> Result<String> {
     let output = child::output(programs::command("docker")?.args(arguments), limit)?;
@@ -17,7 +14,7 @@ pub(super) fn docker(arguments: &[&str], limit: Limit) -> Result<String> {
 
 /// Of the machine that runs the containers, which may be a virtual or a remote one.
 pub(super) fn cpu_count() -> Result<usize> {
-    Ok(docker(&["info", "--format", "{{.NCPU}}"], Limit::Question)?.trim().parse()?)
+    Ok(docker(&["info", "--format", "{{.NCPU}}"], Limit::Query)?.trim().parse()?)
 }
 
 /// The end of the server's log, without the cluster's token.
@@ -56,7 +53,7 @@ struct Volume {
 
 impl DiskUsage {
     pub(crate) fn read() -> Result<Self> {
-        let answer = docker(&["system", "df", "--verbose", "--format", "{{json .}}"], Limit::Question)?;
+        let answer = docker(&["system", "df", "--verbose", "--format", "{{json .}}"], Limit::Query)?;
         serde_json::from_str(&answer).ok().context("docker's answer is not the list that was asked for")
     }
 
@@ -79,5 +76,5 @@ fn bytes(size: &str) -> Option<u64> {
 }
 
 pub(crate) fn logs(cluster: &Listed, lines: usize) -> Result<String> {
-    node_log(cluster, lines, Limit::Question)
+    node_log(cluster, lines, Limit::Query)
 }

@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     cluster::target::Target,
-    config::state::{self, state_folder},
-    host::programs,
+    sys::{programs, state, state::state_folder},
 };
 
 /// Where the shell k3d-gpu keeps it too.

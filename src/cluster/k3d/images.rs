@@ -6,21 +6,20 @@ use anyhow::{Result, ensure};
 
 use super::{
     listed::Listed,
-    program::{self, Complaint, k3d},
+    program,
+    program::{Complaint, k3d},
 };
 use crate::{
-    apply::own_node::mark_node,
-    cluster::{
-        abilities::{self, Abilities},
-        target::Target,
-    },
-    host::programs,
+    apply::mark_node,
+    cluster::{abilities, abilities::Abilities, target::Target},
     image::{
+        archive::{HOW_TO_MAKE, image_names},
         builtin::Builtin,
-        names::{HOW_TO_MAKE, image_names},
     },
-    process::{
-        child::{self, Limit},
+    sys::{
+        child,
+        child::Limit,
+        programs,
         progress::{Activity, say},
     },
 };

@@ -3,25 +3,16 @@
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::{
-    config,
-    files::{self, kubeconfig_path},
-    program::{self, k3d},
-};
+use super::{config, files, files::kubeconfig_path, program, program::k3d};
 use crate::{
     cluster::access,
-    config::state,
-    host::invocation,
-    k8s::{
-        json::{items, text},
-        kubeconfig::Kubeconfig,
-    },
-    process::child::{self, Limit},
+    k8s::{Kubeconfig, items, text},
+    sys::{child, child::Limit, invocation, state},
 };
 
 /// A cluster as k3d lists it.
 pub(crate) struct Listed {
-    pub name: String,
+    pub(crate) name: String,
     pub(super) running: bool,
     /// Some of its nodes may run while others do not.
     pub(crate) any_node_runs: bool,
@@ -58,7 +49,7 @@ pub(super) fn list(limit: Limit) -> Result<Vec<Listed>> {
 
 /// Fails where k3d or Docker does not answer.
 pub(crate) fn find(name: &str) -> Result<Option<Listed>> {
-    find_within(name, Limit::Question)
+    find_within(name, Limit::Query)
 }
 
 pub(crate) fn find_within(name: &str, limit: Limit) -> Result<Option<Listed>> {
@@ -67,7 +58,7 @@ pub(crate) fn find_within(name: &str, limit: Limit) -> Result<Option<Listed>> {
 
 pub(crate) fn ours() -> Result<Vec<Listed>> {
     let mut ours = Vec::new();
-    for cluster in list(Limit::Question)? {
+    for cluster in list(Limit::Query)? {
         if cluster.is_ours()? {
             ours.push(cluster);
         }

@@ -2,14 +2,12 @@
 
 pub(crate) mod add_ons;
 pub(crate) mod balloons;
-pub mod config;
+pub(crate) mod config;
 pub(crate) mod docker;
 pub(crate) mod files;
-pub(crate) mod halt;
 pub(crate) mod images;
-pub(crate) mod leftovers;
 pub(crate) mod listed;
 pub(crate) mod program;
 pub(crate) mod requirements;
 pub(crate) mod start;
-pub(crate) mod time_slicing;
+pub(crate) mod teardown;

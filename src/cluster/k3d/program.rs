@@ -5,11 +5,7 @@ use std::process::{Command, Output};
 use anyhow::{Result, bail};
 
 use super::config;
-use crate::{
-    config::variables,
-    host::programs,
-    process::child::{self, Limit},
-};
+use crate::sys::{child, child::Limit, programs, variables};
 
 pub(super) fn k3d(arguments: &[&str]) -> Result<Command> {
     let mut command = programs::command("k3d")?;
@@ -120,7 +116,7 @@ fn only_the_messages_of_errors_are_passed_on() {
 }
 
 pub(crate) fn kubeconfig(name: &str) -> Result<String> {
-    kubeconfig_within(name, Limit::Question)
+    kubeconfig_within(name, Limit::Query)
 }
 
 pub(crate) fn kubeconfig_within(name: &str, limit: Limit) -> Result<String> {

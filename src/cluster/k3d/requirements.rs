@@ -3,12 +3,7 @@
 use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::Complaint};
 use crate::{
     finding::{Check, State},
-    host::{
-        invocation::sudo,
-        programs::{self, Version},
-        systemd,
-    },
-    process::child::{self, Limit},
+    sys::{child, child::Limit, invocation::sudo, programs, programs::Version},
 };
 
 const INSTALL: &str = "curl -fsSL https://raw.githubusercontent.com/k3d-io/k3d/main/install.sh | bash";
@@ -35,7 +30,7 @@ pub(crate) fn checks() -> Vec<Check> {
 }
 
 fn docker() -> Check {
-    let Err(error) = list(Limit::Question) else { return Check::ok("Docker", "answers") };
+    let Err(error) = list(Limit::Query) else { return Check::ok("Docker", "answers") };
     let cause = programs::last_lines(&error.to_string(), 1);
     if child::was_cut_short(&error) {
         return Check::new(State::Fail, "Docker", cause);
@@ -47,7 +42,7 @@ fn docker() -> Check {
         check.fix("open -a Docker")
     } else if programs::find("dockerd").is_none() {
         check
-    } else if systemd::manages_machine() {
+    } else if programs::manages_machine() {
         check.fix(sudo("systemctl start docker"))
     } else {
         check.fix(sudo("service docker start"))

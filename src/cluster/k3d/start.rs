@@ -5,29 +5,34 @@ use std::io::Write;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    add_ons, config, docker,
-    files::{self, failure_log_path, kubeconfig_path},
-    leftovers::Creation,
+    add_ons, config, docker, files,
+    files::{failure_log_path, kubeconfig_path},
     listed::{find, find_within},
-    program::{self, k3d},
+    program,
+    program::k3d,
     requirements,
+    teardown::Creation,
 };
 use crate::{
-    apply::report::Report,
-    cluster::{access, driver::Driver, hardware::Hardware, prerequisites, target::Target},
-    config::{state, variables},
-    finding::{Finding, Reason, adding},
-    host::{
-        cpus::{self, Efficiency},
-        cpuset::CpuSet,
-        gpus, invocation,
-        programs::{self, Version},
+    apply::Report,
+    cluster::{
+        access, driver,
+        driver::{Driver, Hardware},
+        target::Target,
     },
-    process::{
-        child::{self, Limit},
-        environment::variable,
+    finding::{Finding, Reason, adding},
+    sys::{
+        child,
+        child::Limit,
+        cpus,
+        cpus::{CpuSet, Efficiency},
+        gpus, invocation, programs,
+        programs::Version,
         progress::Activity,
-        signal::{self, Stop},
+        signal,
+        signal::Stop,
+        state, variables,
+        variables::variable,
     },
 };
 
@@ -37,7 +42,7 @@ const SAVED_LINES: usize = 2000;
 const SHOWN_LINES: usize = 5;
 
 pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
-    prerequisites::require(requirements::checks())?;
+    driver::require(requirements::checks())?;
     hardware.efficient.iter().try_for_each(require_cpus)?;
     let nvidia = has_nvidia()?;
     hardware.require_gpu_to_share(nvidia)?;
@@ -63,7 +68,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     let of_access = access::grant(name, Driver::K3d, &kubeconfig)?;
     if variables::merges_kubeconfig() {
         let merge = ["kubeconfig", "merge", name, "--kubeconfig-merge-default", "--kubeconfig-switch-context=false"];
-        program::run(&mut k3d(&merge)?, Limit::Question, "merge the kubeconfig")?;
+        program::run(&mut k3d(&merge)?, Limit::Query, "merge the kubeconfig")?;
     }
     let detected = if let Efficiency::Cpus(cpus) = cpus::of_host() { Some(cpus) } else { None };
     let mut report = add_ons::install(&target.connect_to(&kubeconfig)?, nvidia, hardware, detected, stop).await?;

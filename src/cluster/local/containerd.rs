@@ -10,17 +10,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
-    cluster::absence::stopped,
-    host::{
-        invocation,
-        programs::{self, Version},
-    },
+    cluster::driver::stopped,
+    daemons::node::{folder::Folder, layout::CONTAINERD_SOCKET, snapshotter::snapshotter},
     image::{
-        archive::{self, Image},
-        names::{HOW_TO_MAKE, image_names},
+        archive,
+        archive::{HOW_TO_MAKE, Image, image_names},
     },
-    node::{folder::Folder, layout::CONTAINERD_SOCKET, snapshotter::snapshotter},
-    process::child::{self, Limit},
+    sys::{child, child::Limit, invocation, programs, programs::Version},
 };
 
 const NAMESPACE: &str = "--namespace=k8s.io";
@@ -78,6 +74,6 @@ pub(crate) fn import(folder: &Folder, file: &Path) -> Result<Vec<String>> {
     }
 }
 
-pub fn load(folder: &Folder, images: &[Image]) -> Result<()> {
+pub(crate) fn load(folder: &Folder, images: &[Image]) -> Result<()> {
     pipe_into(&folder.open()?, |pipe| archive::write(images, pipe)).context("cannot load the built-in images")
 }

@@ -11,12 +11,12 @@ use rcgen::{
 use serde_json::json;
 
 use crate::{
-    config::state::{make_private_folder, write_private},
-    k8s::yaml,
-    node::{
+    daemons::node::{
         folder::Folder,
         layout::{API_PORT, API_SERVICE_ADDRESS, NODE_ADDRESS, SERVICES_KUBECONFIG, SERVICES_USER},
     },
+    k8s::yaml,
+    sys::state::{make_private_folder, write_private},
 };
 
 const ADMINISTRATORS: &str = "system:masters";

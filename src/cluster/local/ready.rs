@@ -1,4 +1,4 @@
-//! Tells when a local cluster is ready, or that it will not be.
+//! Tells when a local cluster is ready, or from its logs why it will not be.
 
 use std::{fs, time::Duration};
 
@@ -6,27 +6,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
 
-use super::logs::logs;
 use crate::{
     api::abilities::gpus_of,
+    daemons::node::{agent, folder::Folder, layout::CRASHING, record::Record, services},
     id::Id,
     k8s::{
-        connection::Connection,
-        health, kinds,
-        meta::Meta,
-        node::NodeFacts,
-        object::Object,
-        pod::{PodFacts, StatusFacts, was_lost_with_node},
-        readiness::Readiness,
-        source::Source,
-        typed::Typed,
-        view::View,
-        wait::Wait,
+        Connection, Meta, NodeFacts, Object, PodFacts, Readiness, Source, StatusFacts, Typed, View, Wait, health,
+        kinds, was_lost_with_node,
     },
-    node::{agent, folder::Folder, layout::CRASHING, record::Record},
+    sys::programs,
 };
-
-const FIRST_REVISION_THAT_WITHDRAWS_GPUS: u32 = 6;
 
 /// Waits until pods can be made and run. What the API says from before `started` is left from the last life.
 pub(crate) async fn node(
@@ -47,8 +36,7 @@ pub(crate) async fn node(
     if started.is_some() && record.complete {
         sources.push(Source::all(&kinds::POD));
     }
-    let withdraws = had_gpus && record.node_revision >= FIRST_REVISION_THAT_WITHDRAWS_GPUS;
-    let gpus = (record.gpus > 0 || withdraws).then(|| record.gpus_on_offer());
+    let gpus = (record.gpus > 0 || had_gpus).then(|| record.gpus_on_offer());
     let expected = Expected { node: id.clone(), gpus, needed, started };
     let view = Wait::new("the node", sources, move |view| expected.state(view)).met(cluster).await?;
     view.get(&id).cloned().context("the node was deleted")
@@ -116,5 +104,18 @@ pub(crate) async fn failure(folder: &Folder) -> anyhow::Error {
                 log.trim_end()
             );
         }
+    }
+}
+
+pub(crate) fn logs(folder: &Folder, service: Option<&str>, lines: usize) -> Result<String> {
+    let folder = folder.open()?;
+    let tail = |name: &str| {
+        programs::last_lines(&String::from_utf8_lossy(&fs::read(folder.log(name)).unwrap_or_default()), lines)
+    };
+    let names = Vec::from_iter(["init"].into_iter().chain(services::NAMES));
+    match service {
+        Some(name) if names.contains(&name) || name == "audit" => Ok(tail(name) + "\n"),
+        Some(name) => bail!("there is no log named {name}; choose among {}, audit", names.join(", ")),
+        None => Ok(names.iter().map(|name| format!("==> {name} <==\n{}\n", tail(name))).collect()),
     }
 }

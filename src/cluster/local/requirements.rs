@@ -1,19 +1,19 @@
 //! What the local driver needs of the machine, as rows of `doctor`. A fix is a line that can be pasted.
 
+use std::process::Command;
+
 use anyhow::Result;
 use nix::unistd::geteuid;
 
-use super::placement::this_program_placed;
 use crate::{
-    finding::{Check, State},
-    host::{
-        invocation,
-        programs::{self, Version},
-        systemd,
+    daemons::node::{
+        cgroups::{groups, groups::PREFIX},
+        folder::Folder,
     },
+    finding::{Check, State},
     image::system,
-    node::{cgroups::groups, folder::Folder, layout::NODE_REVISION},
-    process::child,
+    k8s::names::random_suffix,
+    sys::{child, invocation, programs, programs::Version},
 };
 
 const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-apiserver kube-controller-manager \
@@ -118,7 +118,7 @@ fn offered_to_a_cluster() -> Result<Vec<String>> {
         return groups::version().of_machine();
     }
     groups::require_writable()?;
-    if !systemd::manages_machine() {
+    if !programs::manages_machine() {
         return groups::offered();
     }
     let answer = programs::output(this_program_placed("probe")?.args(["local", "controllers"]))?;
@@ -137,7 +137,7 @@ fn controllers() -> Vec<Check> {
             return vec![Check::new(State::Fail, "cgroups", format!("{error:#}; {advice}"))];
         }
     };
-    let place = if systemd::manages_machine() { "in a systemd unit of its own" } else { "below the caller's" };
+    let place = if programs::manages_machine() { "in a systemd unit of its own" } else { "below the caller's" };
     let cpuset = if offered.iter().any(|controller| controller == "cpuset") {
         Check::ok("cpuset", "sandboxes can be pinned")
     } else {
@@ -146,10 +146,9 @@ fn controllers() -> Vec<Check> {
     vec![Check::ok("cgroups", format!("{}, {place}", groups::version().name())), cpuset]
 }
 
-/// Services keep the settings that they started with, also after an upgrade.
 pub(crate) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check> {
     let record = folder.open().ok()?.record().ok()??;
-    if folder.init().is_none() || record.node_revision >= NODE_REVISION {
+    if folder.init().is_none() || !record.has_outdated_services() {
         return None;
     }
     let [stop, up] = ["stop", "up"].map(|verb| invocation::as_root(&invocation::on_cluster(verb, cluster)));
@@ -165,4 +164,21 @@ pub(crate) fn of_image() -> Check {
         return Check::ok(NAME, "this machine has all that it copies");
     }
     Check::new(State::Warn, NAME, format!("it will lack what this machine lacks: {}", missing.join(", "))).fix(setup())
+}
+
+/// A command that runs this program where a cluster's processes belong. Under systemd that is a delegated scope: there it
+/// gets every controller, outlives the login that started it, and cannot bring its caller's unit down by running out of
+/// memory. A scope, unlike a service, hands on the working directory and the open files.
+pub(super) fn this_program_placed(cluster: &str) -> Result<Command> {
+    if !programs::manages_machine() {
+        return Ok(Command::new("/proc/self/exe"));
+    }
+    let mut command = programs::command("systemd-run")?;
+    command
+        .args(["--scope", "--quiet", "--collect", "--no-ask-password"])
+        .args(["--property=Delegate=yes", "--property=TasksMax=infinity"])
+        .arg(format!("--unit={PREFIX}{cluster}-{}.scope", random_suffix(8)))
+        .arg(format!("--description=k3d-gpu cluster {cluster}"))
+        .arg(format!("/proc/{}/exe", std::process::id()));
+    Ok(command)
 }

@@ -1,52 +1,59 @@
 //! `up` for a local cluster: makes it, starts it again, or updates one that runs.
 
-use std::{fs, net::TcpListener, os::fd::OwnedFd, time::Duration};
+use std::{collections::BTreeMap, fs, net::TcpListener, os::fd::OwnedFd, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    containerd::{self, load},
-    halt::{halt, remove},
-    logs::logs,
-    pki,
-    placement::this_program_placed,
-    proxy_settings, ready, requirements,
+    containerd,
+    containerd::load,
+    pki, ready,
+    ready::logs,
+    requirements,
+    requirements::this_program_placed,
+    teardown::{halt, remove},
 };
 use crate::{
-    apply::{own_node::mark_node, report::Report},
-    cluster::{abilities, access, disk::Disk, driver::Driver, hardware::Hardware, prerequisites, target::Target},
-    config::variables,
-    finding::{Finding, Reason, adding},
-    host::{
-        cpus::{self, Efficiency},
-        cpuset::CpuSet,
-        gpus, invocation, programs, uvm,
+    api::abilities::{DISK_GUARD, GATEWAY, GPU_SHARE, IMAGE_LOADER, PROCESS_GUARD},
+    apply::{Report, mark_node},
+    cluster::{
+        abilities, access,
+        disk::Disk,
+        driver,
+        driver::{Driver, Hardware},
+        target::Target,
     },
-    image::builtin::Builtin,
-    node::{
+    daemons::node::{
         cgroups::groups,
         folder::Folder,
-        layout::{
-            FIRST_REVISION_FOR_POOL_FILES, FIRST_REVISION_WITH_DISK_GUARD, FIRST_REVISION_WITH_GATEWAY, NODE_ADDRESS,
-            NODE_REVISION,
-        },
+        layout::{NODE_ADDRESS, PROXY_SETTINGS},
         process::Process,
-        record::Record,
+        record::{NODE_REVISION, Record},
     },
-    process::{
-        child::{self, Limit},
+    finding::{Finding, Reason, adding},
+    image::builtin::Builtin,
+    sys::{
+        child,
+        child::Limit,
+        cpus,
+        cpus::{CpuSet, Efficiency},
+        gpus, programs,
         progress::Activity,
+        proxy,
         signal::Stop,
+        state, variables,
+        variables::variable,
     },
 };
 
 const CONTAINERD_RETURNS_WITHIN: Duration = Duration::from_secs(15);
 const PODS_RETURN_WITHIN: Duration = Duration::from_secs(60);
+const OF_CERTIFICATES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
-    prerequisites::require(requirements::checks())?;
+    driver::require(requirements::checks())?;
     let allowed = cpus::allowed()?;
     if let Some(cpus) = hardware.efficient.as_ref().filter(|cpus| !cpus.0.is_subset(&allowed.0)) {
         bail!("--efficient-cpus {cpus} names CPUs that are not available here; choose among {allowed}");
@@ -67,15 +74,21 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         }
     };
     let was_running = folder.init().is_some();
-    if was_running {
-        require_able(&before, &hardware)?;
-    }
     let mut record = before.clone();
-    record.gpus = gpus;
     record.online = hardware.online.unwrap_or(record.online);
     record.gpu_share = hardware.gpu_share.or(record.gpu_share).filter(|share| *share > 1);
-    record.efficient_cpus =
-        hardware.efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus).or(detected_among(&allowed));
+    record.efficient_cpus = hardware.efficient.map(|cpus| cpus.to_string()).or(record.efficient_cpus);
+    match requirements::outdated_services(&folder, name) {
+        Some(outdated) => {
+            let advice = format!("{}: {}: {}", outdated.name, outdated.detail, outdated.fix.unwrap_or_default());
+            ensure!(record == before, "these flags take a restart, so nothing was changed\n{advice}");
+            report.warn(advice);
+        }
+        None => {
+            record.gpus = gpus;
+            record.efficient_cpus = record.efficient_cpus.or(detected_among(&allowed));
+        }
+    }
 
     let outcome = tokio::select! {
         outcome = bring_up(target, &folder, &before, &mut record) => outcome,
@@ -107,26 +120,10 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
             "the cluster has no cpuset controller, so sandboxes run on any core and not on {cpus} alone"
         ));
     }
-    if let Some(outdated) = requirements::outdated_services(&folder, name) {
-        report.warn(format!("{}: {}: {}", outdated.name, outdated.detail, outdated.fix.unwrap_or_default()));
-    }
     let of_access = access::grant(name, Driver::Local, &folder.read_kubeconfig()?)?;
     report.summary =
         Some(format!("cluster {name} {state}; its kubeconfig is {}{of_access}", place.kubeconfig().display()));
     Ok(report.with("kubeconfig", place.kubeconfig().to_string_lossy()))
-}
-
-/// Running services keep the settings that they started with.
-fn require_able(running: &Record, hardware: &Hardware) -> Result<()> {
-    let lack = if hardware.shares_gpus() && running.node_revision < FIRST_REVISION_FOR_POOL_FILES {
-        "cannot share GPUs"
-    } else if hardware.online == Some(true) && running.node_revision < FIRST_REVISION_WITH_GATEWAY {
-        "has no gateway"
-    } else {
-        return Ok(());
-    };
-    let stop = invocation::as_root(&invocation::on_cluster("stop", &running.name));
-    bail!("an earlier k3d-gpu started this cluster, and {lack}; run `{stop}`, and then this again")
 }
 
 /// So that the next command finds its sandbox running. A pod that does not come back is no fault of the cluster's.
@@ -177,7 +174,7 @@ fn usable_gpus(report: &mut Report) -> Result<usize> {
         }
     };
     if count > 0
-        && let Err(error) = uvm::make_if_missing()
+        && let Err(error) = gpus::make_uvm_device()
     {
         report.warn(format!("CUDA will fail in sandboxes, as /dev/nvidia-uvm cannot be made: {error:#}"));
     }
@@ -189,7 +186,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     let step = Activity::start("starting Kubernetes");
     let began = jiff::Timestamp::now();
     let running = folder.init();
-    let has_new_proxy = running.is_some() && proxy_settings::save(folder, record.online)?;
+    let has_new_proxy = running.is_some() && save_proxy_settings(folder, record.online)?;
     match &running {
         None => start(target, folder, record).await?,
         Some(init) if record != before || has_new_proxy => {
@@ -231,18 +228,15 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
 fn marks_of(folder: &Folder, record: &Record, builtin: &Builtin) -> Result<Value> {
     let pinned_to = record.efficient().filter(|_| groups::can_pin(&record.cgroups));
     let mut marks = abilities::cpu_marks(pinned_to.as_ref());
-    for more in [
-        abilities::image_marks(builtin),
-        abilities::disk_marks(record.node_revision >= FIRST_REVISION_WITH_DISK_GUARD),
-        abilities::process_marks(record.node_revision >= FIRST_REVISION_FOR_POOL_FILES),
-        abilities::loader_marks(&containerd::loader_on_node(folder)?),
-        abilities::gateway_marks(record.online.then_some(NODE_ADDRESS)),
-        abilities::share_marks(record.gpu_share.unwrap_or(1)),
-    ] {
-        // Not a merge, which would drop each null that is to remove a mark.
-        for (key, value) in more["annotations"].as_object().into_iter().flatten() {
-            marks["annotations"][key] = value.clone();
-        }
+    let annotations = &mut marks["annotations"];
+    json_patch::merge(annotations, &abilities::image_marks(builtin)["annotations"]);
+    // Not a merge, which would drop each null that is to remove a mark.
+    annotations[IMAGE_LOADER] = json!(containerd::loader_on_node(folder)?).to_string().into();
+    annotations[GATEWAY] = json!(record.online.then_some(NODE_ADDRESS));
+    annotations[GPU_SHARE] = json!(record.gpu_share.map(|share| share.to_string()));
+    if !record.has_outdated_services() {
+        annotations[DISK_GUARD] = "true".into();
+        annotations[PROCESS_GUARD] = "true".into();
     }
     Ok(marks)
 }
@@ -272,7 +266,7 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     record.port = listener.local_addr()?.port();
     record.node_revision = NODE_REVISION;
     folder.save(record)?;
-    proxy_settings::save(folder, record.online)?;
+    save_proxy_settings(folder, record.online)?;
     pki::prepare(folder, &target.own_context(), record.port)?;
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;
@@ -288,9 +282,24 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
         .env("PATH", programs::search_path())
         .env(variables::TOOLS.name(), std::path::absolute(programs::tools())?);
     launcher.env(variables::SYSROOT.name(), std::path::absolute(variables::sysroot())?);
-    let launched = child::status(&mut launcher, Limit::Question)?.success();
+    let launched = child::status(&mut launcher, Limit::Query)?.success();
     ensure!(launched, "cannot start the cluster: {}", logs(folder, Some("init"), 5)?.trim());
     // Only the launcher knows where it was placed, and it has added its cgroups.
     *record = folder.record()?.context("the state folder was emptied")?;
     Ok(())
+}
+
+/// Hands the user's settings for proxies and certificates to the node, and returns whether they have changed. A proxy's URL
+/// may hold a password, so they go by a private file, and to no service that does not need them.
+fn save_proxy_settings(folder: &Folder, online: bool) -> Result<bool> {
+    let file = folder.join(PROXY_SETTINGS);
+    if !online {
+        return state::remove_if_there(&file).map(|()| false);
+    }
+    let names = proxy::VARIABLES.into_iter().chain(OF_CERTIFICATES);
+    let settings = serde_json::to_vec(&BTreeMap::from_iter(names.filter_map(|name| Some((name, variable(name)?)))))?;
+    if fs::read(&file).is_ok_and(|saved| saved == settings) {
+        return Ok(false);
+    }
+    state::write_private(&file, settings).map(|()| true)
 }

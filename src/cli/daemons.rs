@@ -1,0 +1,94 @@
+//! The hidden commands under which this binary runs inside a cluster.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use nix::sys::resource::{Resource, setrlimit};
+
+use super::{controller, invocation::block_on, values};
+use crate::{
+    daemons::runtime::{confinement, init::supervise, server, settings::Settings},
+    pool::network::CHECK_VARIABLE,
+    sys::signal::Stop,
+};
+
+/// The HTTP server inside a sandbox
+#[derive(Parser)]
+#[command(name = "k3d-gpu runtime")]
+struct Runtime {
+    #[arg(long, default_value = "0.0.0.0:8888")]
+    listen: SocketAddr,
+    /// The working directory, and the root of all file requests
+    #[arg(long, env = "SANDBOX_BASE_DIR", default_value = "/app")]
+    root: PathBuf,
+    /// For a command that sets none
+    #[arg(long, env = "SANDBOX_EXEC_TIMEOUT_SECONDS", default_value = "300", value_parser = values::timeout)]
+    time_limit: Duration,
+    /// In bytes
+    #[arg(long, env = "SANDBOX_MAX_UPLOAD_BYTES", default_value_t = 1 << 30)]
+    upload_limit: usize,
+    /// The largest file that a command may write, in bytes
+    #[arg(long, env = "SANDBOX_MAX_FILE_BYTES")]
+    file_limit: Option<u64>,
+    /// Run each command's string with this shell
+    #[arg(long, env = "SANDBOX_SHELL")]
+    shell: Option<PathBuf>,
+    /// Do not serve if the API server can be reached
+    #[arg(long, env = CHECK_VARIABLE)]
+    check_network: bool,
+}
+
+impl Runtime {
+    fn serve(self) -> Result<()> {
+        let Self { listen, root, time_limit, upload_limit, file_limit, shell, check_network } = self;
+        if check_network {
+            confinement::check()?;
+        }
+        if let Some(bytes) = file_limit {
+            setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
+        }
+        block_on(async {
+            server::serve(
+                Settings { listen, root, time_limit, upload_limit, disk_limit: file_limit },
+                shell,
+                &mut Stop::catch()?,
+            )
+            .await
+        })
+    }
+}
+
+/// `None` if the arguments name no hidden command.
+pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
+    let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
+    let outcome = match (word(1)?, word(2)) {
+        ("runtime", _) if std::process::id() == 1 => return Some(block_on(supervise())),
+        ("runtime", _) => Runtime::parse_from(&arguments[1..]).serve(),
+        ("controller", _) => block_on(controller::run(&arguments[2..])),
+        #[cfg(target_os = "linux")]
+        ("gateway", _) => block_on(super::gateway::run(&arguments[1..])),
+        #[cfg(target_os = "linux")]
+        ("local", Some(job)) => of_local_cluster(job, &arguments[3..])?,
+        _ => return None,
+    };
+    Some(outcome.map(|()| 0))
+}
+
+#[cfg(target_os = "linux")]
+fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
+    use crate::daemons::node::{agent, cards, cgroups::groups, door, init, namespaces, network};
+    Some(match job {
+        "controllers" => {
+            groups::offered().and_then(|controllers| Ok(serde_json::to_writer(std::io::stdout(), &controllers)?))
+        }
+        "launch" => namespaces::launch(),
+        "init" => block_on(init::run()),
+        "agent" => block_on(agent::run()),
+        "gateway" => door::step_out(arguments).and_then(block_on),
+        "cni" => block_on(network::plug_in())
+            .and_then(|result| Ok(result.map_or(Ok(()), |it| serde_json::to_writer(std::io::stdout(), &it))?)),
+        "gpus" => block_on(cards::add_to_container(arguments)),
+        _ => return None,
+    })
+}

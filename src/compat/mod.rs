@@ -1,4 +1,0 @@
-//! What the tests and the benchmarks take from the crate. No layer uses it.
-
-pub(crate) mod paths;
-pub(crate) mod requests;

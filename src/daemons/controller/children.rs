@@ -1,0 +1,192 @@
+//! The built-in kinds that the controller makes, cut down to the fields that it reads.
+
+use k8s_openapi::api::{core::v1 as core, networking::v1::NetworkPolicy};
+use kube::{Resource, api::ObjectMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pod_metadata;
+use crate::{
+    api::{Opaque, PodMetadata, Truth},
+    id::Kind,
+    k8s::{Meta, Phase, Typed, kinds},
+};
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
+pub(super) struct Pod {
+    /// In the cache it has no labels and no annotations: `marks` gives them.
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: PodSpec,
+    #[serde(default)]
+    pub(super) status: PodStatus,
+    #[serde(skip)]
+    marks_as_text: Option<Opaque<PodMetadata>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub(super) node_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodStatus {
+    pub(super) phase: Phase,
+    #[serde(rename = "podIPs")]
+    pub(super) addresses: Vec<Address>,
+    pub(super) conditions: Vec<PodCondition>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Address {
+    pub(super) ip: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodCondition {
+    #[serde(rename = "type")]
+    name: ConditionName,
+    status: ConditionStatus,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+enum ConditionName {
+    PodScheduled,
+    Ready,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// Unlike `Truth` it takes any word, as the API server does for a pod.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+enum ConditionStatus {
+    True,
+    False,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl PodCondition {
+    pub(super) fn truth(&self) -> Truth {
+        match self.status {
+            ConditionStatus::True => Truth::True,
+            ConditionStatus::False => Truth::False,
+            ConditionStatus::Unknown => Truth::Unknown,
+        }
+    }
+}
+
+impl Pod {
+    pub(super) fn marks(&self) -> PodMetadata {
+        match &self.marks_as_text {
+            Some(text) => text.read().unwrap_or_default(),
+            None => pod_metadata::of(&self.metadata),
+        }
+    }
+
+    /// Maps of a few entries, and conditions that nothing reads, would be half of a pod's memory.
+    pub(super) fn shrink(&mut self) {
+        self.marks_as_text = Some(Opaque::new(&json!(self.marks())));
+        self.metadata.labels = None;
+        self.metadata.annotations = None;
+        self.status.conditions.retain(|condition| condition.name != ConditionName::Other);
+    }
+
+    fn condition(&self, name: ConditionName) -> Option<&PodCondition> {
+        self.status.conditions.iter().find(|condition| condition.name == name)
+    }
+
+    pub(super) fn scheduled(&self) -> Option<&PodCondition> {
+        self.condition(ConditionName::PodScheduled)
+    }
+
+    pub(super) fn finished(&self) -> bool {
+        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
+    }
+
+    /// It runs or is about to, and is not on its way out.
+    pub(super) fn is_placed(&self) -> bool {
+        let has_node = self.spec.node_name.is_some() || !self.status.addresses.is_empty();
+        has_node && !self.metadata.terminating() && !self.finished()
+    }
+
+    /// The scheduler's words, if it has found no node.
+    pub(super) fn lack_of_room(&self) -> Option<String> {
+        let scheduled = self.scheduled().filter(|scheduled| scheduled.reason == "Unschedulable")?;
+        Some(scheduled.message.clone())
+    }
+
+    pub(super) fn ready(&self) -> bool {
+        let passes_probes = self.condition(ConditionName::Ready).is_some_and(|ready| ready.truth() == Truth::True);
+        self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == Phase::Running && passes_probes
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = core::Service)]
+pub(super) struct Service {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: Value,
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = NetworkPolicy)]
+pub(super) struct Policy {
+    pub(super) metadata: ObjectMeta,
+    pub(super) spec: Value,
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = core::PersistentVolumeClaim)]
+pub(super) struct VolumeClaim {
+    pub(super) metadata: ObjectMeta,
+}
+
+impl Typed for Pod {
+    const KIND: Kind = kinds::POD;
+}
+
+impl Typed for Service {
+    const KIND: Kind = kinds::SERVICE;
+}
+
+impl Typed for Policy {
+    const KIND: Kind = kinds::NETWORK_POLICY;
+}
+
+impl Typed for VolumeClaim {
+    const KIND: Kind = kinds::VOLUME_CLAIM;
+}
+
+#[test]
+fn a_pod_that_has_shrunk_tells_the_same() {
+    let marks = json!({"labels": {"a": "b"}, "annotations": {"c": "\"d\"\n"}});
+    let conditions = json!([
+        {"type": "Initialized", "status": "True"},
+        {"type": "Ready", "status": "True"},
+        {"type": "PodScheduled", "reason": "Unschedulable", "message": "no room"},
+    ]);
+    let status = json!({"phase": "Running", "podIPs": [{"ip": "10.0.0.2"}], "conditions": conditions});
+    let mut pod: Pod = serde_json::from_value(json!({"metadata": marks, "spec": {}, "status": status})).unwrap();
+    for _ in 0..3 {
+        assert_eq!(json!(pod.marks()), marks);
+        assert!(pod.ready());
+        assert_eq!(pod.lack_of_room().as_deref(), Some("no room"));
+        pod.shrink();
+    }
+}
+
+#[test]
+fn a_word_that_the_controller_does_not_know_leaves_a_pod_readable() {
+    let status = json!({"phase": "Unknown", "conditions": [{"type": "PodScheduled", "status": "maybe"}]});
+    let pod: Pod = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
+    assert_eq!(pod.status.phase, Phase::Pending);
+    assert_eq!(pod.scheduled().map(PodCondition::truth), Some(Truth::Unknown));
+}

@@ -1,0 +1,174 @@
+//! Judges what one connection asks for, opens the way, and remembers on what grounds.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use http::{Method, Uri};
+use tokio::net::TcpStream;
+
+use super::{
+    destination::{Destination, MACHINE},
+    dial,
+    dial::Proxy,
+    directory::{Directory, Member},
+    endpoint::{BASE_PATH, ModelEndpoint, gets_key},
+    failure::Failure,
+    limits::{Share, locked},
+    rules::Denial,
+    shared::Gateway,
+    upstream::Upstream,
+};
+
+pub(super) enum Caller {
+    /// It pulls images, from anywhere.
+    Node,
+    Sandbox(Member, Share),
+}
+
+/// What a sandbox's connection is in use for.
+enum Grant {
+    /// With the addresses that were judged, unless it is the machine.
+    Host(Destination, Vec<SocketAddr>),
+    Model,
+}
+
+pub(super) struct Access {
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    grant: Mutex<Option<Grant>>,
+}
+
+impl Access {
+    pub(super) fn new(gateway: Arc<Gateway>, caller: Caller) -> Self {
+        Self { gateway, caller, grant: Mutex::default() }
+    }
+
+    /// Ends when the rules no longer allow what the connection is in use for.
+    pub(super) async fn revoked(&self) {
+        let mut directory = self.gateway.directory.clone();
+        // With no directory left, nothing is allowed.
+        let _ = directory.wait_for(|directory| !self.holds_in(directory)).await;
+    }
+
+    fn holds_in(&self, directory: &Directory) -> bool {
+        let Caller::Sandbox(member, _) = &self.caller else { return true };
+        let rules = directory.rules_of(member);
+        match &*locked(&self.grant) {
+            None => true,
+            Some(Grant::Model) => directory.endpoint_of(member).is_ok(),
+            Some(Grant::Host(destination, sockets)) => {
+                let ranges = &self.gateway.settings.cluster_ranges;
+                rules.check_name(destination).is_ok() && rules.sift(sockets, ranges).as_ref() == Ok(sockets)
+            }
+        }
+    }
+
+    /// Whether a connection that is open may carry another request.
+    pub(super) fn still_holds(&self) -> bool {
+        self.holds_in(&self.gateway.directory.borrow())
+    }
+
+    /// `scheme` is what the bytes are taken to be, which chooses among the user's proxies.
+    pub(super) async fn open(&self, to: &Destination, scheme: &str) -> Result<TcpStream, Failure> {
+        let Caller::Sandbox(member, share) = &self.caller else { return self.open_unjudged(to, scheme).await };
+        let sockets = self.judge(member, share, to).await?;
+        if to.host.is(MACHINE) {
+            return self.gateway.settings.machine.connect(to).await;
+        }
+        match (Proxy::towards(to, scheme)?, sockets.iter().min_by_key(|socket| socket.is_ipv6())) {
+            // Given the name, the proxy would look it up again, and might get another answer.
+            (Some(proxy), Some(socket)) => proxy.tunnel(&(*socket).into()).await,
+            _ => dial::connect(&sockets, to).await,
+        }
+    }
+
+    /// Looks the name up once. The connection goes to the addresses that this returns.
+    async fn judge(&self, member: &Member, share: &Share, to: &Destination) -> Result<Vec<SocketAddr>, Failure> {
+        let Gateway { settings, directory, journal } = &*self.gateway;
+        let rules = || directory.borrow().rules_of(member);
+        let mut verdict: Result<Vec<SocketAddr>, Denial> = rules().check_name(to).map(|()| Vec::new());
+        if verdict.is_ok() && !to.host.is(MACHINE) {
+            let found = dial::resolve(to, share.turn_to_look_up().await).await;
+            if found.is_err() {
+                journal.write(member, to, true).await;
+            }
+            let found = found?;
+            // They may have changed meanwhile.
+            let rules = rules();
+            verdict = rules.check_name(to).and_then(|()| rules.sift(&found, &settings.cluster_ranges));
+        }
+        *locked(&self.grant) = verdict.as_ref().ok().map(|sockets| Grant::Host(to.clone(), sockets.clone()));
+        journal.write(member, to, verdict.is_ok()).await;
+        let pool = Some(member.pool.as_str()).filter(|_| member.is_from_file);
+        verdict.map_err(|denial| Failure::forbidden(denial.explain(to, pool)))
+    }
+
+    /// For a place that the user chose, and not a sandbox.
+    async fn open_unjudged(&self, to: &Destination, scheme: &str) -> Result<TcpStream, Failure> {
+        match Proxy::towards(to, scheme)? {
+            Some(proxy) => proxy.tunnel(to).await,
+            None if to.host.is_this_machine() => self.gateway.settings.machine.connect(to).await,
+            None => dial::direct(to).await,
+        }
+    }
+
+    /// Many proxies tunnel only to port 443, so plain HTTP is handed to them as it is.
+    async fn plain_unjudged(&self, to: &Destination) -> Result<Upstream, Failure> {
+        match Proxy::towards(to, "http")? {
+            Some(proxy) => Upstream::behind(proxy, to).await,
+            None => Upstream::plain(self.open_unjudged(to, "http").await?, to).await,
+        }
+    }
+
+    pub(super) async fn open_plain(&self, to: &Destination) -> Result<Upstream, Failure> {
+        match self.caller {
+            Caller::Node => self.plain_unjudged(to).await,
+            Caller::Sandbox(..) => Upstream::plain(self.open(to, "http").await?, to).await,
+        }
+    }
+
+    /// The model, and its URL for a request that may have its key.
+    pub(super) async fn endpoint(&self, method: &Method, asked: &Uri) -> Result<(Arc<ModelEndpoint>, Uri), Failure> {
+        let Caller::Sandbox(member, _) = &self.caller else { return Err(Failure::malformed("this is a proxy")) };
+        let verdict = judge_request(&self.gateway.directory.borrow(), member, method, asked);
+        if verdict.is_err() {
+            self.gateway.journal.write(member, &self.gateway.settings.address.into(), false).await;
+        }
+        verdict.map_err(Failure::forbidden)
+    }
+
+    pub(super) async fn open_model(&self, endpoint: &ModelEndpoint) -> Result<Upstream, Failure> {
+        let to = &endpoint.destination;
+        *locked(&self.grant) = Some(Grant::Model);
+        if let Caller::Sandbox(member, _) = &self.caller {
+            self.gateway.journal.write(member, to, true).await;
+        }
+        if !endpoint.is_secure() {
+            return self.plain_unjudged(to).await;
+        }
+        Upstream::secure(self.open_unjudged(to, "https").await?, to, &self.gateway.settings.tls).await
+    }
+}
+
+fn judge_request(
+    directory: &Directory,
+    member: &Member,
+    method: &Method,
+    asked: &Uri,
+) -> Result<(Arc<ModelEndpoint>, Uri), String> {
+    let endpoint = directory.endpoint_of(member)?;
+    let url = endpoint.url_for(asked).ok_or_else(|| format!("the model takes requests below {BASE_PATH}/ alone"))?;
+    let path = asked.path().strip_prefix(BASE_PATH).unwrap_or_default();
+    let rules = directory.rules_of(member);
+    if !gets_key(method, path, &rules.now.model_paths) {
+        return Err(format!(
+            "{method} {path:.200} is not inference; to allow it, add it to `model.paths` in a pool file"
+        ));
+    }
+    if !gets_key(method, path, &rules.at_start.model_paths) {
+        return Err(format!("{path:.200} was allowed after this sandbox was made; claim a new one"));
+    }
+    Ok((endpoint, url))
+}

@@ -1,0 +1,103 @@
+//! The cluster's network: no route out, and a firewall under which a sandbox can only answer, and call the gateway.
+//! Only the node and the clients of the profile's NetworkPolicy can call a sandbox of a pool.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{
+    connection::connect_inside,
+    layout::{
+        API_PORT, API_SERVICE_ADDRESS, CONFIGURATION, INSIDE, NODE_ADDRESS, PLUGINS, POD_RANGE, PULL_PORT,
+        PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
+    },
+    links,
+    links::{CLIENT, POOL_SANDBOX, SANDBOX},
+    script,
+};
+use crate::{
+    api::{GATEWAY_PORT, RUNTIME_PORT},
+    k8s::{Detail, items, kinds, text},
+    sys::{programs, variables::variable},
+};
+
+const ADDRESSES: &str = "/run/cni/addresses";
+
+pub(crate) fn set_up() -> Result<()> {
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+    let links = format!(
+        "link set lo up\naddress add {NODE_ADDRESS}/32 dev lo\nroute add {SERVICE_RANGE} dev lo src {NODE_ADDRESS}\n"
+    );
+    fs::write("/run/links", links)?;
+    programs::output(programs::command("ip")?.args(["-batch", "/run/links"]))?;
+    // The API's Service has a rule here too, so that a first pod need not wait for kube-proxy.
+    let rules = format!(
+        "table inet k3d-gpu {{
+           chain refuse {{ meta l4proto tcp reject with tcp reset; reject; }}
+           chain sandbox {{ ct state established,related ct direction reply accept; jump refuse; }}
+           chain input {{
+             type filter hook input priority -10
+             iif != lo tcp dport {{ {PULL_PORT}, {REDIRECTED_PULL_PORT} }} reject
+             ip daddr {NODE_ADDRESS} tcp dport {GATEWAY_PORT} accept
+             iifgroup {{ {SANDBOX}, {POOL_SANDBOX} }} jump sandbox
+           }}
+           chain forward {{
+             type filter hook forward priority -10
+             iifgroup {{ {SANDBOX}, {POOL_SANDBOX} }} jump sandbox
+             iifgroup {CLIENT} tcp dport {RUNTIME_PORT} accept
+             oifgroup {POOL_SANDBOX} jump refuse
+           }}
+         }}
+         table ip k3d-gpu {{
+           chain api {{ type nat hook prerouting priority -110; ip daddr {API_SERVICE_ADDRESS} tcp dport 443 dnat to {NODE_ADDRESS}:{API_PORT}; }}
+           chain pulls {{ type nat hook output priority -110; }}
+         }}\n"
+    );
+    fs::write("/run/firewall", rules)?;
+    programs::output(programs::command("nft")?.args(["-f", "/run/firewall"]))?;
+
+    let installed = programs::cni_plugins().context("the CNI plugins are not installed")?;
+    [PLUGINS, CONFIGURATION].iter().try_for_each(fs::create_dir_all)?;
+    for plugin in ["ptp", "host-local", "loopback"] {
+        std::os::unix::fs::symlink(installed.join(plugin), Path::new(PLUGINS).join(plugin))?;
+    }
+    let ours = Path::new(PLUGINS).join("k3d-gpu");
+    script::write(ours, "[ \"$CNI_COMMAND\" != ADD ] || exec /proc/1/exe local cni\n")?;
+    // After a restart the API shows each pod's old address for a moment. The gateway goes by those, so the count goes on
+    // from where it was.
+    fs::create_dir_all(format!("{ADDRESSES}/k3d-gpu"))?;
+    std::os::unix::fs::symlink(format!("{INSIDE}/last-address"), format!("{ADDRESSES}/k3d-gpu/last_reserved_ip.0"))?;
+    let addresses =
+        json!({"type": "host-local", "subnet": POD_RANGE, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": ADDRESSES});
+    let list = json!({"cniVersion": "1.0.0", "name": "k3d-gpu", "plugins": [{"type": "ptp", "ipam": addresses}, {"type": "k3d-gpu"}]});
+    Ok(fs::write(Path::new(CONFIGURATION).join("10-k3d-gpu.conflist"), list.to_string())?)
+}
+
+/// While the cluster is online, a registry on the loopback is the machine's. containerd's children also call the API.
+pub(super) fn redirect_pulls(online: bool) -> Result<()> {
+    let mut commands = "flush chain ip k3d-gpu pulls".to_owned();
+    if online {
+        commands += &format!(
+            "; add rule ip k3d-gpu pulls meta skgid {PULLING_GROUP} ip daddr 127.0.0.0/8 \
+             tcp dport != {{ {API_PORT}, {PULL_PORT} }} dnat to 127.0.0.1:{REDIRECTED_PULL_PORT}"
+        );
+    }
+    programs::output(programs::command("nft")?.arg(commands)).map(drop)
+}
+
+/// A chained CNI plugin: tells the firewall of a pod's link before any of its containers starts.
+/// If it fails, the pod does not start.
+pub(crate) async fn plug_in() -> Result<Option<Value>> {
+    if variable("CNI_COMMAND").as_deref() != Some("ADD") {
+        return Ok(None);
+    }
+    let mut request: Value = serde_json::from_reader(std::io::stdin())?;
+    let arguments = variable("CNI_ARGS").unwrap_or_default();
+    let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
+    let pod = kinds::POD.at(argument("K8S_POD_NAMESPACE=")?, argument("K8S_POD_NAME=")?);
+    let pod = connect_inside()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
+    let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
+    links::add(&pod.meta, text(&on_node.context("the pod has no link to the node")?["name"]))?;
+    Ok(Some(request["prevResult"].take()))
+}

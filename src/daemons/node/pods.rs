@@ -1,0 +1,137 @@
+//! The node's own record of its pods.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    runtime::{WatchStreamExt, watcher, watcher::Event},
+};
+use tokio::sync::Notify;
+
+use super::{cgroups::groups, layout::KUBELET_PODS, links};
+use crate::{
+    api::{WORK_FOLDERS, abilities::DISK, keys},
+    id::Id,
+    k8s::{Connection, ContainerFacts, Meta, PodFacts, Quantity, Typed},
+    sys::progress::say,
+};
+
+/// A pod that has a disk limit and has not ended.
+#[derive(Clone)]
+pub(super) struct Limited {
+    pub(super) id: Id,
+    pub(super) uid: String,
+    pub(super) bytes: u64,
+    /// As the pod states it.
+    pub(super) limit: String,
+    /// The names of its containers, without the init containers.
+    pub(super) containers: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Pods {
+    by_uid: RefCell<HashMap<String, Limited>>,
+    pub(super) changed: Notify,
+}
+
+/// What kubelet keeps for a pod.
+pub(super) fn folder_of(uid: &str) -> PathBuf {
+    Path::new(KUBELET_PODS).join(uid)
+}
+
+pub(super) fn empty_dirs_of(uid: &str) -> PathBuf {
+    folder_of(uid).join("volumes/kubernetes.io~empty-dir")
+}
+
+/// `None` until kubelet has started the pod.
+pub(super) fn cgroup_of(uid: &str) -> Option<PathBuf> {
+    let hierarchy = groups::version().top();
+    let classes = ["kubepods", "kubepods/burstable", "kubepods/besteffort"];
+    classes.iter().map(|class| hierarchy.join(class).join(format!("pod{uid}"))).find(|group| group.is_dir())
+}
+
+impl Pods {
+    pub(super) fn limited(&self) -> HashMap<String, Limited> {
+        self.by_uid.borrow().clone()
+    }
+
+    pub(super) async fn watch(&self, cluster: &Connection) {
+        let mut events =
+            watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default()).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            let mut by_uid = self.by_uid.borrow_mut();
+            match event {
+                // A pod that was deleted while the watch was down.
+                Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
+                Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                    if pod.metadata.label(keys::NAME_HASH).is_some() {
+                        give_work_folders(&pod);
+                        limit_processes(&pod);
+                    }
+                    follow_labels(&pod);
+                    by_uid.remove(pod.metadata.uid());
+                    by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
+                }
+                Ok(Event::Delete(pod)) => {
+                    links::forget(&pod.metadata);
+                    by_uid.remove(pod.metadata.uid());
+                }
+                Ok(Event::InitDone) | Err(_) => {}
+            }
+            self.changed.notify_one();
+        }
+    }
+}
+
+/// As kubelet counts it: the sum of the containers' limits.
+fn limited(pod: &Pod) -> Option<Limited> {
+    if pod.has_ended() {
+        return None;
+    }
+    let stated = pod.containers().iter().filter_map(|container| container.limit_of(DISK));
+    let limits: Vec<Quantity> = stated.map(|limit| limit.parse().ok()).collect::<Option<_>>()?;
+    if limits.is_empty() {
+        return None;
+    }
+    Some(Limited {
+        id: pod.id(),
+        uid: pod.metadata.uid().into(),
+        bytes: limits.iter().map(|limit| limit.value).sum::<f64>() as u64,
+        limit: Vec::from_iter(limits.into_iter().map(|limit| limit.text)).join(" + "),
+        containers: pod.containers().iter().map(|container| container.name.clone()).collect(),
+    })
+}
+
+fn follow_labels(pod: &Pod) {
+    if !pod.has_ended()
+        && let Err(error) = links::follow_labels(&pod.metadata)
+    {
+        say(format!("cannot tell the firewall of the labels of {}: {error:#}", pod.id()));
+    }
+}
+
+/// kubelet has one limit for all pods. A pod changes when it starts to run, and that is before it is ready.
+fn limit_processes(pod: &Pod) {
+    if let Some(count) = pod.metadata.annotation(keys::PROCESSES).and_then(|count| count.parse::<u32>().ok())
+        && let Some(group) = cgroup_of(pod.metadata.uid())
+        && let Err(error) = std::fs::write(group.join("pids.max"), count.to_string())
+    {
+        say(format!("cannot limit the processes of {}: {error}", pod.id()));
+    }
+}
+
+/// kubelet makes them root's. Anyone may write in them, but `tar` and its like also set the mode of their target.
+fn give_work_folders(pod: &Pod) {
+    let Some(context) = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref()) else { return };
+    let [user, group] = [context.run_as_user, context.run_as_group].map(|id| u32::try_from(id?).ok());
+    for (_, volume) in WORK_FOLDERS {
+        // It is not there until the pod starts, and then the pod changes again.
+        let _ = std::os::unix::fs::lchown(empty_dirs_of(pod.metadata.uid()).join(volume), user, group);
+    }
+}

@@ -1,0 +1,62 @@
+//! What a local cluster's state folder records of it. `docs/clusters.md` describes the format.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::cpus::CpuSet;
+
+pub(super) const FORMAT: u64 = 1;
+/// Raised whenever a running cluster must be restarted to get a change to its services.
+pub(crate) const NODE_REVISION: u32 = 6;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    pub(super) format: u64,
+    pub(crate) name: String,
+    /// The API's port on the host's loopback.
+    pub(crate) port: u16,
+    pub(crate) cgroups: Vec<PathBuf>,
+    pub(crate) efficient_cpus: Option<String>,
+    pub(crate) gpus: usize,
+    /// To how many pods each GPU is offered, if to more than one.
+    pub(crate) gpu_share: Option<u16>,
+    /// It has a way out. One that an earlier release made has none.
+    #[serde(default)]
+    pub(crate) online: bool,
+    /// The runtime image that was last loaded.
+    pub(crate) images: Option<String>,
+    /// It has been ready once, so it may hold someone's objects.
+    pub(crate) complete: bool,
+    /// Which `NODE_REVISION` its services were last started with.
+    #[serde(default)]
+    pub(crate) node_revision: u32,
+}
+
+impl Record {
+    pub(crate) fn new(name: &str) -> Self {
+        Self { format: FORMAT, name: name.into(), online: true, ..Self::default() }
+    }
+
+    /// Running services keep the settings that they started with, also after an upgrade.
+    pub(crate) fn has_outdated_services(&self) -> bool {
+        self.node_revision < NODE_REVISION
+    }
+
+    pub(crate) fn efficient(&self) -> Option<CpuSet> {
+        self.efficient_cpus.as_ref()?.parse().ok()
+    }
+
+    pub(crate) fn pods_on_a_gpu(&self) -> usize {
+        self.gpu_share.unwrap_or(1).into()
+    }
+
+    pub(crate) fn gpus_on_offer(&self) -> usize {
+        self.gpus.saturating_mul(self.pods_on_a_gpu())
+    }
+
+    pub(crate) fn node(&self) -> String {
+        format!("k3d-{}-local", self.name.to_lowercase())
+    }
+}

@@ -1,0 +1,104 @@
+//! `sandbox status`: whose each part is, and whether it works.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+
+use super::{pools, pools::Moment};
+use crate::{
+    api,
+    apply::{Mode, Report},
+    cluster::abilities::Abilities,
+    finding::{Check, State},
+    id::Kind,
+    install::{
+        observe::{Install, core_ids, observe},
+        up::{
+            options::{Approach, Options, UP},
+            refusal,
+            refusal::working_approach,
+        },
+    },
+    k8s::{Connection, Detail, Meta, View, health, is_served, pods_of},
+    ownership::{Holder, Installation, image_of},
+    sys::signal::Stop,
+};
+
+pub(crate) async fn status(install: &Install) -> Result<Report> {
+    report(install, Moment::Any).await
+}
+
+/// `sandbox up`, and then the rows of `status` if it has waited for all to be ready.
+pub(crate) async fn up_and_check(install: &Install, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
+    let mut of_up = install.bring_up(options, mode, stop).await;
+    if of_up.succeeded() && mode == Mode::Execute && options.wait {
+        tokio::select! {
+            status = report(install, Moment::JustFilled) => match status {
+                Ok(status) => of_up.add_checks(status.checks),
+                Err(error) => of_up.fail(error),
+            },
+            _ = stop.received() => of_up.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
+        }
+    }
+    of_up
+}
+
+async fn report(install: &Install, moment: Moment) -> Result<Report> {
+    let cluster = &install.cluster;
+    let ids = core_ids();
+    // The inner failure counts only if the CRDs are sound.
+    let of_profile = async {
+        let abilities = Abilities::read(cluster).await?;
+        anyhow::Ok(pools::rows(cluster, &abilities, moment).await)
+    };
+    // A CRD's status comes only with its whole schema, so discovery is asked instead whether it is served.
+    let served = try_join_all(api::KINDS.map(async |kind| is_served(cluster, &kind).await));
+    let (live, of_profile, served) = tokio::join!(observe(install, &ids, Detail::Metadata), of_profile, served);
+    let live = live?;
+    let of_profile = of_profile?;
+
+    let of_controllers = controllers(cluster, &live).await?;
+    let a_controller_works = of_controllers.iter().any(|check| check.state == State::Ok);
+    let of_crds = Vec::from_iter(api::KINDS.iter().zip(served?).map(|(kind, is_served)| crd(&live, kind, is_served)));
+    let all_are_served = of_crds.iter().all(|check| check.state == State::Ok);
+
+    let mut report = Report::default().with("owner", live.owner());
+    report.add_checks([Check::ok("owner", live.owner())]);
+    report.add_checks(of_controllers);
+    // Where nothing is installed, the controller's row has said so.
+    if live.holder() != Holder::Nobody || !live.crds().is_empty() {
+        report.add_checks(of_crds);
+    }
+    if all_are_served {
+        report.add_checks(of_profile?);
+    }
+    // `--adopt` mends only the profile, and waits for the controller in vain.
+    let approach = working_approach(&live).filter(|approach| *approach != Approach::Adopt || a_controller_works);
+    refusal::fit(&mut report, approach);
+    Ok(report)
+}
+
+async fn controllers(cluster: &Connection, live: &Installation) -> Result<Vec<Check>> {
+    let mut checks = Vec::new();
+    for (controller, verdict) in live.controllers() {
+        let pods = cluster.list_whole(&pods_of(controller)).await?;
+        let view: View = pods.into_iter().chain([controller.clone()]).collect();
+        let about = |health: String| format!("{}; runs {}; {health}", verdict.summary(), image_of(controller));
+        let health = health::rollout(&controller.id, &view).health("rolled out").map(about).map_err(about);
+        checks.push(Check::of(&controller.id, health).fix(format!("kubectl describe {}", controller.id.kubectl())));
+    }
+    if checks.is_empty() {
+        checks.push(Check::new(State::Fail, "controller", format!("there is none on {}", cluster.name)).fix(UP));
+    }
+    Ok(checks)
+}
+
+fn crd(live: &Installation, kind: &Kind, is_served: bool) -> Check {
+    let id = api::crd_id(kind);
+    let health = match live.get(&id) {
+        None => Err("missing".into()),
+        Some((crd, verdict)) if crd.meta.terminating() => Err(format!("{}; Terminating", verdict.summary())),
+        Some((_, verdict)) if !is_served => Err(format!("{}; does not serve {}", verdict.summary(), api::VERSION)),
+        Some((_, verdict)) => Ok(verdict.summary()),
+    };
+    Check::of(&id, health)
+}

@@ -1,0 +1,6 @@
+//! `sandbox down`. Start at `run.rs`.
+
+pub(crate) mod inventory;
+pub(crate) mod plan;
+pub(crate) mod removal;
+pub(crate) mod run;

@@ -1,0 +1,4 @@
+//! The plans of `up` and `down` together, on clusters that are made up.
+
+mod plans;
+pub(crate) mod world;

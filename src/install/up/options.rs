@@ -1,0 +1,62 @@
+//! The flags of `sandbox up`.
+
+use crate::{
+    ownership::Installation,
+    pool::{
+        profile::{PoolFlags, Profile},
+        wanted::WantedPool,
+    },
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Controller {
+    Upstream,
+    Builtin,
+    Image(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) adopt: bool,
+    pub(crate) reclaim: bool,
+    pub(crate) wait: bool,
+    /// Replace another project's pool, or another user's key.
+    pub(crate) force: bool,
+    /// `None` keeps what each pool has.
+    pub(crate) allow_open_network: Option<bool>,
+    pub(crate) controller: Option<Controller>,
+    /// For a cluster where the gateway runs as a pod.
+    pub(crate) gateway_image: Option<String>,
+    pub(crate) pool: PoolFlags,
+    pub(crate) user: String,
+}
+
+pub(crate) const UP: &str = "k3d-gpu sandbox up";
+
+/// How `sandbox up` treats an install that it finds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Approach {
+    Plain,
+    Adopt,
+    Reclaim,
+}
+
+impl Approach {
+    pub(crate) fn command(self) -> String {
+        match self {
+            Self::Plain => UP.into(),
+            Self::Adopt => format!("{UP} --adopt"),
+            Self::Reclaim => format!("{UP} --reclaim"),
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn pools(&self, profile: &Profile, live: &Installation) -> Vec<WantedPool> {
+        profile.pools(&self.pool, &self.user, self.allow_open_network, live)
+    }
+
+    pub(crate) fn command(&self) -> String {
+        if self.adopt { Approach::Adopt } else { Approach::Plain }.command()
+    }
+}

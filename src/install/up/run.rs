@@ -1,0 +1,166 @@
+//! `sandbox up`, from top to bottom.
+
+use std::{cell::RefCell, time::Duration};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{
+    images,
+    options::{Options, UP},
+    snapshot::Snapshot,
+    trial,
+    trial::Trials,
+    validate,
+};
+use crate::{
+    api::{PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
+    apply::{Mode, Plan, Report, converge},
+    cluster::abilities::Abilities,
+    finding::Finding,
+    id::Id,
+    install::observe::Install,
+    k8s::{PodFacts, kinds},
+    pool::{
+        description::{FIELD_CHANGES, FieldChange},
+        network::CHECK_CONTAINER,
+    },
+    sys::{
+        invocation::{on_cluster, quoted},
+        signal::Stop,
+    },
+};
+
+const OPEN_NETWORK_FLAG: &str = "--allow-open-network";
+
+struct Up<'a> {
+    install: &'a Install,
+    options: &'a Options,
+    mode: Mode,
+    trials: Trials,
+    /// Of the first plan that had any. A later one finds them made.
+    changes: RefCell<Vec<FieldChange>>,
+}
+
+impl Install {
+    /// Loads the images that packages and the gateway need. That may take minutes, so the deadline starts afresh. Returns the command's
+    /// result if it cannot go on.
+    pub(crate) async fn load_images(
+        &mut self,
+        options: &mut Options,
+        mode: Mode,
+        stop: &mut Stop,
+    ) -> Result<Option<Report>> {
+        let mut refusal = images::gateway_image(self, options, mode, stop).await?;
+        if refusal.is_none() {
+            self.cluster = self.cluster.within(self.cluster.timeout());
+            refusal = images::images(self, options, mode, stop).await?;
+        }
+        self.cluster = self.cluster.within(self.cluster.timeout());
+        Ok(refusal.map(|plan| self.naming_file(Report::of_dry_run(plan))))
+    }
+
+    pub(crate) async fn bring_up(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
+        let up = Up { install: self, options, mode, trials: Trials::default(), changes: RefCell::default() };
+        let mut report = converge(&self.cluster, mode, stop, async || up.plan().await).await;
+        up.trials.clean_up(&self.cluster).await;
+        up.trials.warnings.take().into_iter().for_each(|warning| report.warn(warning));
+
+        let mut changes = up.changes.take();
+        changes.retain(|change| report.changes.iter().any(|made| made.object.name == change.pool));
+        // The failure stands, with or without the advice.
+        if let Ok(ways_out) = ways_out(self, options, &report).await {
+            report.ways_out.extend(ways_out);
+        }
+        let is_of_a_sandbox = |id: &Id| id.kind == kinds::POD && id.is_in(PROFILE_NAMESPACE);
+        let names_check =
+            |it: &Finding| it.evidence.contains(OPEN_NETWORK_FLAG) || it.evidence.contains(CHECK_CONTAINER);
+        if report.problems.iter().any(names_check) {
+            let command = format!("{} {OPEN_NETWORK_FLAG}", options.command());
+            report.ways_out.push((command, "let these pools' sandboxes start, whatever they can reach".into()));
+        } else if options.pool.image.is_some()
+            && report.problems.iter().filter_map(|it| it.object.as_ref()).any(is_of_a_sandbox)
+        {
+            report
+                .ways_out
+                .push(("name the image in a pool file".into(), "if it serves no port 8888; see -f in --help".into()));
+        }
+        self.naming_file(report.with(FIELD_CHANGES, changes))
+    }
+
+    /// Makes each `sandbox up` that the report offers one for the same pool file.
+    fn naming_file(&self, mut report: Report) -> Report {
+        if let Some(file) = &self.profile.file {
+            let flag = format!(" -f {}", quoted(&file.path.to_string_lossy()));
+            report.rewrite_commands(
+                |command| if command.starts_with(UP) { format!("{command}{flag}") } else { command.into() },
+            );
+        }
+        report
+    }
+}
+
+impl Up<'_> {
+    /// Plans, and refuses what would fail part of the way or leave a pool with no sandbox.
+    async fn plan(&self) -> Result<Plan> {
+        let Self { install, options, mode, .. } = *self;
+        let Snapshot { live, abilities, plan } = Snapshot::of(install, options).await?;
+        let mut problems = validate::users_files(install, &live, &plan).await?;
+        // The real run finds this out by trying.
+        if mode == Mode::DryRun && options.wait {
+            problems.extend(validate::too_large(&plan, &abilities));
+        }
+        if !problems.is_empty() {
+            return Ok(Plan::refusal(
+                "this would fail part of the way; correct it, and run the command again",
+                problems,
+            ));
+        }
+
+        let revisions = trial::revisions(&live, &plan);
+        if self.changes.borrow().is_empty() {
+            self.changes.replace(trial::of(&revisions));
+        }
+        if mode == Mode::Execute && options.wait {
+            let problems = self.trials.run(&install.cluster, &live, &plan, &revisions).await?;
+            if !problems.is_empty() {
+                return Ok(Plan::refusal(
+                    "a sandbox with this change does not start, so the pools stay as they are",
+                    problems,
+                ));
+            }
+        }
+        Ok(plan)
+    }
+}
+
+/// Each way is a command and its effect. There are none unless one of the report's problems is a failed pull.
+pub(crate) async fn ways_out(install: &Install, options: &Options, report: &Report) -> Result<Vec<(String, String)>> {
+    let cluster = install.cluster.within(Duration::from_secs(5));
+    let blocked = report.problems.iter().filter_map(|problem| problem.object.as_ref()).find(|id| id.kind == kinds::POD);
+    let Some(pod) = blocked else { return Ok(Vec::new()) };
+    if !cluster.get_as::<Pod>(pod).await?.is_some_and(|pod| pod.cannot_pull()) {
+        return Ok(Vec::new());
+    }
+    let abilities = Abilities::read(&cluster).await?;
+    let mut ways = Vec::new();
+    let name = cluster.name.strip_prefix("k3d-").filter(|_| abilities.is_our_k3d());
+    if let Some(name) = name
+        && cfg!(target_os = "linux")
+        && options.pool.image.is_none()
+    {
+        let up = if options.adopt { "sandbox up --adopt" } else { "sandbox up --controller builtin" };
+        let line =
+            format!("k3d-gpu {} && k3d-gpu {}", on_cluster("image import --builtin", name), on_cluster(up, name));
+        ways.push((line, "use the built-in images, which need no registry".into()));
+    }
+    let flags = match (options.adopt, &install.profile.file) {
+        (true, None) => "--adopt --image REF",
+        (false, None) => "--controller-image REF --image REF",
+        (false, Some(_)) if pod.is_in(SYSTEM_NAMESPACE) => "--controller-image REF",
+        // The file names the pool's image.
+        (_, Some(_)) => return Ok(ways),
+    };
+    ways.push((format!("k3d-gpu sandbox up {flags}"), "use images from a registry that the nodes can reach".into()));
+    Ok(ways)
+}

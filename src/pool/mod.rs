@@ -1,0 +1,14 @@
+//! The templates and pools that k3d-gpu offers, and their rendering into objects.
+
+pub(crate) mod container;
+pub(crate) mod description;
+pub(crate) mod fields;
+pub(crate) mod file;
+pub(crate) mod network;
+pub(crate) mod profile;
+pub(crate) mod readiness;
+pub(crate) mod render;
+pub(crate) mod template;
+#[cfg(test)]
+mod tests;
+pub(crate) mod wanted;

@@ -1,5 +1,0 @@
-//! Results as text and JSON.
-
-pub(crate) mod page;
-pub(crate) mod print;
-pub(crate) mod text;

@@ -1,0 +1,66 @@
+//! Takes output of any length, and keeps its start and its end.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use tokio::io::AsyncWrite;
+
+/// Of each stream, at each end. The whole answer then fits what clients pass to a model.
+pub(crate) const KEPT: usize = 12 << 10;
+
+#[derive(Default)]
+pub(crate) struct Capped {
+    start: Vec<u8>,
+    end: Vec<u8>,
+    total: usize,
+}
+
+impl Capped {
+    pub(crate) fn add(&mut self, data: &[u8]) {
+        self.total += data.len();
+        let (for_start, rest) = data.split_at(data.len().min(KEPT - self.start.len()));
+        self.start.extend_from_slice(for_start);
+        self.end.extend_from_slice(&rest[rest.len().saturating_sub(KEPT)..]);
+        self.end.drain(..self.end.len().saturating_sub(KEPT));
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        self.total > 2 * KEPT
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let cut = if self.is_cut() { format!("\n[{} bytes are cut here]\n", self.total - 2 * KEPT) } else { "".into() };
+        String::from_utf8_lossy(&[&self.start, cut.as_bytes(), &self.end].concat()).into_owned()
+    }
+}
+
+impl AsyncWrite for Capped {
+    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.add(data);
+        Poll::Ready(Ok(data.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[test]
+fn output_is_whole_up_to_the_cap_and_then_says_how_much_is_cut() {
+    let fitting = format!("a{}z", "é".repeat(KEPT - 1));
+    for size in [1, 1000, 3 * KEPT] {
+        let mut capped = Capped::default();
+        fitting.as_bytes().chunks(size).for_each(|piece| capped.add(piece));
+        assert!(capped.text() == fitting && !capped.is_cut());
+        capped.add(b"more");
+        let text = capped.text();
+        assert!(text.starts_with("aé") && text.ends_with("ézmore") && text.contains("\n[4 bytes are cut here]\n"));
+    }
+}

@@ -1,0 +1,136 @@
+//! Copies a file or a folder out of a sandbox. The target changes only in the last step, once all has arrived.
+
+use std::{
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncWriteExt, duplex, empty},
+    task::spawn_blocking,
+};
+use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
+
+use super::{
+    merge::Merge,
+    transfer::{Cancelled, PIPE, SharedRecord, anchored, last_part, resolved, transfer},
+    unpack::unpack,
+};
+use crate::{k8s::Connection, sandbox::handle::Handle};
+
+const ABSENT: &str = "there is no such file or folder";
+/// GNU tar also fails for a file that grows or goes while it is read, though its archive is sound.
+const SEND: &str = r#"[ -e "$1" ] || { echo "$2" >&2; exit 1; }
+if [ -d "$1" ]; then cd "$1" || exit; set -- -cf - .; else cd "${1%/*}/" || exit; set -- -chf - "./${1##*/}"; fi
+exec 3>&1; said=$(LC_ALL=C tar "$@" 2>&1 >&3); code=$?
+[ $code != 0 ] || exit 0
+! printf '%s\n' "$said" |
+  grep -v -e ': file changed as we read it$' -e ': File removed before we read it$' -e ': socket ignored$' >&2 &&
+  [ $code = 1 ]"#;
+/// A sandbox's files can pass its disk limit before its writer is stopped, and must still come out.
+const LIMITS_IN_A_DOWNLOAD: u64 = 2;
+
+/// Whether a download failed only because the sandbox has nothing of that name.
+pub(crate) fn found_nothing(error: &anyhow::Error) -> bool {
+    error.root_cause().to_string() == ABSENT
+}
+
+/// Where the copy of `remote` goes, as this machine is now.
+pub(crate) fn target_of(remote: &str, local: &Path) -> Result<PathBuf> {
+    let into = local.is_dir() || local.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let target = std::path::absolute(if into { local.join(last_part(remote)) } else { local.into() })?;
+    Ok(resolved(&PathBuf::from_iter(target.components())))
+}
+
+/// Fails if two of these, each a path in a sandbox and where it is to go, would take one name. A clash between the
+/// contents of folders shows only when they have arrived.
+pub(crate) fn check_targets<'a>(downloads: impl IntoIterator<Item = (&'a str, &'a Path)>) -> Result<()> {
+    let mut taken = Vec::new();
+    for (remote, local) in downloads.into_iter().filter(|(remote, _)| last_part(remote) != ".") {
+        let target = target_of(remote, local)?;
+        if let Some((other, _)) = taken.iter().find(|(other, place)| *place == target && *other != remote) {
+            bail!(
+                "two sources are named {}, and one would replace the other: {other} and {remote}; give each a target \
+                 of its own",
+                target.file_name().unwrap_or_default().display()
+            );
+        }
+        if !is_stream(&target) {
+            taken.push((remote, target));
+        }
+    }
+    Ok(())
+}
+
+/// A device or a pipe, which is written to and never replaced.
+fn is_stream(target: &Path) -> bool {
+    target.metadata().is_ok_and(|facts| !facts.is_file() && !facts.is_dir())
+}
+
+/// Returns a note for each entry that was not safe to copy. A cancelled copy fails as `Cancelled`, unless it is in its
+/// last step.
+pub(crate) async fn download(
+    cluster: &Connection,
+    sandbox: &Handle,
+    remote: &str,
+    local: &Path,
+    record: SharedRecord,
+    cancel: &CancellationToken,
+) -> Result<Vec<String>> {
+    let failed = || format!("cannot copy {remote} from the sandbox; nothing was written");
+    let target = target_of(remote, local)?;
+    let staging = staging_for(&target).with_context(failed)?;
+    let item = staging.path().join("item");
+    let room = sandbox.room_for_files().map_or(u64::MAX, |limit| limit.saturating_mul(LIMITS_IN_A_DOWNLOAD));
+    let mut notes = receive(cluster, sandbox, remote, &item, room, cancel).await.with_context(failed)?;
+    if is_stream(&target) {
+        ensure!(item.is_file(), "{remote} is a folder, and {} is a device or a pipe", target.display());
+        let poured = cancel.run_until_cancelled(pour(&item, &target)).await.context("it was cut short").flatten();
+        return poured.map(|()| notes).with_context(|| format!("cannot write all of {remote} to {}", target.display()));
+    }
+    let merge = spawn_blocking(move || Merge::plan(&item, &target, &mut record.blocking_lock(), room)).await?;
+    let merge = if cancel.is_cancelled() { Err(Cancelled.into()) } else { merge }.with_context(failed)?;
+    notes.extend(spawn_blocking(move || merge.perform()).await??);
+    Ok(notes)
+}
+
+/// On the target's file system, so that a file moves into place in one step. Nobody else may read it meanwhile.
+fn staging_for(target: &Path) -> Result<TempDir> {
+    let temporary = std::env::temp_dir();
+    let near = target.ancestors().find(|folder| folder.is_dir()).filter(|_| !is_stream(target)).unwrap_or(&temporary);
+    let staging =
+        tempfile::Builder::new().prefix(".k3d-gpu-").permissions(Permissions::from_mode(0o700)).tempdir_in(near);
+    staging.with_context(|| format!("cannot write in {}", near.display()))
+}
+
+async fn receive(
+    cluster: &Connection,
+    sandbox: &Handle,
+    remote: &str,
+    item: &Path,
+    room: u64,
+    cancel: &CancellationToken,
+) -> Result<Vec<String>> {
+    let (reader, writer) = duplex(PIPE);
+    let reader = SyncIoBridge::new(reader);
+    let item = item.to_owned();
+    let unpacking = spawn_blocking(move || unpack(reader, &item, room));
+    let arguments = [&anchored(remote), ABSENT];
+    let received = cancel.run_until_cancelled(transfer(cluster, sandbox, SEND, &arguments, empty(), writer)).await;
+    let unpacked = unpacking.await?;
+    // A broken pipe only shows that unpacking gave up first.
+    match received.ok_or(Cancelled)? {
+        Err(error) if unpacked.is_ok() || error.downcast_ref::<std::io::Error>().is_none() => Err(error),
+        _ => unpacked,
+    }
+}
+
+async fn pour(file: &Path, stream: &Path) -> Result<()> {
+    let mut stream = tokio::fs::OpenOptions::new().write(true).open(stream).await?;
+    let mut file = tokio::io::BufReader::with_capacity(PIPE, tokio::fs::File::open(file).await?);
+    tokio::io::copy_buf(&mut file, &mut stream).await?;
+    Ok(stream.flush().await?)
+}

@@ -1,0 +1,155 @@
+//! What copies into and out of a sandbox share. Each is a tar stream into a hidden folder, and then a move into place.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    fs::{File, Metadata},
+    io,
+    io::Read,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncRead, AsyncWrite, empty, sink};
+
+use crate::{
+    k8s::Connection,
+    sandbox::{
+        exec::{feed, with_lent_tools},
+        handle::Handle,
+        wrapper::NotStarted,
+    },
+};
+
+pub(crate) const PIPE: usize = 256 << 10;
+/// What a file or a folder takes of a disk is a multiple of this.
+pub(crate) const BLOCK: u64 = 4096;
+
+/// A copy was given up before it changed its target.
+#[derive(Debug)]
+pub(crate) struct Cancelled;
+
+impl fmt::Display for Cancelled {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("it was cut short")
+    }
+}
+
+impl std::error::Error for Cancelled {}
+
+/// Never starts with a dash, and always has a slash.
+pub(crate) fn anchored(remote: &str) -> String {
+    if remote.starts_with('/') { remote.into() } else { format!("./{remote}") }
+}
+
+/// The last part of a path; `.` for one such as `src/.`, which stands for a folder's contents.
+pub(crate) fn last_part(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".."].contains(name)).unwrap_or(".")
+}
+
+/// The one name of a place on this machine, which need not exist yet: absolute, and with its links followed.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (_, Some(parent), Some(name)) => resolved(parent).join(name),
+        _ => path.into(),
+    }
+}
+
+/// `script` gets `arguments` from `$1` on.
+pub(crate) async fn transfer(
+    cluster: &Connection,
+    sandbox: &Handle,
+    script: &str,
+    arguments: &[&str],
+    stdin: impl AsyncRead + Unpin,
+    stdout: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let script = with_lent_tools(script);
+    match feed(cluster, sandbox, &[&["sh", "-c", &script, "sh"], arguments].concat(), stdin, stdout).await {
+        Err(error) if error.is::<NotStarted>() => bail!("the image needs sh and tar"),
+        outcome => outcome,
+    }
+}
+
+pub(crate) async fn make_folder(cluster: &Connection, sandbox: &Handle, remote: &str) -> Result<()> {
+    let made = transfer(cluster, sandbox, r#"mkdir -p "$1""#, &[&anchored(remote)], empty(), sink()).await;
+    made.with_context(|| format!("cannot make {remote} in the sandbox; choose a folder below /app or /tmp"))
+}
+
+/// A copy holds the lock while its thread runs.
+pub(crate) type SharedRecord = Arc<tokio::sync::Mutex<Record>>;
+
+#[derive(Default)]
+pub(crate) struct Record {
+    /// By their paths on this machine, as they went into the sandbox.
+    pub(crate) uploaded: HashMap<PathBuf, Content>,
+    pub(crate) downloaded: HashSet<Inode>,
+    /// The file of `--result`.
+    pub(crate) result: Option<Inode>,
+}
+
+impl Record {
+    pub(crate) fn sparing(result: Option<Inode>) -> SharedRecord {
+        Arc::new(Self { result, ..Self::default() }.into())
+    }
+}
+
+/// Tells a file by whatever name it is reached.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Inode(u64, u64);
+
+impl Inode {
+    pub(crate) fn of(facts: &Metadata) -> Self {
+        Self(facts.dev(), facts.ino())
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Content {
+    Folder,
+    File([u8; 32]),
+    Link(PathBuf),
+    Special,
+}
+
+impl Content {
+    pub(crate) fn of(path: &Path) -> io::Result<Self> {
+        let kind = path.symlink_metadata()?.file_type();
+        Ok(if kind.is_file() {
+            let mut file = Hashing::new(File::open(path)?);
+            io::copy(&mut file, &mut io::sink())?;
+            file.content()
+        } else if kind.is_symlink() {
+            Self::Link(path.read_link()?)
+        } else if kind.is_dir() {
+            Self::Folder
+        } else {
+            Self::Special
+        })
+    }
+}
+
+/// Learns a file's content as it is read.
+pub(crate) struct Hashing<R>(R, Sha256);
+
+impl<R> Hashing<R> {
+    pub(crate) fn new(reader: R) -> Self {
+        Self(reader, Sha256::new())
+    }
+
+    pub(crate) fn content(self) -> Content {
+        Content::File(self.1.finalize().into())
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.update(&buffer[..count]);
+        Ok(count)
+    }
+}

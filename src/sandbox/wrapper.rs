@@ -1,0 +1,219 @@
+//! A shell beside the command signs its start and its end into its output. Kubernetes cannot be relied on for either:
+//! it reports success when it loses the node, and waits for whatever the command left running.
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use memchr::memmem;
+
+use super::handle::ExceededLimit;
+
+const SCRIPT: &str = include_str!("wrapper.sh");
+/// It starts every sign, and text has no such byte.
+const LEAD: u8 = 0xff;
+const CODE_DIGITS: usize = 3;
+/// A letter, an exit code, and the seven digits of a process id or of zero.
+const VERDICT: usize = 1 + CODE_DIGITS + 7;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Exit {
+    pub(super) code: u8,
+    /// The kernel killed one of the sandbox's processes meanwhile, or the command failed in a full sandbox.
+    pub(super) exceeded: Option<ExceededLimit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NotStarted {
+    Missing,
+    NotExecutable,
+    NoInterpreter,
+    NoFolder,
+}
+
+impl std::fmt::Display for NotStarted {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Missing => "the sandbox has no such command",
+            Self::NotExecutable => "the command is not executable",
+            Self::NoInterpreter => "the sandbox lacks the interpreter in its first line, or that line ends in CRLF",
+            Self::NoFolder => "the sandbox has no such folder, or it cannot be entered",
+        })
+    }
+}
+
+impl std::error::Error for NotStarted {}
+
+pub(super) type ExitReport = Result<Exit, NotStarted>;
+
+/// Whose command it is. The variables of a kept sandbox, such as a PATH, must not reach k3d-gpu's own.
+#[derive(Clone, Copy)]
+pub(super) enum Sender<'a> {
+    User { folder: Option<&'a str> },
+    Ourselves,
+}
+
+/// The command line that runs `words` under the witness.
+pub(super) fn around(words: &[&str], sender: Sender, mark: &str) -> Vec<String> {
+    let (whose, folder) = match sender {
+        Sender::User { folder } => ("user", folder.unwrap_or_default()),
+        Sender::Ourselves => ("own", ""),
+    };
+    let lines = Vec::from_iter(SCRIPT.lines().map(str::trim).filter(|line| !line.starts_with('#')));
+    let name = format!("k3d-gpu-witness-{mark}");
+    let witness = ["sh", "-c", &lines.join("\n"), &name, mark, folder, whose].map(String::from);
+    witness.into_iter().chain(words.iter().map(|word| (*word).into())).collect()
+}
+
+/// Takes the signs out of one stream.
+pub(super) struct MarkerFilter {
+    opening: Vec<u8>,
+    /// The end of the stream so far, if it may be the start of a sign.
+    held: Vec<u8>,
+    /// How many of those bytes have been passed on all the same.
+    released: usize,
+    pub(super) has_started: bool,
+    pub(super) ending: Option<ExitReport>,
+    /// The process id of a witness that stays until it is told that all has been read.
+    pub(super) stays_as: Option<NonZeroU32>,
+}
+
+impl MarkerFilter {
+    pub(super) fn new(mark: &str) -> Self {
+        let opening = [&[LEAD], mark.as_bytes()].concat();
+        Self { opening, held: Vec::new(), released: 0, has_started: false, ending: None, stays_as: None }
+    }
+
+    /// Returns the command's own output. What comes after its end is that of a process which it left running.
+    pub(super) fn pass(&mut self, data: &[u8]) -> Vec<u8> {
+        let mut output = Vec::new();
+        self.held.extend_from_slice(data);
+        while self.ending.is_none() {
+            let Some(start) = memmem::find(&self.held, &self.opening) else {
+                self.move_out(self.start_of_doubt(), &mut output);
+                return output;
+            };
+            self.move_out(start, &mut output);
+            let length = self.opening.len() + VERDICT;
+            if self.held.len() < length {
+                return output;
+            }
+            let sign = Vec::from_iter(self.held.drain(..length));
+            self.released = 0;
+            self.read(&sign[self.opening.len()..]);
+        }
+        self.held.clear();
+        output
+    }
+
+    pub(super) fn holds_back(&self) -> bool {
+        self.held.len() > self.released
+    }
+
+    /// For a stream that has gone quiet: a sign comes in one piece, so these bytes are the command's, which may be
+    /// waiting for the answer to them.
+    pub(super) fn release(&mut self) -> Vec<u8> {
+        let output = self.held[self.released..].to_vec();
+        self.released = self.held.len();
+        output
+    }
+
+    fn start_of_doubt(&self) -> usize {
+        let earliest = self.held.len().saturating_sub(self.opening.len());
+        (earliest..self.held.len()).find(|&at| self.opening.starts_with(&self.held[at..])).unwrap_or(self.held.len())
+    }
+
+    fn move_out(&mut self, count: usize, output: &mut Vec<u8>) {
+        output.extend_from_slice(&self.held[self.released.min(count)..count]);
+        self.held.drain(..count);
+        self.released = self.released.saturating_sub(count);
+    }
+
+    fn read(&mut self, verdict: &[u8]) {
+        let Some((letter, digits)) = verdict.split_first() else { return };
+        let (code, process) = digits.split_at(CODE_DIGITS);
+        let Ok(code) = String::from_utf8_lossy(code).parse() else { return };
+        self.stays_as = String::from_utf8_lossy(process).parse().ok();
+        match (letter, code) {
+            (b'S', _) => self.has_started = true,
+            (b'N', 126) => self.ending = Some(Err(NotStarted::NotExecutable)),
+            (b'N', _) => self.ending = Some(Err(NotStarted::Missing)),
+            (b'D', _) => self.ending = Some(Err(NotStarted::NoFolder)),
+            (b'I', _) => self.ending = Some(Err(NotStarted::NoInterpreter)),
+            (b'M', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Memory) })),
+            (b'F', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Disk) })),
+            _ => self.ending = Some(Ok(Exit { code, exceeded: None })),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{Read, Write},
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn the_signs_are_found_wherever_the_stream_is_cut() {
+        let stream = b"\xffmarkS0000000000a\xffma\xff\xffmarkM1370000042late";
+        for size in 1..stream.len() {
+            let mut filter = MarkerFilter::new("mark");
+            let output = Vec::from_iter(stream.chunks(size).flat_map(|chunk| filter.pass(chunk)));
+            assert_eq!(output, b"a\xffma\xff", "{size}");
+            assert!(filter.has_started);
+            assert_eq!(filter.stays_as, NonZeroU32::new(42));
+            assert_eq!(filter.ending, Some(Ok(Exit { code: 137, exceeded: Some(ExceededLimit::Memory) })));
+        }
+    }
+
+    #[test]
+    fn bytes_that_were_released_are_not_passed_on_twice() {
+        let mut filter = MarkerFilter::new("mark");
+        assert_eq!(filter.pass(b"a\xff"), b"a");
+        assert_eq!(filter.release(), b"\xff");
+        assert!(!filter.holds_back());
+        assert_eq!(filter.pass(b"b\xffmarkE0000000000"), b"b");
+    }
+
+    #[test]
+    fn the_witness_signs_at_once_and_takes_input_until_its_end() {
+        for (program, ending) in [("true", Ok(0)), ("no-such-program", Err(NotStarted::Missing))] {
+            let mut command = Command::new("sh");
+            command.args(&around(&[program], Sender::Ourselves, "mark")[1..]);
+            let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+            let mut filter = MarkerFilter::new("mark");
+            while filter.ending.is_none() {
+                let mut byte = [0];
+                shell.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
+                filter.pass(&byte);
+            }
+            assert_eq!(filter.ending.map(|it| it.map(|exit| exit.code)), Some(ending));
+            // More than a pipe holds, so it fails unless the shell reads.
+            shell.stdin.take().unwrap().write_all(&vec![b'y'; 2 << 20]).unwrap();
+            shell.wait().unwrap();
+        }
+    }
+
+    #[test]
+    fn every_shell_signs_the_same() {
+        for shell in [&["sh"][..], &["bash", "--posix"]] {
+            for (words, ending) in [
+                (&["sh", "-c", "exit 3"][..], Ok(Exit { code: 3, exceeded: None })),
+                (&["sh", "-c", "kill -9 $$"], Ok(Exit { code: 137, exceeded: None })),
+                (&["exit"], Err(NotStarted::Missing)),
+                (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
+            ] {
+                let mut command = Command::new(shell[0]);
+                let output =
+                    command.args(&shell[1..]).args(&around(words, Sender::Ourselves, "mark")[1..]).output().unwrap();
+                for stream in [output.stdout, output.stderr] {
+                    let mut filter = MarkerFilter::new("mark");
+                    assert_eq!(filter.pass(&stream), b"", "{shell:?} {words:?}");
+                    assert_eq!(filter.ending.map(|it| it.map(|exit| exit.code)), Some(ending.map(|exit| exit.code)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The tools for files. They need only a shell in the sandbox, and touch nothing on this machine.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    k8s::Connection,
+    sandbox::{
+        copy::transfer::{anchored, transfer},
+        handle::Handle,
+    },
+};
+
+const MOST_BYTES: usize = 16 << 20;
+const MOST_TEXT: usize = 1 << 20;
+const MOST_ENTRIES: usize = 10_000;
+const ANSWERS_WITHIN: Duration = Duration::from_secs(120);
+
+/// `$1` is the path, and `$2` the length. Only a whole file takes the place of the old one, and gets its mode.
+/// A link stays, and its target is replaced; the dot keeps a line end in that name.
+const WRITE: &str = r#"set -e; to=$1
+[ ! -L "$to" ] || { to=$(readlink -f "$to" && echo .) || { echo "it is a link that leads nowhere" >&2; exit 1; }; to=${to%??}; }
+[ ! -e "$to" ] || [ -f "$to" ] || { echo "it is a folder or a device" >&2; exit 1; }
+[ ! -e "$to" ] || [ -w "$to" ] || { echo "it is read-only" >&2; exit 1; }
+mkdir -p "${to%/*}/"; part=${to%/*}/.k3d-gpu-$$; trap 'rm -f "$part"' EXIT; trap 'exit 1' HUP TERM PIPE
+[ ! -e "$to" ] || umask 077
+cat >"$part"; [ "$(stat -c %s "$part")" = "$2" ]
+if [ -e "$to" ]; then chown "$(stat -c %u:%g "$to")" "$part" 2>/dev/null || true; chmod "$(stat -c %a "$to")" "$part"; fi
+mv -f "$part" "$to""#;
+const READ: &str = r#"[ ! -d "$1" ] || { echo "it is a folder" >&2; exit 1; }
+[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; head -c "$2" "$1""#;
+/// Prints the count, and then the first `$2` entries. No name has a slash, so two of them end each part.
+const LIST: &str = r#"[ -d "$1" ] || { echo "there is no such folder" >&2; exit 1; }
+[ -r "$1" ] || { echo "it may not be read" >&2; exit 1; }
+cd "$1" || exit; most=$2; count=0
+names() { for name in ./.[!.]* ./..?* ./*; do
+  [ -e "$name" ] || [ -L "$name" ] || continue
+  [ $((count += 1)) -gt "$1" ] || printf '%s\0' "$name"
+done; }
+names 0; echo "$count//"; count=0
+names "$most" | xargs -0 -r stat -c '%s %Y %f %n//' || true"#;
+const EXISTS: &str = r#"[ ! -e "$1" ] || echo yes"#;
+
+/// One path in one sandbox.
+pub(super) struct Place<'a> {
+    pub(super) cluster: &'a Connection,
+    pub(super) sandbox: &'a Handle,
+    pub(super) path: &'a str,
+}
+
+impl Place<'_> {
+    /// Returns what the script printed, which fails past `room`.
+    async fn run(&self, script: &str, number: usize, stdin: &[u8], room: usize) -> Result<Vec<u8>> {
+        ensure!(!self.path.contains('\0') && self.path.len() < 4096, "that is no path");
+        let mut printed = std::io::Cursor::new(vec![0; room].into_boxed_slice());
+        let arguments = [anchored(self.path), number.to_string()];
+        let arguments = arguments.each_ref().map(String::as_str);
+        let running = transfer(self.cluster, self.sandbox, script, &arguments, stdin, &mut printed);
+        tokio::time::timeout(ANSWERS_WITHIN, running).await.context("the sandbox does not answer")??;
+        Ok(printed.get_ref()[..printed.position() as usize].to_vec())
+    }
+
+    fn failure(&self, verb: &str, error: &anyhow::Error, next_step: &str) -> anyhow::Error {
+        anyhow::anyhow!("cannot {verb} {:.200}: {:.500}; {next_step}", self.path, format!("{error:#}"))
+    }
+
+    pub(super) async fn write(&self, content: &str, binary: bool) -> Result<Value> {
+        let bytes = if binary {
+            let decoded = BASE64_STANDARD.decode(content.replace(char::is_whitespace, ""));
+            decoded.ok().context("content is not base64; correct it, or leave binary out for text")?
+        } else {
+            content.into()
+        };
+        ensure!(bytes.len() <= MOST_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
+        ensure!(!self.path.is_empty() && !self.path.ends_with('/'), "path must name a file, such as main.py");
+        let written = self.run(WRITE, bytes.len(), &bytes, 0).await;
+        written.map_err(|error| {
+            self.failure("write", &error, "name a file below /app or /tmp, and check that the disk has room")
+        })?;
+        Ok(json!({"bytes_written": bytes.len()}))
+    }
+
+    pub(super) async fn read(&self, binary: bool) -> Result<Value> {
+        let most = if binary { MOST_BYTES } else { MOST_TEXT };
+        let read = self.run(READ, most + 1, &[], most + 1).await;
+        let mut bytes = read.map_err(|error| self.failure("read", &error, "list_files shows what is there"))?;
+        let truncated = bytes.len() > most;
+        bytes.truncate(most);
+        let (content, bytes_read) = match std::str::from_utf8(&bytes) {
+            _ if binary => (BASE64_STANDARD.encode(&bytes), bytes.len()),
+            Ok(text) => (text.into(), text.len()),
+            // The cut fell within a letter.
+            Err(error) if truncated && error.error_len().is_none() => {
+                (String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into(), error.valid_up_to())
+            }
+            Err(_) => bail!("{:.200} is not UTF-8 text; call again with binary: true", self.path),
+        };
+        Ok(json!({"content": content, "bytes_read": bytes_read, "truncated": truncated}))
+    }
+
+    pub(super) async fn list(&self, most: usize) -> Result<Value> {
+        ensure!((1..=MOST_ENTRIES).contains(&most), "max_entries must be from 1 to {MOST_ENTRIES}; call again");
+        let listed = self.run(LIST, most, &[], 320 * (most + 1)).await;
+        let printed = listed.map_err(|error| self.failure("list", &error, "list the folder above it"))?;
+        let printed = String::from_utf8_lossy(&printed);
+        let mut parts = printed.split("//\n");
+        let total: usize = parts.next().and_then(|count| count.parse().ok()).context("the sandbox gave no list")?;
+        let entries = Vec::from_iter(parts.filter_map(entry).take(most));
+        Ok(json!({"truncated": total > entries.len(), "entries": entries, "total_entries": total}))
+    }
+
+    pub(super) async fn exists(&self) -> Result<Value> {
+        let answer = self.run(EXISTS, 0, &[], 16).await;
+        Ok(json!({"exists": !answer.map_err(|error| self.failure("look for", &error, "try again"))?.is_empty()}))
+    }
+}
+
+fn entry(printed: &str) -> Option<Value> {
+    let [size, time, mode, name] = Vec::from_iter(printed.splitn(4, ' '))[..] else { return None };
+    let kind = match u32::from_str_radix(mode, 16).ok()? & 0o170_000 {
+        0o040_000 => "directory",
+        0o120_000 => "symlink",
+        _ => "file",
+    };
+    let size: u64 = size.parse().ok()?;
+    Some(json!({"name": name.strip_prefix("./")?, "size": size, "type": kind, "mod_time": time.parse::<i64>().ok()?}))
+}

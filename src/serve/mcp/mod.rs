@@ -1,0 +1,8 @@
+//! A second front end: the tools of an MCP server.
+
+pub(crate) mod claims;
+pub(crate) mod files;
+pub(crate) mod interpreter;
+pub(crate) mod server;
+pub(crate) mod session;
+pub(crate) mod tools;

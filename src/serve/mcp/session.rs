@@ -1,0 +1,277 @@
+//! Carries out the calls of tools.
+
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    claims::{Claimed, Claims, LASTS, Order, SHORTEST_LIFE},
+    files::Place,
+    interpreter::Cell,
+    tools::{Request, seconds},
+};
+use crate::{
+    api,
+    k8s::Connection,
+    ownership::US,
+    pool::{description, description::ListedPool},
+    sandbox::{
+        command::{Aftermath, CommandEnd, EndReason, TIMED_OUT},
+        handle::{ExceededLimit, Handle},
+        shell::{Halt, Printed, Shell, Turn},
+    },
+};
+
+const USUAL_WAIT: f64 = 180.0;
+const LONGEST_CALL: f64 = 600.0;
+const LONGEST_LIFE: f64 = 86_400.0;
+/// How long a sandbox that is used once would outlast a killed server.
+const SHORT_LIFE: Duration = Duration::from_secs(45);
+
+pub(super) struct Session<'a> {
+    connect: &'a dyn Fn() -> Result<Connection>,
+    /// Dropped after a failure, since the cluster may have been made anew.
+    cluster: RefCell<Option<Connection>>,
+    only_pool: Option<&'a str>,
+    pub(super) claims: Claims,
+}
+
+fn plain(result: Value) -> Cell {
+    Cell { result, images: Vec::new() }
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn new(connect: &'a dyn Fn() -> Result<Connection>, only_pool: Option<&'a str>) -> Self {
+        Self { connect, cluster: RefCell::default(), only_pool, claims: Claims::default() }
+    }
+
+    pub(super) fn cluster(&self) -> Result<Connection> {
+        let cluster = self.cluster.take().map_or_else(self.connect, Ok).map_err(for_the_user)?;
+        Ok(self.cluster.borrow_mut().insert(cluster.within(cluster.timeout())).clone())
+    }
+
+    pub(super) async fn carry_out(&self, request: Request, cancelled: &CancellationToken) -> Result<Cell> {
+        let time_limit = |given: Option<f64>| seconds("timeout", given, 60.0, LONGEST_CALL);
+        match request {
+            Request::ListPools {} => self.list_pools().await.map(plain),
+            Request::CreateSandbox { warmpool, sandbox_ready_timeout, shutdown_after_seconds, labels } => {
+                let wait = seconds("sandbox_ready_timeout", sandbox_ready_timeout, USUAL_WAIT, LONGEST_CALL)?;
+                let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
+                let life = life.max(SHORTEST_LIFE);
+                let pool = self.choose_pool(warmpool).await?;
+                let order = Order { pool: pool.clone(), labels, wait, life };
+                let holding = self.claims.create(&self.cluster()?, order, cancelled).await?;
+                Ok(plain(json!({
+                    "sandbox_claim_name": holding.name,
+                    "warmpool": pool,
+                    "expires_in_seconds": life.as_secs(),
+                    "note": format!("{LASTS}; it expires only if this server is killed"),
+                })))
+            }
+            Request::DeleteSandbox { sandbox_claim_name } => {
+                self.claims.delete(&sandbox_claim_name).await.map(|()| plain(json!({})))
+            }
+            Request::GetSandboxStatus { sandbox_claim_name } => {
+                self.claims.get(&sandbox_claim_name)?.status().await.map(plain)
+            }
+            Request::ExecuteCommand { sandbox_claim_name, command, timeout } => {
+                let holding = self.claims.get(&sandbox_claim_name)?;
+                execute(&holding, &command, time_limit(timeout)?, cancelled).await.map(plain)
+            }
+            Request::RunCode { code, sandbox_claim_name: Some(name), timeout, .. } => {
+                run_code(&*self.claims.get(&name)?, &code, time_limit(timeout)?, cancelled).await
+            }
+            Request::RunCode { code, sandbox_claim_name: None, warmpool, timeout } => {
+                self.run_code_once(warmpool, &code, time_limit(timeout)?, cancelled).await
+            }
+            Request::UploadFile { sandbox_claim_name, path, content, binary } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.write(&content, binary).await).await
+            }
+            Request::DownloadFile { sandbox_claim_name, path, binary } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.read(binary).await).await
+            }
+            Request::ListFiles { sandbox_claim_name, path, max_entries } => {
+                let most = max_entries.unwrap_or(1000);
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.list(most).await).await
+            }
+            Request::FileExists { sandbox_claim_name, path } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.exists().await).await
+            }
+        }
+    }
+
+    async fn at(
+        &self,
+        name: &str,
+        path: &str,
+        cancelled: &CancellationToken,
+        work: impl AsyncFnOnce(Place<'_>) -> Result<Value>,
+    ) -> Result<Cell> {
+        let holding = self.claims.get(name)?;
+        let working =
+            async { work(Place { cluster: &holding.cluster(), sandbox: &holding.find().await?, path }).await };
+        cancelled.run_until_cancelled(working).await.unwrap_or_else(|| Err(anyhow!("cancelled"))).map(plain)
+    }
+
+    async fn pools(&self) -> Result<Vec<ListedPool>> {
+        let offered = self.offered_pools(&self.cluster()?).await.inspect_err(|_| drop(self.cluster.take()));
+        let pools = offered.map_err(for_the_user)?;
+        if let Some(name) = self.only_pool.filter(|_| pools.is_empty()) {
+            bail!("the cluster has no pool {name}; ask the user to run `k3d-gpu sandbox up`, and call again");
+        }
+        ensure!(
+            !pools.is_empty(),
+            "the cluster has no pool on offer; ask the user to make one with `k3d-gpu sandbox up`, or to start this \
+             server with `--pool NAME` if it may use someone else's"
+        );
+        Ok(pools)
+    }
+
+    /// Another installer's pool may give its sandboxes any rights, and another user's gives them that user's network and
+    /// key. So only the user can choose one of those.
+    async fn offered_pools(&self, cluster: &Connection) -> Result<Vec<ListedPool>> {
+        let mut pools = description::list(cluster).await?;
+        pools.retain(|pool| match self.only_pool {
+            Some(name) => pool.name == name,
+            None => pool.owner.as_deref() == Some(US) && pool.is_offered,
+        });
+        Ok(pools)
+    }
+
+    async fn list_pools(&self) -> Result<Value> {
+        let pools = self.pools().await?;
+        let describe = |ListedPool { name, ready, description: it, .. }: &ListedPool| {
+            let limits =
+                json!({"cpu": it.cpu, "memory": it.memory, "disk": it.disk, "processes": it.processes, "gpu": it.gpu});
+            json!({"name": name, "ready": ready, "image": it.image, "packages": it.packages, "limits": limits, "network": it.network})
+        };
+        Ok(json!({"pools": Value::from_iter(pools.iter().map(describe)), "default": default_of(&pools)}))
+    }
+
+    async fn choose_pool(&self, asked: Option<String>) -> Result<String> {
+        let pools = self.pools().await?;
+        let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str()));
+        match asked.as_deref().or(default_of(&pools)) {
+            Some(name) if names.contains(&name) => Ok(name.into()),
+            _ => bail!("call again with one of these as warmpool: {}", names.join(", ")),
+        }
+    }
+
+    async fn run_code_once(
+        &self,
+        pool: Option<String>,
+        code: &str,
+        time_limit: Duration,
+        cancelled: &CancellationToken,
+    ) -> Result<Cell> {
+        let pool = self.choose_pool(pool).await?;
+        let wait = Duration::from_secs_f64(USUAL_WAIT);
+        let order = Order { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
+        let holding = self.claims.create(&self.cluster()?, order, cancelled).await?;
+        let cell = run_code(&holding, code, time_limit, cancelled).await;
+        // One that cannot be deleted expires.
+        let _ = self.claims.delete(&holding.name).await;
+        cell
+    }
+}
+
+fn for_the_user(error: anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "there is no cluster to use: {error:#}. Ask the user to start it with `k3d-gpu up` and `k3d-gpu sandbox up`"
+    )
+}
+
+fn default_of(pools: &[ListedPool]) -> Option<&str> {
+    match pools {
+        [only] => Some(&only.name),
+        _ => pools.iter().map(|pool| pool.name.as_str()).find(|name| *name == api::CPU_POOL),
+    }
+}
+
+/// The cells of one sandbox take turns.
+async fn run_code(holding: &Claimed, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
+    let Some(mut interpreter) = cancelled.run_until_cancelled(holding.interpreter.lock()).await else {
+        bail!("cancelled")
+    };
+    interpreter.run(&holding.cluster(), holding.find(), code, time_limit, cancelled).await
+}
+
+/// How a command ended, for a model to read.
+struct Ending {
+    code: u8,
+    reason: EndReason,
+    note: Option<String>,
+}
+
+pub(super) async fn execute(
+    holding: &Claimed,
+    line: &str,
+    time_limit: Duration,
+    cancelled: &CancellationToken,
+) -> Result<Value> {
+    let mut printed = Printed::default();
+    let turn = match in_idle_shell(holding, line, time_limit, &mut printed, cancelled).await? {
+        Some(turn) => turn,
+        None => {
+            let shell = Shell::start(holding.cluster(), holding.find().await?);
+            shell.run(line, time_limit, &mut printed, cancelled).await?
+        }
+    };
+    let Ending { code, reason, note } = match turn {
+        Turn::Succeeded(shell) => {
+            holding.idle_shell.set(Some(shell));
+            Ending { code: 0, reason: EndReason::Exited, note: None }
+        }
+        Turn::Last { has_begun, aftermath, sandbox } => ending_of(*aftermath, has_begun, &sandbox)?,
+    };
+    let Printed { stdout, stderr } = printed;
+    let mut answer = json!({
+        "exit_code": code,
+        "stdout": stdout.text(),
+        "stderr": stderr.text(),
+        "reason": reason,
+        "truncated": stdout.is_cut() || stderr.is_cut(),
+    });
+    json_patch::merge(&mut answer, &json!({"note": note}));
+    Ok(answer)
+}
+
+/// `None` if there is no such shell, or it ended by itself before the line began.
+async fn in_idle_shell(
+    holding: &Claimed,
+    line: &str,
+    time_limit: Duration,
+    printed: &mut Printed,
+    cancelled: &CancellationToken,
+) -> Result<Option<Turn>> {
+    let Some(shell) = holding.idle_shell.take() else { return Ok(None) };
+    Ok(match shell.run(line, time_limit, printed, cancelled).await? {
+        Turn::Last { has_begun: false, aftermath, .. } if !matches!(aftermath.ending, CommandEnd::Cancelled(_)) => None,
+        turn => Some(turn),
+    })
+}
+
+fn ending_of(aftermath: Aftermath<Halt>, has_begun: bool, sandbox: &Handle) -> Result<Ending> {
+    let reason = EndReason::of(&aftermath.ending);
+    let timed_out = |note: &str| Ending { code: TIMED_OUT, reason: EndReason::Timeout, note: Some(note.into()) };
+    Ok(match aftermath.ending {
+        CommandEnd::Exited { .. } if !has_begun => bail!("the shell ended before the command began; call again"),
+        CommandEnd::Exited { code, exceeded } => Ending {
+            code,
+            reason,
+            note: matches!(exceeded, Some(ExceededLimit::Memory)).then(|| sandbox.out_of_memory()),
+        },
+        CommandEnd::Cancelled(Halt::Cancelled) | CommandEnd::OutputClosed => bail!("cancelled"),
+        CommandEnd::Cancelled(Halt::Timeout) | CommandEnd::TimedOut => match aftermath.still_running {
+            Some(_) => timed_out("it may still run"),
+            None => timed_out("it was stopped; raise timeout, or run it in the background"),
+        },
+        CommandEnd::NotStarted(_) => bail!("this pool's image has no sh; choose another from list_pools"),
+        CommandEnd::Failed(error) => bail!("{error:#}; call get_sandbox_status before you try again"),
+        CommandEnd::SandboxDied(death) => {
+            bail!("the sandbox died during the command: {}; call get_sandbox_status, or create_sandbox", death.why)
+        }
+    })
+}

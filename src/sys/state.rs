@@ -1,0 +1,127 @@
+//! The state and cache folders: where they are, and which of their files root may believe.
+
+use std::{
+    fs,
+    fs::{File, Metadata},
+    io::{ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::{Uid, User, geteuid};
+
+use super::{progress::Activity, text, variables, variables::STATE_DIR};
+
+/// Holds a folder for each local cluster.
+pub(crate) const CLUSTERS: &str = "clusters";
+const IN_HOME: &str = ".local/state/k3d-gpu";
+const CACHE_IN_HOME: &str = ".cache/k3d-gpu";
+
+pub(crate) fn state_folder() -> Result<PathBuf> {
+    if let Some(folder) = STATE_DIR.get() {
+        return Ok(std::path::absolute(folder)?);
+    }
+    let of_xdg = variables::XDG_STATE_HOME.path().map(|base| base.join("k3d-gpu"));
+    let folder = of_xdg.or(std::env::home_dir().map(|home| home.join(IN_HOME)));
+    let folder = std::path::absolute(folder.with_context(|| format!("there is no home folder; set {STATE_DIR}"))?)?;
+    // `sudo -E` passes on the caller's home, where root's folders would shut its owner out. Clusters that root
+    // already has there stay in use.
+    if variables::sudo_caller().is_some() && !lies_with_root(&folder) && !lies_with_root(&folder.join(CLUSTERS)) {
+        return roots_default_folder();
+    }
+    Ok(folder)
+}
+
+pub(crate) fn roots_default_folder() -> Result<PathBuf> {
+    let root = User::from_uid(Uid::from_raw(0))?.with_context(|| format!("root has no home; set {STATE_DIR}"))?;
+    Ok(root.dir.join(IN_HOME))
+}
+
+/// `None` where there is no home folder.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    if let Some(folder) = variables::CACHE_DIR.get() {
+        return std::path::absolute(folder).ok();
+    }
+    let of_xdg = variables::XDG_CACHE_HOME.path().map(|base| base.join("k3d-gpu"));
+    let folder = std::path::absolute(of_xdg.or(std::env::home_dir().map(|home| home.join(CACHE_IN_HOME)))?).ok()?;
+    if geteuid().is_root() && !lies_with_root(&folder) {
+        return Some(User::from_uid(Uid::from_raw(0)).ok()??.dir.join(CACHE_IN_HOME));
+    }
+    Some(folder)
+}
+
+/// Whether root owns the path, or else the nearest folder above it that exists.
+fn lies_with_root(path: &Path) -> bool {
+    path.ancestors().find_map(|path| path.metadata().ok()).is_some_and(|facts| facts.uid() == 0)
+}
+
+/// Root acts on what a state file says, so it believes none that another user could have written.
+pub(crate) fn is_trusted(facts: &Metadata) -> bool {
+    let group_may_write = facts.mode() & 0o020 != 0 && facts.gid() != 0;
+    let anyone_may_write = facts.mode() & 0o002 != 0;
+    !geteuid().is_root() || (facts.uid() == 0 && !group_may_write && !anyone_may_write)
+}
+
+/// `None` if the file is missing, closed to this user, or not to be trusted.
+pub(crate) fn read_trusted(path: &Path) -> Result<Option<String>> {
+    let open = || -> std::io::Result<Option<File>> {
+        let file = File::open(path)?;
+        let facts = file.metadata()?;
+        // Another user's link could lead to any file of root's.
+        let link = path.symlink_metadata()?;
+        let is_planted = geteuid().is_root() && link.uid() != 0;
+        if !facts.is_file() || !is_trusted(&facts) || is_planted {
+            return Ok(None);
+        }
+        Ok(Some(file))
+    };
+    let file = match open() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
+        outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    file.map(|file| text::text_of(file, path)).transpose()
+}
+
+/// Replaces a file whole or not at all, readable by its owner alone.
+pub(crate) fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().context("it has no folder")?)?;
+        file.write_all(content.as_ref())?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub(crate) fn remove_if_there(path: &Path) -> Result<()> {
+    if path.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+pub(crate) fn make_private_folder(path: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot create {}; set {STATE_DIR} to a writable folder", path.display()))
+}
+
+/// Holds what `open` opens at `path` against other runs, until the result is dropped.
+pub(crate) async fn lock(path: &Path, timeout: Duration, open: impl Fn() -> Result<File>) -> Result<File> {
+    const BUSY: &str = "another k3d-gpu run is changing this cluster";
+    let step = Activity::start("taking the lock");
+    let began = Instant::now();
+    while began.elapsed() < timeout {
+        let file = open()?;
+        if file.try_lock().is_ok() {
+            // The run that held it may have removed it since it was opened.
+            let held = file.metadata()?.ino();
+            if path.metadata().is_ok_and(|current| current.ino() == held) {
+                return Ok(file);
+            }
+        }
+        step.detail(BUSY);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    bail!("{BUSY}; let it end, or raise --timeout")
+}

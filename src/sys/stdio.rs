@@ -1,0 +1,76 @@
+//! This process's own streams. Whoever shares one may have made it non-blocking, and that is not ours to undo.
+
+use std::{
+    fs::File,
+    io,
+    io::{ErrorKind, Read, Write},
+    os::{fd::AsFd, unix::fs::FileTypeExt},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::Stream;
+use tokio::{io::AsyncWrite, task::spawn_blocking};
+use tokio_util::io::{CopyToBytes, SinkWriter};
+
+const CHUNK: usize = 64 << 10;
+const FIRST_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// Waits where the stream says that it is not ready.
+pub(crate) struct Blocking<T>(pub(crate) T);
+
+fn until_ready<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match attempt() {
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            outcome => return outcome,
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+impl<T: Write> Write for Blocking<T> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        until_ready(|| self.0.write(data))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        until_ready(|| self.0.flush())
+    }
+}
+
+/// Stdin, in pieces. Nothing is read before it is asked for.
+pub(crate) fn input() -> io::Result<impl Stream<Item = io::Result<Bytes>>> {
+    let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    Ok(futures::stream::try_unfold(stdin, async |stdin| {
+        let (piece, stdin) = spawn_blocking(move || read_piece(&stdin).map(|piece| (piece, stdin))).await??;
+        Ok((!piece.is_empty()).then_some((piece, stdin)))
+    }))
+}
+
+fn read_piece(mut stdin: &File) -> io::Result<Bytes> {
+    let mut piece = vec![0; CHUNK];
+    let count = match until_ready(|| stdin.read(&mut piece)) {
+        // nohup gives a /dev/null that is open only for writing.
+        Err(error) if error.raw_os_error() == Some(nix::libc::EBADF) && is_device(stdin) => 0,
+        outcome => outcome?,
+    };
+    piece.truncate(count);
+    Ok(piece.into())
+}
+
+fn is_device(file: &File) -> bool {
+    file.metadata().is_ok_and(|facts| facts.file_type().is_char_device())
+}
+
+/// std's stdout searches every write for a line end, and holds a lock that a stalled reader would never release.
+pub(crate) fn output(stream: impl AsFd) -> io::Result<impl AsyncWrite + Unpin> {
+    let file = Blocking(File::from(stream.as_fd().try_clone_to_owned()?));
+    let sink = futures::sink::unfold(file, async |mut file: Blocking<File>, piece: Bytes| {
+        spawn_blocking(move || file.write_all(&piece).map(|()| file)).await?
+    });
+    Ok(SinkWriter::new(CopyToBytes::new(Box::pin(sink))))
+}
