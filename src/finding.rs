@@ -128,8 +128,20 @@ impl Check {
     }
 }
 
-/// The error with more words at its end, and with its reason code.
-pub(crate) fn adding(error: anyhow::Error, more: &str) -> anyhow::Error {
-    let finding = Finding::from(error);
-    Finding { evidence: format!("{}{more}", finding.evidence), ..finding }.into()
+/// The error in other words, with its reason code and its object.
+pub(crate) fn reworded(error: impl Into<Finding>, reword: impl FnOnce(&str) -> String) -> anyhow::Error {
+    let finding = error.into();
+    Finding { evidence: reword(&finding.evidence), ..finding }.into()
+}
+
+pub(crate) fn adding(error: impl Into<Finding>, more: &str) -> anyhow::Error {
+    reworded(error, |evidence| format!("{evidence}{more}"))
+}
+
+/// For a read that the command can do without: what this user may not read is taken to be absent.
+pub(crate) fn unless_forbidden<T: Default>(read: anyhow::Result<T>) -> anyhow::Result<T> {
+    match read {
+        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(T::default()),
+        outcome => outcome,
+    }
 }

@@ -49,13 +49,8 @@ pub(crate) async fn converge(
 ) -> Report {
     let run =
         Convergence { cluster, planner, report: RefCell::default(), lock: Lock::default(), fence: Fence::default() };
-    let outcome = tokio::select! {
-        outcome = run.start(mode) => outcome,
-        _ = stop.received() => {
-            let state = "interrupted; the changes listed were made and are marked as k3d-gpu's. Run the command again to finish";
-            Err(Finding::new(Reason::Interrupted, state).into())
-        }
-    };
+    let state = "the changes listed were made and are marked as k3d-gpu's. Run the command again to finish";
+    let outcome = stop.or_interrupted(run.start(mode), state).await;
     let mut report = run.report.take();
     let cluster = cluster.within(CLEAN_UP_WITHIN);
     for error in [outcome, run.fence.lift(&cluster).await].into_iter().filter_map(Result::err) {

@@ -14,7 +14,7 @@ use super::{
     write::Write,
 };
 use crate::{
-    finding::Reason,
+    finding::{Reason, unless_forbidden},
     id::Kind,
     k8s::{ApiError, Connection, Detail, Meta, Object, RENEW_EVERY, Silence, kinds, names::random_suffix},
     ownership::judge,
@@ -60,10 +60,7 @@ pub(super) enum Raised {
 
 /// The objects of any run's fence, binding first. One that we may not read, we could not have made.
 pub(super) async fn standing(cluster: &Connection) -> Result<Vec<Object>> {
-    let read = async |kind: Kind| match cluster.get(&kind.named(NAME), Detail::Metadata).await {
-        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(None),
-        other => other,
-    };
+    let read = async |kind: Kind| unless_forbidden(cluster.get(&kind.named(NAME), Detail::Metadata).await);
     let (binding, policy) = tokio::try_join!(read(kinds::POLICY_BINDING), read(kinds::POLICY))?;
     Ok(binding.into_iter().chain(policy).filter(|object| judge(object).title().is_some()).collect())
 }

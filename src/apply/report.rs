@@ -89,24 +89,6 @@ impl Report {
         }
     }
 
-    /// Passes each command that the report offers through `rewrite`: its fixes, its ways out, and what its sentences
-    /// have in backquotes.
-    pub(crate) fn rewrite_commands(&mut self, rewrite: impl Fn(&str) -> String) {
-        let fixes = self.checks.iter_mut().filter_map(|check| check.fix.as_mut());
-        for line in fixes.chain(self.ways_out.iter_mut().map(|(command, _)| command)) {
-            *line = Vec::from_iter(line.split(" && ").map(&rewrite)).join(" && ");
-        }
-        let sentences = (self.summary.iter_mut().chain(&mut self.warnings))
-            .chain(self.kept.iter_mut().chain(&mut self.problems).map(|finding| &mut finding.evidence))
-            .chain(self.checks.iter_mut().map(|check| &mut check.detail))
-            .chain(self.ways_out.iter_mut().map(|(_, effect)| effect));
-        for sentence in sentences.filter(|sentence| sentence.contains('`')) {
-            let parts = sentence.split('`').enumerate();
-            let parts = parts.map(|(index, part)| if index % 2 == 1 { rewrite(part) } else { part.into() });
-            *sentence = Vec::from_iter(parts).join("`");
-        }
-    }
-
     pub(crate) fn add_checks(&mut self, checks: impl IntoIterator<Item = Check>) {
         for check in checks {
             if check.state == State::Fail {

@@ -8,10 +8,10 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     k8s::{
-        ApiError, Connection, Detail, Object, STOPPED_FOR, covers, write,
+        ApiError, Connection, Detail, Meta, Object, STOPPED_FOR, covers, write,
         write::{Effect, Precondition},
     },
-    ownership::{Title, Verdict, judge},
+    ownership::{Title, judge},
 };
 
 /// `newer` replaces the title's version, where a write of ours has moved the object on.
@@ -51,31 +51,47 @@ pub(crate) async fn dry_run(cluster: &Connection, write: &Write) -> Result<(), A
     send(cluster, write, None, Effect::DryRun).await.map(drop)
 }
 
-/// Deletes one object outside a plan if its own marks show it to be ours, and returns whether it existed.
-pub(crate) async fn delete_if_ours(cluster: &Connection, id: &Id) -> Result<bool> {
-    let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(false) };
-    delete_seen_if_ours(cluster, live).await.map(|()| true)
+/// Creates an object with a name that was drawn, so that a conflict is our own request, sent twice.
+pub(crate) async fn create(cluster: &Connection, object: Object) -> Result<(), ApiError> {
+    match perform(cluster, &Write::create(object)).await {
+        Ok(_) | Err(ApiError { code: 409, .. }) => Ok(()),
+        Err(error) => Err(error),
+    }
 }
 
-/// The same for an object that has been read. If it has changed since, it is judged again; a namesake is left alone.
-pub(crate) async fn delete_seen_if_ours(cluster: &Connection, mut seen: Object) -> Result<()> {
+/// Deletes one object outside a plan. If it has changed since, it is judged again; a namesake is left alone.
+pub(crate) async fn delete(
+    cluster: &Connection,
+    mut title: Title,
+    judge_again: impl AsyncFn(Object) -> Result<Option<Title>>,
+) -> Result<()> {
     loop {
-        let verdict = judge(&seen);
-        if let Some(finding) = verdict.finding(&seen.id, Reason::ForeignObject) {
-            bail!(finding);
-        }
-        let Verdict::Ours(title) = verdict else { return Ok(()) };
-        let write = Write::Delete(title);
+        let write = Write::Delete(title.clone());
         match perform(cluster, &write).await {
             Ok(_) => return Ok(()),
             Err(ApiError { code: 409, .. }) => {}
             Err(error) => bail!(failure(&write, &error)),
         }
-        match cluster.get(&seen.id, Detail::Metadata).await? {
-            Some(live) if live.meta.uid == seen.meta.uid => seen = live,
-            _ => return Ok(()),
-        }
+        let live = cluster.get(title.id(), Detail::Metadata).await?.filter(|live| live.meta.uid() == title.uid());
+        let Some(live) = live else { return Ok(()) };
+        let Some(now) = judge_again(live).await? else { return Ok(()) };
+        title = now;
     }
+}
+
+/// Deletes an object by its own marks, and fails if those show that it is not ours.
+pub(crate) async fn delete_own(cluster: &Connection, id: &Id) -> Result<()> {
+    let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(()) };
+    delete_own_as_seen(cluster, live).await
+}
+
+pub(crate) async fn delete_own_as_seen(cluster: &Connection, seen: Object) -> Result<()> {
+    let title_to = async |object: Object| {
+        let verdict = judge(&object);
+        verdict.finding(&object.id, Reason::ForeignObject).map_or(Ok(verdict.title().cloned()), |why| bail!(why))
+    };
+    let Some(title) = title_to(seen).await? else { return Ok(()) };
+    delete(cluster, title, title_to).await
 }
 
 pub(crate) fn failure(write: &Write, error: &ApiError) -> Finding {
@@ -87,6 +103,8 @@ pub(crate) fn failure(write: &Write, error: &ApiError) -> Finding {
     };
     Finding { object: Some(write.id().clone()), ..error.finding(Reason::WriteFailed, verb) }
 }
+
+// These few writes need no title: to the node of a cluster that k3d-gpu made, and by that node to its pods.
 
 /// Sets k3d-gpu's own keys on a node, removes those that are null, and returns whether that changed it.
 pub(crate) async fn mark_node(cluster: &Connection, node: &Object, marks: &Value) -> Result<bool> {

@@ -9,7 +9,7 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     k8s::{Meta, Object, covers, items, kinds},
-    ownership::{APPLIED, LABEL, Loan, Title, US, Verdict, applied_fields, inherited_fields, labelled},
+    ownership::{APPLIED, Installation, LABEL, Loan, Title, US, Verdict, applied_fields, inherited_fields, labelled},
 };
 
 #[derive(Clone, Debug)]
@@ -78,8 +78,18 @@ impl Write {
         Self::Create(stamped(wanted))
     }
 
+    /// What is ours only by the objects beside it is labelled first, since the changes that follow may remove those.
+    pub(crate) fn labels(ids: &[Id], live: &Installation) -> Vec<Self> {
+        let label = |id: &Id| Self::label(live.object(id).filter(|it| !it.meta.terminating())?, live.title(id)?);
+        ids.iter().filter_map(label).collect()
+    }
+
+    pub(crate) fn loan_endings(live: &Installation) -> Vec<Self> {
+        live.loans_to_end().into_iter().map(|(loan, patch)| Self::Widen(loan, patch)).collect()
+    }
+
     /// Labels an object that is ours by other evidence, and inherits kubectl's fields.
-    pub(crate) fn label(live: &Object, title: &Title) -> Option<Self> {
+    fn label(live: &Object, title: &Title) -> Option<Self> {
         let fields = inherited_fields(live);
         let mut metadata = json!({"labels": {LABEL: US}});
         if let Some(fields) = &fields {

@@ -11,7 +11,6 @@ use clap::Subcommand;
 use super::{
     image::ImageCommand,
     invocation::{Invocation, Output, interruptible},
-    page::table_for_stdout,
 };
 use crate::{
     apply::Report,
@@ -119,7 +118,11 @@ impl ClusterCommand {
             }
             Self::List => list()?,
             Self::Down => {
-                interruptible(lifecycle::down(target), &format!("`{}` removes what is left", as_now("down"))).await?
+                interruptible(
+                    lifecycle::down(target),
+                    &format!("`{}` removes what is left", as_now("down", &target.cluster)),
+                )
+                .await?
             }
             Self::Test => Output::Text(
                 "output",
@@ -174,8 +177,10 @@ fn list() -> Result<Output> {
         [cluster.name.clone(), cluster.driver.into(), state.into(), disk]
     };
     let listing = listing::list()?;
-    let mut rows = vec![["NAME", "DRIVER", "STATE", "DISK"].map(String::from)];
-    rows.extend(listing.clusters.iter().map(row));
     let report = Report { warnings: listing.warnings, ..Report::default() };
-    Ok(Output::Both(report.with("clusters", &listing.clusters), table_for_stdout(&rows)))
+    Ok(Output::table(
+        report.with("clusters", &listing.clusters),
+        ["NAME", "DRIVER", "STATE", "DISK"],
+        listing.clusters.iter().map(row),
+    ))
 }

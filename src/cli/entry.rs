@@ -12,14 +12,13 @@ use super::{
     invocation::{Global, Invocation, Output, OutputFlag, block_on, failed},
     mcp,
     report::{Format, Length, Shown, print},
-    sandbox,
-    sandbox::run::OWN_FAILURE,
-    target_flags,
+    sandbox, target_flags,
 };
 use crate::{
     apply::{Outcome, Report},
     cluster::{advice, disk::Disk},
     finding::{Finding, Reason},
+    sandbox::result::OWN_FAILURE,
     sys::{child, progress::say},
 };
 
@@ -128,7 +127,7 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
     {
         disk.explain(&mut report);
     }
-    report.rewrite_commands(advice::at_target);
+    advice::name_target(&mut report);
     match invocation.print(&report, own_text.as_deref().map_or(Shown::Report(length), Shown::Own)) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             say(format!("error: cannot print the result: {error}"));

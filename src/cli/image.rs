@@ -7,7 +7,6 @@ use clap::{Subcommand, ValueEnum};
 
 use super::{
     invocation::{Output, OutputFlag, interruptible},
-    page::table_for_stdout,
     report::Format,
     values,
 };
@@ -93,9 +92,7 @@ fn listing(images: &[ListedImage]) -> Output {
         };
         [image.name.clone(), image.size.clone(), users]
     };
-    let mut rows = vec![["NAME", "SIZE", "USED BY"].map(String::from)];
-    rows.extend(images.iter().map(row));
-    Output::Both(Report::default().with("images", images), table_for_stdout(&rows))
+    Output::table(Report::default().with("images", images), ["NAME", "SIZE", "USED BY"], images.iter().map(row))
 }
 
 fn pool_of(file: &Path, name: &str) -> Result<WantedPool> {

@@ -10,6 +10,7 @@ use clap::{
 use clap_complete::Shell;
 
 use super::{
+    page::Page,
     report::{Format, Shown, print},
     target_flags, values,
 };
@@ -149,6 +150,17 @@ pub(crate) enum Output {
     Exit(u8),
 }
 
+impl Output {
+    pub(crate) fn table<const N: usize>(
+        report: Report,
+        heading: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> Self {
+        let rows = Vec::from_iter([heading.map(String::from)].into_iter().chain(rows));
+        Self::Both(report, Page::of(std::io::stdout()).rows("", &rows).concat())
+    }
+}
+
 pub(crate) fn failed(problem: impl Into<Finding>) -> Report {
     let mut report = Report::default();
     report.fail(problem);
@@ -164,14 +176,9 @@ pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub(super) async fn interruptible(work: impl Future<Output = Result<Report>>, next_step: &str) -> Result<Output> {
-    let mut stop = Stop::catch()?;
-    let outcome = tokio::select! {
-        outcome = work => Some(outcome),
-        _ = stop.received() => None,
-    };
-    match outcome {
-        Some(Ok(report)) => Ok(Output::Report(report)),
-        Some(Err(error)) if Reason::of(&error) != Reason::Interrupted => Err(error),
+    match Stop::catch()?.or_signal(work).await {
+        Ok(Ok(report)) => Ok(Output::Report(report)),
+        Ok(Err(error)) if Reason::of(&error) != Reason::Interrupted => Err(error),
         _ => bail!(Finding::new(Reason::Interrupted, format!("interrupted; {next_step}"))),
     }
 }

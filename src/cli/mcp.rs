@@ -1,7 +1,6 @@
 //! `mcp`.
 
 use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     invocation::{Invocation, Output},
@@ -9,7 +8,10 @@ use super::{
 };
 use crate::{
     serve::mcp::server::serve,
-    sys::{progress::say, signal::Stop},
+    sys::{
+        progress::say,
+        signal::{Stop, catch_suspensions},
+    },
 };
 
 pub(super) const HELP: &str = r#"Example:
@@ -32,7 +34,7 @@ impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let mut stop = Stop::catch()?;
         // Ctrl-Z in the client's terminal reaches this process too, which must go on renewing the client's sandboxes.
-        let _suspensions = signal(SignalKind::from_raw(signal_hook::consts::SIGTSTP))?;
+        let _suspensions = catch_suspensions()?;
         let stopped = async {
             stop.received().await;
         };

@@ -13,10 +13,6 @@ pub(crate) struct Page {
     pub(crate) width: Option<usize>,
 }
 
-pub(crate) fn table_for_stdout<const N: usize>(rows: &[[String; N]]) -> String {
-    Page::of(std::io::stdout()).rows("", rows).concat()
-}
-
 fn width_of(text: &str) -> usize {
     anstream::adapter::strip_str(text).map(|part| part.chars().count()).sum()
 }

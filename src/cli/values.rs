@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{ValueEnum, builder::PossibleValue};
+use jiff::{Span, SpanRelativeTo};
 
 use super::report::Format;
 use crate::{
@@ -20,7 +21,9 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A bare number is seconds, as the shell k3d-gpu's variables have it.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(text).ok()).filter(|duration| *duration <= YEAR);
+    let with_units =
+        || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok();
+    let duration = seconds.or_else(with_units).filter(|duration| *duration <= YEAR);
     duration.ok_or_else(|| "write a duration of at most a year, such as 90s or 5m".into())
 }
 
@@ -94,4 +97,15 @@ impl ValueEnum for Format {
             Self::Json => PossibleValue::new("json"),
         })
     }
+}
+
+#[test]
+fn a_duration_is_seconds_or_has_units() {
+    let seconds = |text: &str| duration(text).ok().map(|duration| duration.as_secs_f64());
+    let valid = ["90", "0.5", "150ms", "90s", "5m", "5min", "1h30m", "1h 30m", "1.5h", "2d", "1w"];
+    assert_eq!(
+        valid.map(seconds),
+        [90.0, 0.5, 0.15, 90.0, 300.0, 300.0, 5400.0, 5400.0, 5400.0, 172_800.0, 604_800.0].map(Some)
+    );
+    assert_eq!(["", "soon", "-5s", "5m ago", "-1", "366d", "1e99"].map(seconds), [None; 7]);
 }

@@ -1,4 +1,5 @@
-//! Makes each command that a message advises act on the cluster that the message is about.
+//! Fits each command that a message advises to this run: its cluster, its pool file, and whose the controller is. So a
+//! message anywhere can name a bare command, in backquotes.
 
 use std::{path::Path, sync::OnceLock};
 
@@ -8,15 +9,35 @@ use super::{
     target::{Target, TargetFlags},
 };
 use crate::{
+    apply::Report,
     finding::Reason,
     sys::{invocation, invocation::quoted, progress, variables::DEFAULT_CLUSTER},
 };
 
+pub(crate) const UP: &str = "k3d-gpu sandbox up";
 /// For a cluster that is none of this machine's. A shell refuses it, where a bare command would take the default cluster.
 const UNKNOWN_NAME: &str = "<NAME>";
 
 /// A process has one target, and messages come from every layer.
 static ADVICE: OnceLock<Advice> = OnceLock::new();
+
+/// How `sandbox up` treats an install that it finds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Approach {
+    Plain,
+    Adopt,
+    Reclaim,
+}
+
+impl Approach {
+    pub(crate) fn command(self) -> String {
+        match self {
+            Self::Plain => UP.into(),
+            Self::Adopt => format!("{UP} --adopt"),
+            Self::Reclaim => format!("{UP} --reclaim"),
+        }
+    }
+}
 
 struct Advice {
     target: Target,
@@ -36,11 +57,55 @@ pub(crate) fn at_target(line: &str) -> String {
     Vec::from_iter(line.split(" && ").map(|command| advice.with_flags(command))).join(" && ")
 }
 
-/// The same for what a sentence has in backquotes.
 fn in_sentence(sentence: &str) -> String {
+    in_backquotes(sentence, at_target)
+}
+
+fn in_backquotes(sentence: &str, rewrite: impl Fn(&str) -> String) -> String {
     let parts = sentence.split('`').enumerate();
-    let parts = parts.map(|(index, part)| if index % 2 == 1 { at_target(part) } else { part.into() });
-    Vec::from_iter(parts).join("`")
+    Vec::from_iter(parts.map(|(index, part)| if index % 2 == 1 { rewrite(part) } else { part.into() })).join("`")
+}
+
+/// Makes each command that the report offers act on the target.
+pub(crate) fn name_target(report: &mut Report) {
+    rewrite_commands(report, at_target);
+}
+
+/// Makes each `sandbox up` that the report offers one for this pool file.
+pub(crate) fn name_pool_file(report: &mut Report, file: &Path) {
+    let flag = format!(" -f {}", quoted_path(file));
+    rewrite_commands(
+        report,
+        |command| if command.starts_with(UP) { format!("{command}{flag}") } else { command.into() },
+    );
+}
+
+/// Makes each `sandbox up` that the report offers one that works on this cluster; `None` where none would.
+pub(crate) fn use_approach(report: &mut Report, approach: Option<Approach>) {
+    let Some(approach) = approach else {
+        for check in &mut report.checks {
+            check.fix.take_if(|command| command.starts_with(UP));
+        }
+        return;
+    };
+    rewrite_commands(report, |command| {
+        command.strip_prefix(UP).map_or(command.into(), |flags| approach.command() + flags)
+    });
+}
+
+/// A report offers commands in its fixes, its ways out, and its sentences.
+fn rewrite_commands(report: &mut Report, rewrite: impl Fn(&str) -> String) {
+    let fixes = report.checks.iter_mut().filter_map(|check| check.fix.as_mut());
+    for line in fixes.chain(report.ways_out.iter_mut().map(|(command, _)| command)) {
+        *line = Vec::from_iter(line.split(" && ").map(&rewrite)).join(" && ");
+    }
+    let sentences = (report.summary.iter_mut().chain(&mut report.warnings))
+        .chain(report.kept.iter_mut().chain(&mut report.problems).map(|finding| &mut finding.evidence))
+        .chain(report.checks.iter_mut().map(|check| &mut check.detail))
+        .chain(report.ways_out.iter_mut().map(|(_, effect)| effect));
+    for sentence in sentences.filter(|sentence| sentence.contains('`')) {
+        *sentence = in_backquotes(sentence, &rewrite);
+    }
 }
 
 /// A failure as one text, for a program that gets no report.
@@ -112,6 +177,7 @@ fn quoted_path(path: &Path) -> String {
     quoted(&path.to_string_lossy())
 }
 
+/// Which of the target's flags a command goes by.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     NoCluster,

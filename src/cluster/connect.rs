@@ -145,7 +145,7 @@ fn of_this_machine(name: &str, limit: Limit) -> Result<Option<Kubeconfig>> {
             return Ok(Some(stored));
         }
     }
-    match k3d::program::kubeconfig_within(name, limit) {
+    match k3d::program::kubeconfig(name, limit) {
         Ok(text) => Ok(Some(Kubeconfig::of_text(&text)?).filter(|kubeconfig| kubeconfig.has(&context))),
         Err(error) if child::was_cut_short(&error) => Err(error),
         Err(_) => Ok(None),

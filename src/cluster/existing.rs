@@ -15,7 +15,7 @@ use super::{
 use crate::{
     apply::Report,
     daemons::node::folder::Folder,
-    finding::{Finding, Reason},
+    finding::{Reason, reworded},
     sys::{child, child::Limit, invocation, text::read_text},
 };
 
@@ -48,7 +48,7 @@ impl Found {
         if grant.is_none() {
             has_folder?;
         }
-        match (k3d::listed::find_within(name, limit), grant) {
+        match (k3d::listed::find(name, limit), grant) {
             (Ok(Some(listed)), _) => Ok(Self::Managed(Existing::K3d(listed))),
             // This user's Docker may be another than root's.
             (Ok(None), Some(grant)) if grant.runs() => Ok(Self::Granted(grant)),
@@ -61,11 +61,9 @@ impl Found {
 
     fn without_k3d(name: &str, error: anyhow::Error, limit: Limit) -> Result<Self> {
         if let Some(file) = k3d::files::trace(name)? {
-            let file = file.display();
-            let finding = Finding::from(error);
-            let evidence =
-                format!("cluster {name} was made with k3d; if it is gone for good, delete {file}: {finding}");
-            bail!(Finding { evidence, ..finding });
+            let made_with_k3d =
+                format!("cluster {name} was made with k3d; if it is gone for good, delete {}", file.display());
+            return Err(reworded(error, |why| format!("{made_with_k3d}: {why}")));
         }
         // A k3d that hangs may have such a cluster; one that is missing or has no Docker cannot.
         if child::was_cut_short(&error) && !matches!(limit, Limit::Optional) {
@@ -76,10 +74,9 @@ impl Found {
 
     /// The line that starts the cluster, if it is stopped.
     pub(crate) fn way_to_start(&self, name: &str) -> Option<String> {
-        let up = invocation::on_cluster("up", name);
         match self {
-            Self::Managed(Existing::Local(folder)) if folder.init().is_none() => Some(invocation::as_root(&up)),
-            Self::Managed(Existing::K3d(listed)) if !listed.runs() => Some(listed.way_to_start()),
+            Self::Managed(Existing::Local(folder)) if folder.init().is_none() => Some(invocation::as_root("up", name)),
+            Self::Managed(Existing::K3d(listed)) if !listed.running => Some(listed.way_to_start()),
             Self::Granted(grant) if !grant.runs() => Some(grant.with_sudo("up")),
             _ => None,
         }
@@ -118,7 +115,7 @@ impl Existing {
     pub(crate) fn kubeconfig(&self) -> Result<String> {
         match self {
             Self::Local(folder) => folder.read_kubeconfig(),
-            Self::K3d(cluster) => k3d::program::kubeconfig(&cluster.name),
+            Self::K3d(cluster) => k3d::program::kubeconfig(&cluster.name, Limit::Query),
         }
     }
 
@@ -127,7 +124,7 @@ impl Existing {
             Self::Local(folder) => local::ready::logs(folder, service, lines),
             Self::K3d(cluster) => {
                 ensure!(service.is_none(), "k3s has one log for all its services; leave the name out");
-                k3d::docker::logs(cluster, lines)
+                k3d::docker::node_log(cluster, lines, Limit::Query)
             }
         }
     }
@@ -146,7 +143,7 @@ impl Existing {
         let names = match (self, archive) {
             (Self::Local(folder), Some(archive)) => local::containerd::import(folder, archive)?,
             (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
-            (Self::K3d(cluster), _) if !cluster.runs() => bail!(stopped(&cluster.name, &cluster.way_to_start())),
+            (Self::K3d(cluster), _) if !cluster.running => bail!(stopped(&cluster.name, &cluster.way_to_start())),
             (Self::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
             (Self::K3d(_), None) => k3d::images::import_builtin(target).await?,
         };

@@ -185,7 +185,7 @@ impl Kept {
                 (format!("a stop would lose the files of these kept sandboxes: {}", names(losers)), problems)
             }
         };
-        let force = invocation::as_now(&invocation::on_cluster("stop --force", cluster));
+        let force = invocation::as_now("stop --force", cluster);
         ways_out.push((force, "stop anyway, and lose the files".into()));
         Some(Report { outcome: Outcome::Refused, summary: Some(summary), problems, ways_out, ..Report::default() })
     }

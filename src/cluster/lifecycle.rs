@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     apply::Report,
-    finding::{Finding, Reason},
+    finding::{Finding, Reason, adding},
     sys::{child, child::Limit, invocation, progress::say, signal::Stop, variables::STATE_DIR},
 };
 
@@ -36,7 +36,7 @@ pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardwar
         (Some(driver), _) => (driver, "it exists"),
         (None, Some(driver)) => (driver, "as asked"),
         (None, None) if hardware.online == Some(false) => (Driver::Local, "only it can be offline"),
-        (None, None) => match k3d::listed::find(name) {
+        (None, None) => match k3d::listed::find(name, Limit::Query) {
             Ok(_) => (Driver::K3d, "k3d and Docker answer"),
             Err(error) if child::was_cut_short(&error) => return Err(offer_local(error, asked)),
             Err(_) => (Driver::Local, "k3d with Docker is not available"),
@@ -66,7 +66,7 @@ fn offer_local(error: anyhow::Error, asked: Option<Driver>) -> anyhow::Error {
     if Reason::of(&error) != Reason::Timeout || asked.is_some() {
         return error;
     }
-    Finding::new(Reason::Timeout, format!("{error}. `k3d-gpu up --driver local` needs no k3d")).into()
+    adding(error, ". `k3d-gpu up --driver local` needs no k3d")
 }
 
 fn up_without_sudo(grant: &Grant, hardware: &Hardware) -> Result<Report> {
@@ -88,9 +88,8 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
     let name = &target.cluster;
     let typed = if force { "stop --force" } else { "stop" };
     let existing = Found::look_up(name, Limit::Query)?.managed(typed)?.ok_or_else(|| missing(name))?;
-    let up = invocation::on_cluster("up", name);
     let way_to_start = match &existing {
-        Existing::Local(_) => invocation::as_root(&up),
+        Existing::Local(_) => invocation::as_root("up", name),
         Existing::K3d(cluster) => {
             cluster.require_ours()?;
             cluster.way_to_start()

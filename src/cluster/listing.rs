@@ -81,7 +81,7 @@ impl ClusterListing {
         let usage = self.or_warn(DiskUsage::read(), "k3d's clusters");
         for cluster in clusters {
             let disk_bytes = usage.as_ref().map(|usage| usage.of(&cluster));
-            self.add(&cluster.name, Driver::K3d, cluster.runs(), disk_bytes);
+            self.add(&cluster.name, Driver::K3d, cluster.running, disk_bytes);
         }
         Ok(())
     }

@@ -9,15 +9,14 @@ use serde_json::Value;
 use crate::{
     api,
     api::{keys, own_container},
-    cluster::abilities::Abilities,
+    cluster::{abilities::Abilities, advice::UP},
     finding::{Check, State},
     image::builtin,
-    install::up::options::UP,
     k8s::{Connection, ContainerFacts, Meta, Object, PodFacts, Typed, View},
     pool::description::Description,
     sandbox::{
-        exec::{capture, with_lent_tools},
         handle::Handle,
+        runner::{capture, with_lent_tools},
     },
     sys::cpus::CpuSet,
 };
@@ -40,12 +39,12 @@ pub(super) fn efficiency_cores(abilities: &Abilities) -> Check {
 
 /// Adds to the row of a ready sandbox whether its pod is on the efficiency cores.
 pub(super) async fn with_cores(check: Check, cluster: &Connection, abilities: &Abilities, pod: &Pod) -> Check {
-    let sandbox = Handle::new(pod.clone(), None);
-    let Cpus { allowed, efficient } = match cpus(cluster, abilities, &sandbox).await {
+    let sandbox = Handle::new(cluster, pod.clone(), None);
+    let Cpus { allowed, efficient } = match cpus(abilities, &sandbox).await {
         Ok(Some(cpus)) => cpus,
         Ok(None) => return check,
         // It was claimed and released while we looked.
-        Err(_) if sandbox.lost(cluster).await.is_some() => return check,
+        Err(_) if sandbox.lost().await.is_some() => return check,
         Err(error) => {
             return Check { state: State::Fail, detail: format!("its CPUs could not be read: {error:#}"), ..check };
         }
@@ -73,12 +72,12 @@ struct Cpus {
 }
 
 /// `None` if its node has no efficiency cores.
-async fn cpus(cluster: &Connection, abilities: &Abilities, sandbox: &Handle) -> Result<Option<Cpus>> {
+async fn cpus(abilities: &Abilities, sandbox: &Handle) -> Result<Option<Cpus>> {
     let script = with_lent_tools(r#"cat "$0""#);
     let read = async |file| {
         // The image of a pool from a file has a shell, and any other has been taken to have cat.
         let command = if sandbox.is_from_pool_file() { vec!["sh", "-c", &script, file] } else { vec!["cat", file] };
-        capture(cluster, sandbox, &command, &[]).await.map(|(_, text)| text)
+        capture(sandbox, &command, &[]).await.map(|(_, text)| text)
     };
     let efficient = match abilities.efficient_cpus(Some(sandbox.pod.node_name())) {
         None if abilities.is_hybrid() => read("/sys/devices/cpu_atom/cpus").await?.parse().ok(),
@@ -111,7 +110,7 @@ pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
     };
     let address = to.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
     let command = ["python3", "-I", "-S", "-c", CONNECT, address, &api::RUNTIME_PORT.to_string()];
-    let answer = capture(cluster, &Handle::new(from.clone(), None), &command, &[]).await.map(|(_, printed)| printed);
+    let answer = capture(&Handle::new(cluster, from.clone(), None), &command, &[]).await.map(|(_, printed)| printed);
     let [source, target] = [from, to].map(|pod| pod.name());
     match answer.as_deref().map(str::trim) {
         Ok("refused") => Check::ok("isolation", format!("enforced: {source} cannot connect to {target}")),

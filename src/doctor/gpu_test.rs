@@ -11,9 +11,9 @@ use crate::{
         abilities::{GPU, NVIDIA_CLASS},
         share,
     },
-    apply::{Write, delete_if_ours, perform},
+    apply::{create, delete_own},
     cluster::abilities::{Abilities, no_gpu},
-    finding::{Finding, Reason},
+    finding::Reason,
     k8s::{Connection, Object, Phase, PodFacts, Readiness, Source, Wait, health, kinds, names::random_suffix, pod_log},
     sys::{signal::Stop, variables},
 };
@@ -32,8 +32,7 @@ pub(crate) async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String>
         json!({"spec": {"restartPolicy": "Never", "containers": [container], "terminationGracePeriodSeconds": 1}}),
     );
     pod.merge(&json!({"spec": {"runtimeClassName": abilities.has_class(NVIDIA_CLASS).then_some(NVIDIA_CLASS)}}));
-    let created = perform(cluster, &Write::create(pod)).await;
-    created.map_err(|rejection| rejection.finding(Reason::WriteFailed, "create the test pod"))?;
+    create(cluster, pod).await.map_err(|error| error.finding(Reason::WriteFailed, "create the test pod"))?;
 
     let watched = id.clone();
     let ended = Wait::new("nvidia-smi", vec![Source::one(&id)], move |view| match view.read::<Pod>(&watched) {
@@ -52,10 +51,7 @@ pub(crate) async fn run(cluster: &Connection, stop: &mut Stop) -> Result<String>
         }
         Ok(log)
     };
-    let outcome = tokio::select! {
-        outcome = outcome => outcome,
-        _ = stop.received() => Err(Finding::new(Reason::Interrupted, "interrupted; the test pod is deleted").into()),
-    };
-    delete_if_ours(&cluster.within(Duration::from_secs(10)), &id).await?;
+    let outcome = stop.or_interrupted(outcome, "the test pod is deleted").await;
+    delete_own(&cluster.within(Duration::from_secs(10)), &id).await?;
     outcome
 }

@@ -20,8 +20,8 @@ use crate::{
     k8s::{Connection, ContainerFacts, Detail, Meta, PodFacts, Readiness, Typed, View, health, kinds},
     ownership::{LABEL, US},
     sandbox::{
-        exec::{capture, with_lent_tools},
         handle::Handle,
+        runner::{capture, with_lent_tools},
     },
 };
 
@@ -100,15 +100,15 @@ async fn of_pool(cluster: &Connection, template: &SandboxTemplate, beacon: &str,
     let Some((pod, gateway)) = pod_to_ask(template, view) else {
         return row(State::Ok, "not checked: it takes a ready sandbox".into());
     };
-    let sandbox = Handle::new(pod.clone(), None);
+    let sandbox = Handle::new(cluster, pod.clone(), None);
     let name = pod.name();
     let began = Instant::now();
     let seen = loop {
-        match probe(cluster, &sandbox, &gateway, beacon).await {
+        match probe(&sandbox, &gateway, beacon).await {
             Ok(Some(seen)) if seen.of_gateway.is_empty() && began.elapsed() < PATIENCE => {}
             Ok(Some(seen)) => break seen,
             Ok(None) => return row(State::Warn, format!("not checked: {name} has neither bash nor nc")),
-            Err(_) if sandbox.lost(cluster).await.is_some() => {
+            Err(_) if sandbox.lost().await.is_some() => {
                 return row(State::Ok, format!("not checked: {name} went"));
             }
             Err(error) => return row(State::Warn, format!("not checked: {error:#}")),
@@ -130,12 +130,12 @@ async fn of_pool(cluster: &Connection, template: &SandboxTemplate, beacon: &str,
 }
 
 /// `None` if the image has no program to ask with.
-async fn probe(cluster: &Connection, sandbox: &Handle, gateway: &Destination, beacon: &str) -> Result<Option<Seen>> {
+async fn probe(sandbox: &Handle, gateway: &Destination, beacon: &str) -> Result<Option<Seen>> {
     let script = with_lent_tools(SCRIPT);
     let arguments =
         [gateway.host.bare(), gateway.port.to_string(), PROBE.into(), beacon.into(), BEACON_PORT.to_string()];
     let command = Vec::from_iter(["sh", "-c", &script, "sh"].into_iter().chain(arguments.iter().map(String::as_str)));
-    let (code, printed) = capture(cluster, sandbox, &command, &[]).await?;
+    let (code, printed) = capture(sandbox, &command, &[]).await?;
     if code == NO_TOOL {
         return Ok(None);
     }

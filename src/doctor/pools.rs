@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::{StreamExt, future::try_join_all};
+use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
@@ -11,11 +11,10 @@ use super::{confinement, machine, network};
 use crate::{
     api,
     api::{Blueprint, OperatingMode, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
-    cluster::abilities::Abilities,
+    cluster::{abilities::Abilities, advice::UP},
     finding::{Check, State},
-    install::up::options::UP,
     k8s::{
-        Connection, ContainerFacts, Meta, NodeFacts, Object, Phase, PodFacts, Quantity, Readiness, Typed, View,
+        Connection, ContainerFacts, Meta, NodeFacts, Object, Phase, PodFacts, Readiness, Typed, View, amount,
         created_at, health, kinds,
     },
     ownership::{LABEL, US},
@@ -44,7 +43,7 @@ pub(crate) enum Moment {
 
 pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Moment) -> Result<Vec<Check>> {
     let view = match moment {
-        Moment::JustFilled => read(cluster).await?,
+        Moment::JustFilled => cluster.view(&readiness::sources()).await?,
         Moment::Any => read_patiently(cluster, abilities).await?,
     };
     let mut checks = Vec::new();
@@ -102,16 +101,11 @@ fn failing_only_if(counts: bool, check: Check) -> Check {
     Check { state: if check.state == State::Fail && !counts { State::Warn } else { check.state }, ..check }
 }
 
-async fn read(cluster: &Connection) -> Result<View> {
-    let sources = readiness::sources();
-    Ok(try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.into_iter().flatten().collect())
-}
-
 /// A view in which nothing of ours fails, unless it goes on failing.
 async fn read_patiently(cluster: &Connection, abilities: &Abilities) -> Result<View> {
     let began = Instant::now();
     loop {
-        let view = read(cluster).await?;
+        let view = cluster.view(&readiness::sources()).await?;
         let pools = view.every().map(|pool| of_pool(pool, &view, abilities, cluster.now()));
         let sandboxes = living(&view).map(|sandbox| readiness(sandbox, &view, cluster.now()));
         let has_failure = pools.chain(sandboxes).any(|check| check.state == State::Fail);
@@ -222,12 +216,8 @@ pub(super) fn is_refilling(pool: &SandboxWarmPool, view: &View, now: Timestamp) 
     has_enough && readiness::outdated(pool, template, view) == 0 && members(pool, view).all(is_sound)
 }
 
-fn cores(amount: Option<&str>) -> f64 {
-    amount.and_then(|amount| amount.parse::<Quantity>().ok()).map_or(0.0, |quantity| quantity.value)
-}
-
 fn cores_asked_by(blueprint: &Blueprint) -> f64 {
-    blueprint.own_container().map_or(0.0, |container| cores(container.request_of("cpu")))
+    blueprint.own_container().map_or(0.0, |container| amount(container.request_of("cpu")))
 }
 
 /// The flag of `sandbox up` with which the pool would fit, if it is short of CPU and a lower `--cpu` can help.
@@ -236,7 +226,7 @@ pub(super) fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Ab
     let blueprint = &template_of(pool, view)?.spec.blueprint;
     let mut share = cores_asked_by(blueprint) / 2.0;
     if !abilities.nodes.is_empty() {
-        let offered: f64 = abilities.typed_nodes().iter().map(|node| cores(node.allocatable("cpu"))).sum();
+        let offered: f64 = abilities.typed_nodes().iter().map(|node| amount(node.allocatable("cpu"))).sum();
         let in_use = view.every::<Sandbox>().filter(|sandbox| !api::POOL.controls(&sandbox.metadata));
         let in_use: f64 = in_use.map(|sandbox| cores_asked_by(&sandbox.spec.blueprint)).sum();
         let warm: f64 = view.every::<SandboxWarmPool>().map(|pool| f64::from(pool.spec.replicas)).sum();

@@ -6,17 +6,17 @@ use futures::future::try_join_all;
 use super::{pools, pools::Moment};
 use crate::{
     api,
-    apply::{Mode, Report},
-    cluster::abilities::Abilities,
+    apply::Report,
+    cluster::{
+        abilities::Abilities,
+        advice,
+        advice::{Approach, UP},
+    },
     finding::{Check, State},
     id::Kind,
     install::{
         observe::{Install, core_ids, observe},
-        up::{
-            options::{Approach, Options, UP},
-            refusal,
-            refusal::working_approach,
-        },
+        up::refusal::working_approach,
     },
     k8s::{Connection, Detail, Meta, View, health, is_served, pods_of},
     ownership::{Holder, Installation, image_of},
@@ -27,17 +27,12 @@ pub(crate) async fn status(install: &Install) -> Result<Report> {
     report(install, Moment::Any).await
 }
 
-/// `sandbox up`, and then the rows of `status` if it has waited for all to be ready.
-pub(crate) async fn up_and_check(install: &Install, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
-    let mut of_up = install.bring_up(options, mode, stop).await;
-    if of_up.succeeded() && mode == Mode::Execute && options.wait {
-        tokio::select! {
-            status = report(install, Moment::JustFilled) => match status {
-                Ok(status) => of_up.add_checks(status.checks),
-                Err(error) => of_up.fail(error),
-            },
-            _ = stop.received() => of_up.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
-        }
+/// Adds the rows of `status` to the report of an `up` that has waited for all to be ready.
+pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut Stop) -> Report {
+    match stop.or_signal(report(install, Moment::JustFilled)).await {
+        Ok(Ok(status)) => of_up.add_checks(status.checks),
+        Ok(Err(error)) => of_up.fail(error),
+        Err(_) => of_up.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
     }
     of_up
 }
@@ -73,7 +68,7 @@ async fn report(install: &Install, moment: Moment) -> Result<Report> {
     }
     // `--adopt` mends only the profile, and waits for the controller in vain.
     let approach = working_approach(&live).filter(|approach| *approach != Approach::Adopt || a_controller_works);
-    refusal::fit(&mut report, approach);
+    advice::use_approach(&mut report, approach);
     Ok(report)
 }
 

@@ -1,13 +1,12 @@
 //! The built-in images, made of this binary and this machine's own programs, with no registry.
 
-use std::{fs::Metadata, io::Write, os::unix::fs::MetadataExt, path::Path, process::Command, rc::Rc, sync::LazyLock};
+use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path, process::Command, rc::Rc, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{
-    archive,
     archive::Image,
     cache,
     cache::LayerKind,
@@ -84,10 +83,6 @@ impl Builtin {
                 json!({"Cmd": [PROGRAM, "runtime"], "User": "1000", "WorkingDir": "/app"}),
             ),
         ])
-    }
-
-    pub(crate) fn write(&self, to: &mut dyn Write) -> Result<()> {
-        archive::write(&self.images()?, to)
     }
 }
 

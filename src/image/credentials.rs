@@ -6,10 +6,10 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::OnceLock,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
@@ -17,10 +17,7 @@ use super::{
     layer::{files_below, hex},
     settings::{Setting, in_home, text_of},
 };
-use crate::{
-    k8s::names::random_suffix,
-    sys::{state, variables::variable},
-};
+use crate::sys::{state, variables::variable};
 
 const HIDDEN: &str = "****";
 /// A shorter text is hidden only as a part of a URL, since it would turn up in other words.
@@ -132,25 +129,19 @@ pub(super) fn for_hosts_in(settings: &str) -> Vec<Setting> {
 
 /// A random text that only this user has. Hashed with credentials, it keeps others from testing guesses against the hash.
 /// One that cannot be stored holds for this run, and the next installs again.
-pub(super) fn users_key() -> &'static str {
-    static KEY: LazyLock<String> = LazyLock::new(|| {
+pub(super) fn users_key() -> Result<&'static str> {
+    static KEY: OnceLock<String> = OnceLock::new();
+    let mut random = [0; 32];
+    File::open("/dev/urandom").and_then(|mut file| file.read_exact(&mut random)).context("cannot read /dev/urandom")?;
+    Ok(KEY.get_or_init(|| {
         let files = [state::state_folder().ok(), state::cache_folder()].map(|folder| Some(folder?.join(KEY_FILE)));
         let mut stored = files.iter().flatten().filter_map(|file| state::read_trusted(file).ok()?);
         stored.find(|key| !key.is_empty()).unwrap_or_else(|| {
-            let key = new_key();
+            let key = hex(Sha256::new_with_prefix(random));
             files.iter().flatten().find(|file| store(&key, file).is_ok());
             key
         })
-    });
-    &KEY
-}
-
-fn new_key() -> String {
-    let mut bytes = [0; 32];
-    match File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes)) {
-        Ok(()) => hex(Sha256::new_with_prefix(bytes)),
-        Err(_) => random_suffix(64),
-    }
+    }))
 }
 
 fn store(key: &str, file: &Path) -> Result<()> {

@@ -31,7 +31,7 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn read(requirements: &Requirements, python: &Python) -> Self {
+    pub(super) fn read(requirements: &Requirements, python: &Python) -> Result<Self> {
         let installer = Installer::choose(python, &requirements.folder);
         let mut record = Record { folder: requirements.folder.clone(), ..Record::default() };
         // The system's release decides which wheels fit.
@@ -48,9 +48,9 @@ impl Inputs {
         for setting in credentials::for_hosts_in(&record.text) {
             record.add(&setting);
         }
-        let key = if record.credentials.are_given { credentials::users_key() } else { "" };
+        let key = if record.credentials.are_given { credentials::users_key()? } else { "" };
         let digest = hex(Sha256::new_with_prefix(key).chain_update(&record.text));
-        Self { installer, credentials: record.credentials, digest, files: record.files }
+        Ok(Self { installer, credentials: record.credentials, digest, files: record.files })
     }
 
     pub(super) fn has_local_wheels(&self) -> bool {

@@ -6,10 +6,9 @@ use futures::future::try_join_all;
 use super::manifest::Manifest;
 use crate::{
     api,
-    apply::Write,
-    finding::Reason,
+    apply::Report,
     id::Id,
-    k8s::{Connection, Detail, Meta, Object, Source, is_served, kinds},
+    k8s::{Connection, Detail, Object, Source, kinds},
     ownership::{Installation, is_controller},
     pool::profile::Profile,
 };
@@ -26,6 +25,13 @@ impl Install {
     pub(super) fn ids(&self) -> Vec<Id> {
         [self.manifest.ids(), self.profile.ids()].concat()
     }
+
+    /// `none`, `k3d-gpu` or `other`, with the evidence for `other` as what is kept.
+    pub(crate) async fn owner(&self) -> Result<Report> {
+        let live = observe(self, &core_ids(), Detail::Metadata).await?;
+        let kept = [live.foreign_controllers(), live.foreign_crds(false)].concat();
+        Ok(Report { kept, ..Report::default() }.with("owner", live.owner()))
+    }
 }
 
 fn binding_ids() -> [Id; 2] {
@@ -36,31 +42,6 @@ fn binding_ids() -> [Id; 2] {
 /// The controller and the CRDs.
 pub(crate) fn core_ids() -> Vec<Id> {
     api::KINDS.iter().map(api::crd_id).chain([api::controller_id()]).collect()
-}
-
-/// Those of the controller's namespace. A user who may not read them can still install.
-pub(super) async fn limit_ranges(cluster: &Connection) -> Result<Vec<Object>> {
-    list_if_allowed(cluster, &Source::within(&kinds::LIMIT_RANGE, api::SYSTEM_NAMESPACE)).await
-}
-
-/// Before Kubernetes 1.33, and for a user who may not read them, there are none.
-pub(super) async fn service_ranges(cluster: &Connection) -> Result<Vec<Object>> {
-    if !is_served(cluster, &kinds::SERVICE_RANGE).await? {
-        return Ok(Vec::new());
-    }
-    list_if_allowed(cluster, &Source::all(&kinds::SERVICE_RANGE)).await
-}
-
-/// Where the API server listens. There are none for a user who may not read them.
-pub(super) async fn api_endpoints(cluster: &Connection) -> Result<Vec<Object>> {
-    list_if_allowed(cluster, &Source::one(&kinds::ENDPOINT_SLICE.at("default", "kubernetes"))).await
-}
-
-async fn list_if_allowed(cluster: &Connection, source: &Source) -> Result<Vec<Object>> {
-    match cluster.list_whole(source).await {
-        Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(Vec::new()),
-        outcome => outcome,
-    }
 }
 
 /// `crds` says how much of the CRDs to read: their schemas are most of the bytes.
@@ -89,15 +70,4 @@ async fn controllers(cluster: &Connection) -> Result<Controllers> {
     let sources = [kinds::DEPLOYMENT, kinds::STATEFUL_SET].map(|kind| Source::all(&kind));
     let workloads = try_join_all(sources.iter().map(|source| cluster.list(source, Detail::Whole, keep))).await?;
     Ok(Controllers { workloads: workloads.concat(), bindings })
-}
-
-/// What is ours only by its company is labelled first, since the changes that follow may end that company.
-pub(super) fn labels(ids: &[Id], live: &Installation) -> Vec<Write> {
-    ids.iter()
-        .filter_map(|id| Write::label(live.object(id).filter(|it| !it.meta.terminating())?, live.title(id)?))
-        .collect()
-}
-
-pub(super) fn loan_endings(live: &Installation) -> Vec<Write> {
-    live.loans_to_end().into_iter().map(|(loan, patch)| Write::Widen(loan, patch)).collect()
 }

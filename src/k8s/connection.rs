@@ -92,6 +92,11 @@ impl Connection {
         Self { deadline: Instant::now() + timeout, timeout, ..self.clone() }
     }
 
+    /// The same connection with its whole timeout ahead.
+    pub(crate) fn afresh(&self) -> Self {
+        self.within(self.timeout)
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout
     }

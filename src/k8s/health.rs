@@ -91,6 +91,10 @@ fn of_container(pod: &Pod, status: &ContainerStatus) -> Option<Readiness> {
     Some(stuck(pod, &format!("{reason}: {message}{way_out}")))
 }
 
+pub(crate) fn pod_ready(label: &str, id: Id) -> Wait {
+    Wait::new(label, vec![Source::one(&id)], move |view| view.read(&id).map_or(Readiness::Vanished(id.clone()), of_pod))
+}
+
 /// The worst state among `pods`, if any is not ready.
 pub(crate) fn of_pods<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<Readiness> {
     Readiness::worst(pods.map(of_pod))
@@ -122,11 +126,7 @@ pub(crate) fn rollout(id: &Id, view: &View) -> Readiness {
     Readiness::Waiting(id.clone(), failure.unwrap_or(count))
 }
 
-pub(crate) fn rolled_out(workload: &Object) -> Wait {
-    rollout_of("the controller", workload)
-}
-
-pub(crate) fn rollout_of(label: &str, workload: &Object) -> Wait {
+pub(crate) fn rolled_out(label: &str, workload: &Object) -> Wait {
     let id = workload.id.clone();
     Wait::new(label, vec![Source::one(&id), pods_of(workload)], move |view| rollout(&id, view))
 }

@@ -18,6 +18,11 @@ fn split(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
 }
 
+/// The value of a quantity, or zero if there is none.
+pub(crate) fn amount(text: Option<&str>) -> f64 {
+    text.and_then(|text| text.parse::<Quantity>().ok()).map_or(0.0, |quantity| quantity.value)
+}
+
 impl Quantity {
     /// For an amount of memory or disk, where `m` would be thousandths of a byte.
     pub(crate) fn of_bytes(self) -> Result<Self, String> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use futures::future::try_join_all;
 use http::header::{ACCEPT, HeaderValue};
 use kube::core::{
     ListMeta, Request,
@@ -15,7 +16,7 @@ use super::{
     connection::{ApiError, Connection},
     kinds,
     object::Object,
-    typed::Typed,
+    typed::{Typed, View},
 };
 use crate::{
     finding::{Finding, Reason},
@@ -122,6 +123,10 @@ impl Connection {
 
     pub(crate) async fn list_whole(&self, source: &Source) -> Result<Vec<Object>> {
         self.list(source, Detail::Whole, Some).await
+    }
+
+    pub(crate) async fn view(&self, sources: &[Source]) -> Result<View> {
+        Ok(try_join_all(sources.iter().map(|source| self.list_whole(source))).await?.into_iter().flatten().collect())
     }
 
     pub(crate) async fn list_as<T: Typed>(&self, source: &Source) -> Result<Vec<T>> {

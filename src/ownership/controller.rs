@@ -92,8 +92,8 @@ pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict 
 }
 
 /// A controller that is not the manifest's is never ours, even as a copy that has our label.
-pub(super) fn judge_other_controller(rival: &Object) -> Verdict {
-    match judge(rival) {
+pub(super) fn judge_other_controller(other: &Object) -> Verdict {
+    match judge(other) {
         Verdict::Ours(_) => Verdict::Unmarked,
         verdict => verdict,
     }

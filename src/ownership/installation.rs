@@ -1,4 +1,4 @@
-//! The verdicts on a whole installation, where one object vouches for another.
+//! The verdicts on a whole installation, where one object can show whose another is.
 
 use std::collections::BTreeMap;
 
@@ -36,15 +36,15 @@ pub(crate) enum Holder {
 impl Installation {
     /// `objects` are the live ones of the manifest and the profile.
     pub(crate) fn judge(objects: Vec<Object>, others: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
-        let mut all = Self { judged: BTreeMap::new(), others: others.iter().map(|rival| rival.id.clone()).collect() };
+        let mut all = Self { judged: BTreeMap::new(), others: others.iter().map(|other| other.id.clone()).collect() };
         for object in objects {
             let is_controller = object.id == api::controller_id();
             let verdict = if is_controller { judge_controller(&object, pins) } else { judge(&object) };
             all.judged.insert(object.id.clone(), (object, verdict));
         }
-        for rival in others {
-            let verdict = judge_other_controller(&rival);
-            all.judged.insert(rival.id.clone(), (rival, verdict));
+        for other in others {
+            let verdict = judge_other_controller(&other);
+            all.judged.insert(other.id.clone(), (other, verdict));
         }
         if all.has_shell_controller() {
             all.claim_unmarked(manifest, "stands beside the shell k3d-gpu's controller");
@@ -159,6 +159,14 @@ impl Installation {
 
     pub(crate) fn all_of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.judged.values().map(|(object, _)| object).filter(move |object| object.id.kind == kind)
+    }
+
+    /// Adds objects whose own marks tell whose they are.
+    pub(crate) fn add(&mut self, objects: impl Iterator<Item = Object>) {
+        for object in objects {
+            let verdict = judge(&object);
+            self.judged.insert(object.id.clone(), (object, verdict));
+        }
     }
 
     /// Adds objects that a plan must take into account, and will not change.

@@ -104,6 +104,11 @@ impl Verdict {
         if let Self::Anothers(owner) = self { Some(owner) } else { None }
     }
 
+    /// `None` for an object that is unmarked.
+    pub(crate) fn owners_name(&self) -> Option<String> {
+        self.title().map(|_| US.into()).or(self.owner().map(|owner| owner.name.clone()))
+    }
+
     pub(crate) fn summary(&self) -> String {
         match self {
             Self::Ours(_) => "k3d-gpu's".into(),

@@ -18,7 +18,7 @@ use crate::{
     cluster::abilities::Abilities,
     daemons::gateway::rules::Rules,
     k8s::{Connection, ContainerFacts, Meta, Object, Source, Typed, View},
-    ownership::{US, judge},
+    ownership::judge,
     sandbox::claim::is_offered,
 };
 
@@ -193,8 +193,7 @@ pub(crate) async fn list(cluster: &Connection) -> Result<Vec<ListedPool>> {
 }
 
 fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedPool {
-    let verdict = view.get(&pool.id()).map(judge);
-    let owner = verdict.and_then(|it| it.title().map(|_| US.into()).or(it.owner().map(|owner| owner.name.clone())));
+    let owner = view.get(&pool.id()).and_then(|pool| judge(pool).owners_name());
     let uses_it = |claim: &&SandboxClaim| claim.spec.warm_pool_ref.name == pool.name() && !claim.metadata.terminating();
     let mut description = view.get(&template_id(pool)).map(Description::of).unwrap_or_default();
     // Its firewall shuts every sandbox in, whatever a NetworkPolicy says.

@@ -3,7 +3,6 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    fmt,
     time::Duration,
 };
 
@@ -16,7 +15,7 @@ use super::{find, handle, handle::Handle};
 use crate::{
     api,
     api::{Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
-    apply::{Write, delete_seen_if_ours, perform},
+    apply::{Write, delete_own_as_seen, perform},
     finding::{Finding, Reason},
     id::Id,
     k8s::{
@@ -49,6 +48,10 @@ pub(crate) enum Maker {
 
 #[derive(Default)]
 pub(crate) struct ClaimOptions {
+    /// With none, the default pool, if that is offered.
+    pub(crate) pool: Option<String>,
+    /// Makes the GPU pool the default.
+    pub(crate) gpu: bool,
     pub(crate) name: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) maker: Maker,
@@ -56,9 +59,7 @@ pub(crate) struct ClaimOptions {
 
 pub(crate) struct Claim<'a> {
     cluster: &'a Connection,
-    pool: &'a str,
-    is_pool_named: bool,
-    terms: ClaimOptions,
+    options: ClaimOptions,
     /// How long a renewal holds.
     life: Cell<Duration>,
     /// Tells our claim from another that has the chosen name.
@@ -71,23 +72,16 @@ pub(crate) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub(crate) fn on_terms(cluster: &'a Connection, pool: &'a str, terms: ClaimOptions) -> Self {
+    pub(crate) fn new(cluster: &'a Connection, options: ClaimOptions) -> Self {
         Self {
             cluster,
-            pool,
-            is_pool_named: true,
-            terms,
+            options,
             life: Cell::new(api::LIFE_OF_A_RUN),
             request: random_suffix(12),
             id: RefCell::default(),
             followed: RefCell::default(),
             record: RefCell::new(json!({})),
         }
-    }
-
-    /// A pool that the user did not name must be one that is offered.
-    pub(crate) fn with_pool_named(self, is_pool_named: bool) -> Self {
-        Self { is_pool_named, ..self }
     }
 
     pub(crate) fn name(&self) -> String {
@@ -99,43 +93,53 @@ impl<'a> Claim<'a> {
         json!({"shutdownTime": format!("{expiry:.0}"), "shutdownPolicy": "Delete"})
     }
 
+    /// Also sets our clock by the API server's, on which the claim will expire.
+    async fn choose_pool(&self) -> Result<Id> {
+        let ClaimOptions { pool: named, gpu, .. } = &self.options;
+        let name = named.as_deref().unwrap_or(if *gpu { api::GPU_POOL } else { api::CPU_POOL });
+        let chosen = match self.cluster.get(&api::POOL.at(PROFILE_NAMESPACE, name), Detail::Metadata).await? {
+            Some(pool) if named.is_none() => check_offered(&pool.meta).map(|()| Some(pool.id.name))?,
+            None if named.is_none() && !gpu => only_pool(self.cluster).await?,
+            pool => pool.map(|pool| pool.id.name),
+        };
+        let next_step = match name {
+            api::CPU_POOL => "`k3d-gpu sandbox up` makes it",
+            api::GPU_POOL => "`k3d-gpu sandbox up --gpu` makes it",
+            _ => "`k3d-gpu sandbox pools` lists those that it has",
+        };
+        let chosen = chosen.with_context(|| format!("{} has no pool {name}; {next_step}", self.cluster.name))?;
+        Ok(api::POOL.at(PROFILE_NAMESPACE, &chosen))
+    }
+
     pub(crate) async fn acquire(&self) -> Result<Handle> {
-        // Also sets our clock by the server's, on which the claim will expire.
-        let pool = self
-            .cluster
-            .get(&api::POOL.at(PROFILE_NAMESPACE, self.pool), Detail::Metadata)
-            .await?
-            .ok_or_else(|| NoSuchPool { cluster: self.cluster.name.clone(), pool: self.pool.into() })?;
-        if !self.is_pool_named {
-            check_offered(&pool.meta)?;
-        }
+        let pool = self.choose_pool().await?;
         loop {
-            let claim = self.create().await?;
+            let claim = self.create(&pool.name).await?;
             self.cluster.dial_for_exec();
-            if let Some(sandbox) = self.renewing(self.sandbox(claim, &pool.id)).await? {
+            if let Some(sandbox) = self.renewing(self.sandbox(claim, &pool)).await? {
                 let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;
-                self.record.replace(handle::record(&pod));
+                self.record.replace(handle::file_holders(&pod));
                 return Ok(pod);
             }
             self.release().await?;
         }
     }
 
-    async fn create(&self) -> Result<Object> {
-        let name = self.terms.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
+    async fn create(&self, pool: &str) -> Result<Object> {
+        let name = self.options.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
         let id = api::CLAIM.at(PROFILE_NAMESPACE, &name);
-        let spec = json!({"warmPoolRef": {"name": self.pool}, "lifecycle": self.lifecycle(api::LIFE_OF_A_RUN)});
+        let spec = json!({"warmPoolRef": {"name": pool}, "lifecycle": self.lifecycle(api::LIFE_OF_A_RUN)});
         let mut claim = Object::new(id.clone(), json!({"spec": spec}));
-        claim.meta.labels = Some(self.terms.labels.clone());
-        let command = match self.terms.maker {
+        claim.meta.labels = Some(self.options.labels.clone());
+        let command = match self.options.maker {
             Maker::Run => "run",
             Maker::Mcp => "mcp",
         };
         claim.meta.set_annotation(keys::MADE_BY, &format!("{command} by {}", invocation::user_name()));
         let is_taken =
             || anyhow::anyhow!("there is a sandbox {name} already; choose another --name, or remove that one");
-        if self.terms.name.is_some() {
+        if self.options.name.is_some() {
             claim.meta.set_annotation(keys::REQUEST, &self.request);
             // One that an earlier claim of this name left is on its way out.
             let sandbox = self.cluster.get(&api::SANDBOX.at(PROFILE_NAMESPACE, &name), Detail::Metadata).await?;
@@ -157,7 +161,7 @@ impl<'a> Claim<'a> {
 
     /// Nobody else has a name that was drawn.
     fn is_ours(&self, claim: &Object) -> bool {
-        self.terms.name.is_none() || claim.meta.annotation(keys::REQUEST) == Some(&self.request)
+        self.options.name.is_none() || claim.meta.annotation(keys::REQUEST) == Some(&self.request)
     }
 
     /// The name of the claim's ready Sandbox; `None` if it would be quicker to claim again.
@@ -233,7 +237,7 @@ impl<'a> Claim<'a> {
             None => cluster.get(&id, Detail::Metadata).await?.filter(|live| self.is_ours(live)),
         };
         let Some(seen) = seen else { return Ok(()) };
-        delete_seen_if_ours(&cluster, seen).await
+        delete_own_as_seen(&cluster, seen).await
     }
 }
 
@@ -283,32 +287,13 @@ fn not_ready(claim: &SandboxClaim) -> Readiness {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct NoSuchPool {
-    pub(super) cluster: String,
-    pub(super) pool: String,
-}
-
-impl fmt::Display for NoSuchPool {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let next_step = match self.pool.as_str() {
-            api::CPU_POOL => "`k3d-gpu sandbox up` makes it",
-            api::GPU_POOL => "`k3d-gpu sandbox up --gpu` makes it",
-            _ => "`k3d-gpu sandbox pools` lists those that it has",
-        };
-        write!(formatter, "{} has no pool {}; {next_step}", self.cluster, self.pool)
-    }
-}
-
-impl std::error::Error for NoSuchPool {}
-
 /// Whether it may be taken without being named: not if it is another user's and has a network or a key.
 pub(crate) fn is_offered(pool: &ObjectMeta) -> bool {
     pool.annotation(keys::NETWORK).is_none() || pool.annotation(keys::APPLIED_BY).is_none_or(|user| user == user_name())
 }
 
 /// Fails for a pool that is not offered.
-pub(super) fn check_offered(pool: &ObjectMeta) -> Result<()> {
+fn check_offered(pool: &ObjectMeta) -> Result<()> {
     let name = pool.name.as_deref().unwrap_or_default();
     let user = pool.annotation(keys::APPLIED_BY).unwrap_or_default();
     ensure!(

@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use kube::api::{AttachParams, LogParams};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, empty, sink},
     sync::Notify,
 };
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
@@ -21,13 +21,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     handle::Handle,
-    wrapper,
-    wrapper::{Exit, MarkerFilter, NotStarted, Sender},
+    runner::{Runner, Streams},
+    wrapper::{Command, Exit, ExitReport, KILLED, MarkerFilter, NotStarted, new_mark},
 };
-use crate::{
-    api::LENT_TOOLS,
-    k8s::{Connection, Typed, items, requests_about, text},
-};
+use crate::k8s::{Typed, items, requests_about, text};
 
 /// The first byte of each message names its channel.
 const STDIN: u8 = 0;
@@ -40,126 +37,117 @@ const CHUNK: usize = 64 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const QUIET: Duration = Duration::from_millis(250);
 const DISMISS_WITHIN: Duration = Duration::from_secs(5);
-pub(super) const KILLED: u8 = 137;
+/// A short `--timeout` is the command's alone, and must not keep a copy or a kill from starting.
+const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(30);
 const LOST: &str = "the connection to the sandbox was lost before the command ended, so its output may be cut short";
 
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
+pub(super) type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
-pub(crate) struct Streams<'a> {
-    pub(crate) stdin: &'a mut (dyn AsyncRead + Unpin),
-    pub(crate) stdout: &'a mut (dyn AsyncWrite + Unpin),
-    pub(crate) stderr: &'a mut (dyn AsyncWrite + Unpin),
-    /// With a terminal: its columns and rows, at first and on each change.
-    pub(crate) sizes: Option<BoxStream<'static, (u16, u16)>>,
-}
-
-enum Word {
-    Witnessed {
-        report: wrapper::ExitReport,
-        stays_as: Option<NonZeroU32>,
+/// Who has said that the command ended.
+pub(super) enum Ending {
+    Wrapper {
+        report: ExitReport,
+        waits_as: Option<NonZeroU32>,
     },
-    /// What Kubernetes says, where no witness has spoken.
-    Reported(Value),
+    /// Its status, where no wrapper has spoken.
+    Kubernetes(Value),
 }
 
-/// A script of ours that also finds the programs which the built-in image lends to an image that lacks them.
-pub(crate) fn with_lent_tools(script: &str) -> String {
-    format!("PATH=$PATH:{LENT_TOOLS}/bin\n{script}")
-}
-
-/// The witness also makes it a limit in KiB, which must be far above any memory.
-pub(super) fn new_mark() -> String {
-    fastrand::u64(10_u64.pow(11)..10_u64.pow(12)).to_string()
-}
-
-/// A failure to write the command's output comes back as the `io::Error` itself, and one to start it as `NotStarted`.
-pub(super) async fn exec(
-    cluster: &Connection,
-    sandbox: &Handle,
-    words: &[&str],
-    sender: Sender<'_>,
-    mark: &str,
-    mut streams: Streams<'_>,
-) -> Result<Exit> {
-    let socket = connect(cluster, sandbox, &wrapper::around(words, sender, mark), streams.sizes.is_some()).await?;
-    let status = match exchange(socket, &mut streams, mark, true).await? {
-        Word::Witnessed { report, stays_as } => {
-            if let Some(process) = stays_as {
-                // If this fails, the witness ends by itself after an hour.
-                let dismissal = ["sh", "-c", &format!("kill -9 {process}")];
-                let _ = tokio::time::timeout(DISMISS_WITHIN, quietly(cluster, sandbox, &dismissal)).await;
-            }
-            return Ok(report?);
+impl Ending {
+    /// Of a wrapped command.
+    pub(super) fn exit(self) -> Result<Exit> {
+        match self {
+            Self::Wrapper { report, .. } => Ok(report?),
+            Self::Kubernetes(status) => match exit_code(&status)? {
+                // What kills the wrapper outright, such as `kill -9 0`, kills the command with it.
+                KILLED => Ok(Exit { code: KILLED, exceeded: None }),
+                0 => bail!(LOST),
+                code => {
+                    bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes")
+                }
+            },
         }
-        Word::Reported(status) => status,
-    };
-    match exit_code(&status) {
-        // The image has no shell.
-        Err(error) if error.is::<NotStarted>() => {
-            ensure!(!matches!(sender, Sender::User { folder: Some(_) }), "-w needs sh in the image; leave it out");
-            unwitnessed(cluster, sandbox, words, streams).await
+    }
+
+    /// Whether the runtime could not start the program at all.
+    fn is_not_started(&self) -> bool {
+        matches!(self, Self::Kubernetes(status) if exit_code(status).is_err_and(|error| error.is::<NotStarted>()))
+    }
+}
+
+impl Runner for Handle {
+    fn sandbox(&self) -> &Handle {
+        self
+    }
+
+    async fn exec(&self, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+        let mut socket = connect(self, &command.wrapped(), streams.sizes.is_some()).await?;
+        let ending = exchange(&mut socket, &mut streams, &command.mark, true).await?;
+        drop(socket);
+        if ending.is_not_started() {
+            return exec_without_shell(self, command, streams).await;
         }
-        Err(error) => Err(error),
-        // What kills the witness outright, such as `kill -9 0`, kills the command with it.
-        Ok(KILLED) => Ok(Exit { code: KILLED, exceeded: None }),
-        Ok(0) => bail!(LOST),
-        Ok(code) => bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes"),
+        if let Ending::Wrapper { waits_as: Some(process), .. } = ending {
+            // If this fails, the wrapper ends by itself after an hour.
+            let kill = ["sh", "-c", &format!("kill -9 {process}")];
+            let _ = tokio::time::timeout(DISMISS_WITHIN, exec_quietly(self, &kill)).await;
+        }
+        ending.exit()
     }
 }
 
 /// Kubernetes also reports success when it loses kubelet. So success counts only if kubelet still answers, and has served
 /// the container's log all along, where we may read that.
-async fn unwitnessed(cluster: &Connection, sandbox: &Handle, words: &[&str], mut streams: Streams<'_>) -> Result<Exit> {
-    let log = follow_log(cluster, sandbox).await.ok();
-    let socket = connect(cluster, sandbox, words, streams.sizes.is_some()).await?;
-    let code = match exchange(socket, &mut streams, &new_mark(), false).await? {
-        Word::Witnessed { report, .. } => return Ok(report?),
-        Word::Reported(status) => exit_code(&status)?,
+async fn exec_without_shell(sandbox: &Handle, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+    ensure!(command.workdir.is_none(), "-w needs sh in the image; leave it out");
+    let log = follow_log(sandbox).await.ok();
+    let mut socket = connect(sandbox, &command.words, streams.sizes.is_some()).await?;
+    let code = match exchange(&mut socket, &mut streams, &command.mark, false).await? {
+        Ending::Kubernetes(status) => exit_code(&status)?,
+        wrapped => return wrapped.exit(),
     };
     if code == 0 {
-        let probe = tokio::time::timeout(cluster.timeout(), quietly(cluster, sandbox, &["sh"])).await;
-        let answers = matches!(probe, Ok(Ok(Word::Reported(status))) if exit_code(&status).is_err_and(|it| it.is::<NotStarted>()));
+        let probe = tokio::time::timeout(time_to_connect(sandbox), exec_quietly(sandbox, &["sh"])).await;
+        let answers = matches!(probe, Ok(Ok(ending)) if ending.is_not_started());
         ensure!(answers && log.is_none_or(|log| !log.is_finished()), LOST);
     }
     Ok(Exit { code, exceeded: None })
 }
 
+fn time_to_connect(sandbox: &Handle) -> Duration {
+    sandbox.cluster.timeout().max(LEAST_TIME_TO_CONNECT)
+}
+
 /// The task ends when the log's stream does.
-async fn follow_log(cluster: &Connection, sandbox: &Handle) -> Result<AbortOnDropHandle<std::io::Result<u64>>> {
+async fn follow_log(sandbox: &Handle) -> Result<AbortOnDropHandle<std::io::Result<u64>>> {
     let pod = sandbox.pod.id();
     let container = Some(sandbox.container.clone());
     let params = LogParams { container, follow: true, tail_lines: Some(0), ..LogParams::default() };
     let request = requests_about(&pod).logs(&pod.name, &params)?;
-    let log = tokio::time::timeout(cluster.timeout(), cluster.client.request_stream(request)).await??;
+    let log = tokio::time::timeout(time_to_connect(sandbox), sandbox.cluster.client.request_stream(request)).await??;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move { futures::io::copy(log, &mut futures::io::sink()).await })))
 }
 
-/// With no witness and no streams.
-async fn quietly(cluster: &Connection, sandbox: &Handle, words: &[&str]) -> Result<Word> {
-    let socket = connect(cluster, sandbox, words, false).await?;
-    let mut streams = Streams {
-        stdin: &mut tokio::io::empty(),
-        stdout: &mut tokio::io::sink(),
-        stderr: &mut tokio::io::sink(),
-        sizes: None,
-    };
-    exchange(socket, &mut streams, &new_mark(), false).await
+/// With no wrapper and no streams.
+async fn exec_quietly(sandbox: &Handle, words: &[&str]) -> Result<Ending> {
+    exchange(&mut connect(sandbox, words, false).await?, &mut Streams::new(empty(), sink(), sink()), &new_mark(), false)
+        .await
 }
 
-async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
+pub(super) async fn connect(sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
     let pod = sandbox.pod.id();
     let params = AttachParams::default().container(&sandbox.container).stdin(true).stderr(!terminal).tty(terminal);
     let request = requests_about(&pod).exec(&pod.name, words.iter().map(AsRef::as_ref), &params);
     let request = request.ok().context("the command is over about 60 KB; pass long input on stdin")?;
-    let client = cluster.upgradable()?;
-    let connected = tokio::time::timeout(cluster.timeout(), client.connect(request)).await;
-    let connection =
-        connected.map_err(anyhow::Error::from).and_then(|it| Ok(it?)).map_err(|error| match error.downcast_ref() {
-            Some(kube::Error::Api(status)) => {
-                anyhow::anyhow!("cannot run a command in {}: {}", sandbox.pod.id(), status.message)
-            }
-            _ => anyhow::anyhow!("cannot run a command in {}: {}", sandbox.pod.id(), error.root_cause()),
-        })?;
+    let client = sandbox.cluster.upgradable()?;
+    let connected = tokio::time::timeout(time_to_connect(sandbox), client.connect(request)).await;
+    let connection = match connected.map_err(anyhow::Error::from).and_then(|it| Ok(it?)) {
+        Ok(connection) => connection,
+        Err(error) => match error.downcast_ref() {
+            Some(kube::Error::Api(status)) => bail!("cannot run a command in {pod}: {}", status.message),
+            _ => bail!("cannot run a command in {pod}: {}", error.root_cause()),
+        },
+    };
     ensure!(
         connection.supports_stream_close(),
         "this cluster cannot pass on the end of stdin; Kubernetes 1.30 or newer is needed"
@@ -167,16 +155,22 @@ async fn connect(cluster: &Connection, sandbox: &Handle, words: &[impl AsRef<str
     Ok(connection.into_stream())
 }
 
-/// Stdin is not read until a witness has started: without one, the command gets a second try and needs all of it.
-async fn exchange(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_witness: bool) -> Result<Word> {
+/// With `awaits_start`, stdin is not read until a wrapper has started: without one, the command gets a second try and needs
+/// all of it.
+pub(super) async fn exchange(
+    socket: &mut Socket,
+    streams: &mut Streams<'_>,
+    mark: &str,
+    awaits_start: bool,
+) -> Result<Ending> {
     let Streams { stdin, stdout, stderr, sizes } = streams;
     let (outgoing, incoming) = socket.split();
     let started = Notify::new();
-    if !has_witness {
+    if !awaits_start {
         started.notify_one();
     }
-    let stderr = sizes.is_none().then(|| Outlet { to: stderr, filter: MarkerFilter::new(mark) });
-    let receiving = receive(incoming, Outlet { to: stdout, filter: MarkerFilter::new(mark) }, stderr, &started);
+    let stderr = sizes.is_none().then(|| Output { to: stderr, filter: MarkerFilter::new(mark) });
+    let receiving = receive(incoming, Output { to: stdout, filter: MarkerFilter::new(mark) }, stderr, &started);
     let sending = async {
         send(outgoing, stdin, sizes, &started).await.context("cannot read the command's input")?;
         // The other direction tells how the command ended.
@@ -187,7 +181,7 @@ async fn exchange(socket: Socket, streams: &mut Streams<'_>, mark: &str, has_wit
 
 /// Ends when the other side no longer listens.
 async fn send(
-    mut outgoing: SplitSink<Socket, Message>,
+    mut outgoing: SplitSink<&mut Socket, Message>,
     stdin: &mut (dyn AsyncRead + Unpin),
     sizes: &mut Option<BoxStream<'static, (u16, u16)>>,
     started: &Notify,
@@ -222,12 +216,12 @@ async fn send(
     }
 }
 
-struct Outlet<'a> {
+struct Output<'a> {
     to: &'a mut (dyn AsyncWrite + Unpin),
     filter: MarkerFilter,
 }
 
-impl Outlet<'_> {
+impl Output<'_> {
     async fn pass(&mut self, data: &[u8]) -> std::io::Result<()> {
         self.to.write_all(&self.filter.pass(data)).await?;
         self.to.flush().await
@@ -241,11 +235,11 @@ impl Outlet<'_> {
 
 /// A terminal has no stderr.
 async fn receive<'a>(
-    mut incoming: SplitStream<Socket>,
-    mut stdout: Outlet<'a>,
-    mut stderr: Option<Outlet<'a>>,
+    mut incoming: SplitStream<&mut Socket>,
+    mut stdout: Output<'a>,
+    mut stderr: Option<Output<'a>>,
     started: &Notify,
-) -> Result<Word> {
+) -> Result<Ending> {
     loop {
         let holds_back = stdout.filter.holds_back() || stderr.as_ref().is_some_and(|it| it.filter.holds_back());
         let next = tokio::select! {
@@ -264,7 +258,7 @@ async fn receive<'a>(
             (Some((&STDERR, data)), Some(stderr)) => stderr.pass(data).await?,
             (Some((&STATUS, status)), _) if !status.is_empty() => {
                 release(&mut stdout, &mut stderr).await?;
-                return Ok(Word::Reported(serde_json::from_slice(status).unwrap_or_default()));
+                return Ok(Ending::Kubernetes(serde_json::from_slice(status).unwrap_or_default()));
             }
             _ => {}
         }
@@ -273,12 +267,12 @@ async fn receive<'a>(
         }
         let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.filter.ending.is_some());
         if has_all_of_stderr && let Some(report) = stdout.filter.ending {
-            return Ok(Word::Witnessed { report, stays_as: stdout.filter.stays_as });
+            return Ok(Ending::Wrapper { report, waits_as: stdout.filter.waits_as });
         }
     }
 }
 
-async fn release<'a>(stdout: &mut Outlet<'a>, stderr: &mut Option<Outlet<'a>>) -> std::io::Result<()> {
+async fn release<'a>(stdout: &mut Output<'a>, stderr: &mut Option<Output<'a>>) -> std::io::Result<()> {
     for output in std::iter::once(stdout).chain(stderr) {
         output.release().await?;
     }
@@ -300,61 +294,6 @@ fn exit_code(status: &Value) -> Result<u8> {
             bail!(NotStarted::NotExecutable)
         }
         None => bail!("the sandbox could not run the command: {message}"),
-    }
-}
-
-/// Holds the start of what a sandbox prints, which may be endless.
-struct Bounded(std::io::Cursor<Box<[u8]>>);
-
-impl Bounded {
-    fn new() -> Self {
-        Self(std::io::Cursor::new(vec![0; CHUNK].into()))
-    }
-
-    fn writer(&mut self) -> &mut (dyn AsyncWrite + Unpin) {
-        &mut self.0
-    }
-
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0.get_ref()[..self.0.position() as usize]).into_owned()
-    }
-}
-
-/// Runs a short command, and returns its exit code and stdout.
-pub(crate) async fn capture(
-    cluster: &Connection,
-    sandbox: &Handle,
-    command: &[&str],
-    mut stdin: &[u8],
-) -> Result<(u8, String)> {
-    let mut stdout = Bounded::new();
-    let mut stderr = tokio::io::sink();
-    let streams = Streams { stdin: &mut stdin, stdout: stdout.writer(), stderr: &mut stderr, sizes: None };
-    let mark = new_mark();
-    let running = tokio::time::timeout(
-        Duration::from_secs(15),
-        exec(cluster, sandbox, command, Sender::Ourselves, &mark, streams),
-    );
-    let exit = running.await.context("the sandbox does not answer")??;
-    Ok((exit.code, stdout.text()))
-}
-
-/// Runs a command between two streams. If it fails, its stderr is the error.
-pub(crate) async fn feed(
-    cluster: &Connection,
-    sandbox: &Handle,
-    command: &[&str],
-    mut stdin: impl AsyncRead + Unpin,
-    mut stdout: impl AsyncWrite + Unpin,
-) -> Result<()> {
-    let mut complaint = Bounded::new();
-    let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: complaint.writer(), sizes: None };
-    let exit = exec(cluster, sandbox, command, Sender::Ourselves, &new_mark(), streams).await?;
-    let said = complaint.text().trim().to_owned();
-    match exit {
-        Exit { code: 0, .. } => Ok(()),
-        _ if said.is_empty() => bail!("it ended with exit code {}", exit.code),
-        _ => bail!(said),
     }
 }
 

@@ -56,7 +56,7 @@ pub(crate) async fn named(cluster: &Connection, name: &str) -> Result<KeptSandbo
         (claim, _) => claim,
     };
     let handle = found.as_ref().and_then(|found| found.handle.as_ref());
-    let loss = match claim.and_then(|claim| handle::of(&claim.metadata, handle)) {
+    let loss = match claim.and_then(|claim| handle::loss_of(&claim.metadata, handle)) {
         Some(Loss::All(message)) => bail!(message),
         Some(Loss::Part(message)) => Some(message),
         None => None,
@@ -97,7 +97,7 @@ impl InUse {
             pod = labelled.into_iter().find(is_owned);
         }
         let container = sandbox.spec.blueprint.own_container().map(|container| container.name);
-        Ok(Some(Self { handle: pod.map(|pod| Handle::new(pod, container.as_deref())), sandbox }))
+        Ok(Some(Self { handle: pod.map(|pod| Handle::new(cluster, pod, container.as_deref())), sandbox }))
     }
 
     fn running(self) -> Result<Handle> {

@@ -52,7 +52,7 @@ pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) ->
     ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
     let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(()) };
     let Some(claim) = owner_of(cluster, &owner, &api::CLAIM).await? else { return Ok(()) };
-    if let Some(Loss::All(why)) = handle::of(&claim, Some(sandbox)) {
+    if let Some(Loss::All(why)) = handle::loss_of(&claim, Some(sandbox)) {
         bail!(FilesGone(why));
     }
     Ok(())

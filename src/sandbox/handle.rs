@@ -1,5 +1,7 @@
 //! One sandbox: its pod as it was found, its container, and whether it has since died or lost its files.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume};
 use kube::api::ObjectMeta;
@@ -12,6 +14,7 @@ use crate::{
     k8s::{Connection, ContainerFacts, Meta, PodFacts, Quantity, StatusFacts, Typed, created_at},
 };
 
+const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 /// The node's clock may be ahead of the controller's.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
 const POD_DELETED: &str = "they were lost when its pod was deleted";
@@ -31,16 +34,17 @@ pub(crate) struct Death {
 
 #[derive(Clone)]
 pub(crate) struct Handle {
+    pub(super) cluster: Connection,
     pub(crate) pod: Pod,
     pub(crate) container: String,
 }
 
 impl Handle {
     /// `named` is what its Sandbox calls the container, if that is known.
-    pub(crate) fn new(pod: Pod, named: Option<&str>) -> Self {
+    pub(crate) fn new(cluster: &Connection, pod: Pod, named: Option<&str>) -> Self {
         let by_name = pod.containers().iter().find(|container| Some(container.name.as_str()) == named);
         let container = by_name.or(own_container(pod.containers())).map(|it| it.name.clone()).unwrap_or_default();
-        Self { pod, container }
+        Self { cluster: cluster.clone(), pod, container }
     }
 
     pub(super) fn container(&self) -> Option<&Container> {
@@ -56,12 +60,12 @@ impl Handle {
     }
 
     /// In bytes.
-    pub(super) fn disk_limit(&self) -> Option<u64> {
+    pub(crate) fn disk_limit(&self) -> Option<u64> {
         Some(self.limit(DISK)?.parse::<Quantity>().ok()?.value as u64)
     }
 
     /// The disk limit, unless it has a volume that this does not bound.
-    pub(super) fn room_for_files(&self) -> Option<u64> {
+    pub(crate) fn room_for_files(&self) -> Option<u64> {
         let is_bounded = |volume: &Volume| {
             let is_small = volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
             is_small
@@ -85,9 +89,23 @@ impl Handle {
         }
     }
 
+    /// As `lost`, for one that seems to have died, whose status follows a moment later.
+    pub(super) async fn cause_of_death(&self) -> Option<Death> {
+        let asking = async {
+            for _ in 0..8 {
+                if let Some(death) = self.lost().await {
+                    return Some(death);
+                }
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+            None
+        };
+        tokio::time::timeout(ANSWERS_WITHIN, asking).await.ok()?
+    }
+
     /// Why the pod no longer runs as it did when it was found.
-    pub(crate) async fn lost(&self, cluster: &Connection) -> Option<Death> {
-        let now = cluster.get_as::<Pod>(&self.pod.id()).await.ok()?;
+    pub(crate) async fn lost(&self) -> Option<Death> {
+        let now = self.cluster.within(ANSWERS_WITHIN).get_as::<Pod>(&self.pod.id()).await.ok()?;
         let Some(now) = now.filter(|now| now.metadata.uid == self.pod.metadata.uid && !now.metadata.terminating())
         else {
             return Some(Death { why: "its pod was deleted".into(), limit: None });
@@ -115,7 +133,7 @@ pub(super) enum Loss {
 
 /// The annotations that tie a claim to what holds its files now, since a pod that replaces another has the same name and
 /// is just as ready. A persistent volume outlasts both pod and container.
-pub(super) fn record(sandbox: &Handle) -> Value {
+pub(super) fn file_holders(sandbox: &Handle) -> Value {
     if sandbox.pod.volumes().iter().any(|volume| volume.persistent_volume_claim.is_some()) {
         return json!({});
     }
@@ -128,7 +146,7 @@ pub(super) fn record(sandbox: &Handle) -> Value {
     annotations
 }
 
-pub(super) fn of(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<Loss> {
+pub(super) fn loss_of(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<Loss> {
     let name = claim.name.as_deref().unwrap_or_default();
     if let Some(why) = why_all_is_lost(claim, sandbox) {
         return Some(Loss::All(format!(
@@ -159,7 +177,7 @@ fn restart_of(claim: &ObjectMeta, sandbox: &Handle) -> Option<Timestamp> {
 
 /// For a claim with no record of its pod, as the SDK's.
 fn why_lost_by_the_times(claim: &ObjectMeta, sandbox: &Handle) -> Option<String> {
-    let holders = record(sandbox);
+    let holders = file_holders(sandbox);
     if holders.get(keys::KEPT_POD).is_some() && created_at(&sandbox.pod.metadata)? > first_ready(claim)? {
         return Some(POD_DELETED.into());
     }

@@ -1,42 +1,66 @@
-//! One `run` or `exec` from end to end: the sandbox, the files that go in, the command, and the files that come out.
+//! One job from end to end: claim a sandbox, copy the inputs in, run the command, copy the outputs out, and release it.
 
 use std::{
+    cell::OnceCell,
     path::PathBuf,
     pin::pin,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use signal_hook::{consts::SIGTSTP, low_level::emulate_default_handler};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{StreamExt, stream::LocalBoxStream};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    claim::{Claim, ClaimOptions},
-    command,
-    command::{Command, EndReason, Tenure},
+    claim::Claim,
     copy::{
         download::{download, found_nothing},
-        transfer,
-        transfer::SharedRecord,
-        upload::upload,
+        transfer::{SharedRecord, anchored, cancelling},
+        upload::{COUNT_DISK, counted_bytes, upload},
     },
-    handle::Handle,
+    handle::{ExceededLimit, Handle},
+    result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT},
+    runner::{Runner, Streams, capture, read_script, with_lent_tools},
+    wrapper::{self, Command, Exit, KILLED, NotStarted},
 };
 use crate::{
-    cli::sandbox::{
-        run::{RunResult, seconds},
-        terminal::{attend, explain_breach},
-    },
-    k8s::Connection,
-    sys::{progress::say, signal::Stop},
+    api::abilities::DISK,
+    sys::{child::is_broken_pipe, invocation::quoted},
 };
 
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const CLOSED_PIPE: u8 = 141;
+/// The exit code of a process that SIGXFSZ ended.
+const FILE_TOO_LARGE: u8 = 153;
 /// How long a sandbox stays for files that did not come out.
 const RESCUE: Duration = Duration::from_secs(30 * 60);
-/// How long a sandbox waits for a run that Ctrl-Z has stopped.
-const SUSPENSION: Duration = Duration::from_secs(60 * 60);
-const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
+/// A timer that is later than this was held up, as by Ctrl-Z. A command that ended meanwhile gets as long to be heard.
+const HELD_UP: Duration = Duration::from_secs(2);
+/// One line for the peak, which is empty where the kernel shows none.
+const READ_PEAK: &str = r#"peak=
+for file in /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; do
+  [ ! -r $file ] || read -r peak <$file
+done; echo "$peak""#;
+/// A write that the limit on one file refused leaves a little less than that limit.
+const AS_GOOD_AS_FULL: f64 = 0.99;
+
+#[derive(Default)]
+pub(crate) struct Job {
+    pub(crate) words: Vec<String>,
+    pub(crate) variables: Vec<(String, String)>,
+    pub(crate) workdir: Option<String>,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) uploads: Vec<PathBuf>,
+    pub(crate) downloads: Vec<Download>,
+    pub(crate) record: SharedRecord,
+    /// That takes one more command in the sandbox.
+    pub(crate) reads_usage: bool,
+    /// Otherwise all that still runs goes with the sandbox.
+    pub(crate) keeps_sandbox: bool,
+    /// How long a new sandbox is kept; with none, until it is removed.
+    pub(crate) ttl: Option<Duration>,
+}
 
 #[derive(Clone)]
 pub(crate) struct Download {
@@ -44,183 +68,221 @@ pub(crate) struct Download {
     pub(crate) local: PathBuf,
 }
 
-pub(crate) struct Job<'a> {
-    pub(crate) command: &'a Command,
-    pub(crate) folder: Option<&'a str>,
-    pub(crate) uploads: &'a [PathBuf],
-    pub(crate) downloads: &'a [Download],
-    pub(crate) record: SharedRecord,
-    pub(crate) is_pool_named: bool,
-    /// Without it, the connection's own deadline bounds the wait for a sandbox.
-    pub(crate) wait: Option<Duration>,
-    /// That takes one more command in the sandbox.
-    pub(crate) reads_usage: bool,
-    pub(crate) reads_stdin: bool,
-    /// For a sandbox that is kept.
-    pub(crate) name: Option<&'a str>,
-    pub(crate) life: Option<Duration>,
+/// Whoever waits for the job.
+pub(crate) struct Caller<'a> {
+    pub(crate) streams: Streams<'a>,
+    /// Each cuts the current step short, and gives the job's exit code or its error.
+    pub(crate) interrupts: LocalBoxStream<'a, Result<u8>>,
+    /// Takes each line for the user, as soon as there is one.
+    pub(crate) tell: &'a dyn Fn(&str),
 }
 
-impl<'a> Job<'a> {
-    pub(crate) fn of(command: &'a Command) -> Self {
-        Self {
-            command,
-            folder: None,
-            uploads: &[],
-            downloads: &[],
-            record: SharedRecord::default(),
-            is_pool_named: true,
-            wait: None,
-            reads_usage: false,
-            reads_stdin: true,
-            name: None,
-            life: None,
-        }
+impl<'a> Caller<'a> {
+    /// A program, which reads the result alone.
+    pub(crate) fn quiet(streams: Streams<'a>, cancelled: &'a CancellationToken) -> Self {
+        let interrupts = futures::stream::once(cancelled.cancelled()).map(|()| Err(anyhow!("cancelled")));
+        Self { streams, interrupts: interrupts.boxed_local(), tell: &|_| {} }
     }
+}
 
-    /// Claims a sandbox and releases it afterwards, unless it is to be kept: then `kept` is told its name first.
-    pub(crate) async fn in_new(
+impl Job {
+    /// `on_kept` is told the name of a sandbox that is kept, before the command starts.
+    pub(crate) async fn run_in_new(
         &self,
-        cluster: &Connection,
-        pool: &str,
-        kept: Option<&dyn Fn(&str)>,
-        stop: &mut Stop,
-        result: &mut RunResult,
-    ) -> Result<u8> {
-        let queueing = self.wait.map_or_else(|| cluster.clone(), |wait| cluster.within(wait));
-        // A short --timeout is then the command's alone, and must not cut a copy or a connection short.
-        let cluster = &cluster.within(cluster.timeout().max(queueing.timeout()));
-        let terms = ClaimOptions { name: self.name.map(String::from), ..ClaimOptions::default() };
-        let claim = Claim::on_terms(&queueing, pool, terms).with_pool_named(self.is_pool_named);
+        claim: &Claim<'_>,
+        mut caller: Caller<'_>,
+        on_kept: impl Fn(&str),
+    ) -> JobResult {
+        let tell = caller.tell;
         let began = Instant::now();
-        let mut waited = None;
-        let furnished = async {
+        let waited = OnceCell::new();
+        let starting = async {
             let sandbox = claim.acquire().await?;
-            waited = Some(seconds(began.elapsed()));
-            result.sandbox = Some(claim.name());
-            if kept.is_some() {
-                command::keep(cluster, &sandbox, &self.command.variables).await?;
-            }
-            claim.renewing(self.furnish(cluster, &sandbox)).await.map(|()| sandbox)
+            waited.get_or_init(|| began.elapsed());
+            claim.renewing(self.copy_inputs(&sandbox)).await.map(|()| sandbox)
         };
-        let start = tokio::select! {
-            furnished = furnished => furnished.map_or_else(Start::Failed, |sandbox| Start::Ready(sandbox.into())),
-            code = stop.received() => Start::Interrupted(code),
-        };
-        result.wait_seconds = waited.unwrap_or_else(|| seconds(began.elapsed()));
-        let sandbox = match start {
-            Start::Ready(sandbox) => sandbox,
-            Start::Failed(error) => return release(&claim, Err(error)).await,
-            Start::Interrupted(code) => {
-                say("interrupted before the command began; no sandbox is held");
-                result.reason = EndReason::Interrupted;
-                return release(&claim, Ok(code)).await;
+        let started = tokio::select! {
+            started = starting => started.map_err(|error| JobResult::failed(EndReason::NotStarted, error)),
+            cause = next_interrupt(&mut caller.interrupts) => {
+                tell("interrupted before the command began; no sandbox is held");
+                Err(interrupted(cause))
             }
         };
-        let Some(tell_name) = kept else {
-            let running = claim.renewing(self.run(cluster, &sandbox, Tenure::Released, stop, result));
-            let Finished { outcome, has_files_left } = tokio::select! {
-                finished = running => finished,
-                never = outlast_suspensions(&claim) => never,
-            };
-            if has_files_left && rescue(cluster, &claim, &sandbox).await {
-                return outcome;
+        let name = waited.get().map(|_| claim.name());
+        let wait_seconds = seconds(waited.get().copied().unwrap_or(began.elapsed()));
+
+        let result = match started {
+            Err(result) => release(claim, result, tell).await,
+            Ok(sandbox) if self.keeps_sandbox => match claim.keep_for(self.ttl).await {
+                Ok(()) => {
+                    on_kept(&claim.name());
+                    self.run(&sandbox, caller).await
+                }
+                Err(error) => JobResult::failed(EndReason::NotStarted, error),
+            },
+            Ok(sandbox) => {
+                let result = claim.renewing(self.run(&sandbox, caller)).await;
+                if result.has_files_left && sandbox.lost().await.is_none() {
+                    tell(&keep_for_its_files(claim).await);
+                    result
+                } else {
+                    release(claim, result, tell).await
+                }
             }
-            return release(&claim, outcome).await;
         };
-        claim.keep_for(self.life).await?;
-        tell_name(&claim.name());
-        if self.command.words.is_empty() {
-            result.reason = EndReason::Exited;
-            return Ok(0);
-        }
-        self.in_kept(cluster, &sandbox, stop, result).await
+        JobResult { sandbox: name, wait_seconds, ..result }
     }
 
-    pub(crate) async fn in_kept(
-        &self,
-        cluster: &Connection,
-        sandbox: &Handle,
-        stop: &mut Stop,
-        result: &mut RunResult,
-    ) -> Result<u8> {
-        self.run(cluster, sandbox, Tenure::Kept, stop, result).await.outcome
-    }
-
-    /// Makes the working folder, and copies the uploads into it.
-    async fn furnish(&self, cluster: &Connection, sandbox: &Handle) -> Result<()> {
-        if let Some(folder) = self.folder {
-            transfer::make_folder(cluster, sandbox, folder).await?;
+    async fn copy_inputs(&self, runner: &impl Runner) -> Result<()> {
+        if self.keeps_sandbox {
+            save_variables(runner, &self.variables, wrapper::KEPT_VARIABLES).await?;
         }
-        for local in self.uploads {
+        if let Some(folder) = &self.workdir {
+            let made = read_script(runner, r#"mkdir -p "$1""#, &[&anchored(folder)], &[], 0).await;
+            made.with_context(|| format!("cannot make {folder} in the sandbox; choose a folder below /app or /tmp"))?;
+        }
+        for local in &self.uploads {
             let record = (!self.downloads.is_empty()).then(|| self.record.clone());
-            // After a signal the sandbox goes, with whatever part it has got.
-            upload(cluster, sandbox, local, self.folder.unwrap_or("."), record, &CancellationToken::new()).await?;
+            // After an interrupt the sandbox goes, with whatever part it has got.
+            upload(runner, local, self.workdir.as_deref().unwrap_or("."), record, &CancellationToken::new()).await?;
         }
         Ok(())
     }
 
-    async fn run(
-        &self,
-        cluster: &Connection,
-        sandbox: &Handle,
-        tenure: Tenure,
-        stop: &mut Stop,
-        result: &mut RunResult,
-    ) -> Finished {
-        // A command that is cut short must not go on writing what is being copied.
-        let tenure = if tenure == Tenure::Released && !self.downloads.is_empty() { Tenure::ReadFirst } else { tenure };
-        let attended = attend(cluster, sandbox, tenure, self.command, self.folder, self.reads_stdin, stop).await;
-        let code = attended.and_then(|attended| {
-            result.reason = attended.reason;
-            result.run_seconds = seconds(attended.duration);
-            attended.code
-        });
-        let Ok(code) = code else {
+    /// Runs the command, if there is one, and copies the outputs out whatever its exit code.
+    pub(crate) async fn run(&self, runner: &impl Runner, caller: Caller<'_>) -> JobResult {
+        let Caller { streams, mut interrupts, tell } = caller;
+        if self.words.is_empty() {
+            return JobResult::new(EndReason::Exited, 0);
+        }
+        let mut result = self.execute(runner, streams, next_interrupt(&mut interrupts)).await;
+        result.note.iter().for_each(|note| tell(note));
+        if let Some(error) = &result.may_still_run {
+            tell(&format!("warning: the command may still run: {error:#}"));
+        }
+        if result.error.is_some() {
             // It may be only the connection that was lost.
-            let has_files_left = result.reason == EndReason::SandboxLost && !self.downloads.is_empty();
-            return Finished { outcome: code, has_files_left };
-        };
+            result.has_files_left = result.reason == EndReason::SandboxLost && !self.downloads.is_empty();
+            return result;
+        }
+
         let cancel = CancellationToken::new();
+        let has_succeeded = result.exit_code == 0;
         let afterwards = async {
-            if self.reads_usage {
-                cancel.run_until_cancelled(read_usage(cluster, sandbox, code, result)).await;
+            let has_failed = !has_succeeded && result.reason == EndReason::Exited;
+            if self.reads_usage
+                && let Some(usage) = cancel.run_until_cancelled(read_usage(runner, has_failed)).await
+            {
+                result.peak_memory_bytes = usage.peak_memory;
+                if let Some(limit) = usage.exceeded {
+                    note_on(limit, runner.sandbox()).iter().for_each(|note| tell(note));
+                    result.reason = limit.into();
+                }
             }
-            self.download_all(cluster, sandbox, &cancel).await
+            self.copy_outputs(runner, &cancel, tell).await
         };
-        let (failures, signal) = cancelling(afterwards, stop.received(), &cancel).await;
+        let (failures, interrupt) = cancelling(afterwards, next_interrupt(&mut interrupts), &cancel).await;
         // A command that failed is expected to leave no output.
-        let has_files_left = failures.iter().any(|failure| code == 0 || !found_nothing(failure));
+        result.has_files_left = failures.iter().any(|failure| has_succeeded || !found_nothing(failure));
         let failures = Vec::from_iter(failures.iter().map(|failure| format!("{failure:#}")));
-        if code == 0 && signal.is_none() && has_files_left {
-            return Finished {
-                outcome: Err(anyhow!("the command succeeded, but {}", failures.join("; "))),
-                has_files_left,
-            };
+        if has_succeeded && interrupt.is_none() && result.has_files_left {
+            let error = anyhow!("the command succeeded, but {}", failures.join("; "));
+            return JobResult { exit_code: OWN_FAILURE, error: Some(error), ..result };
         }
-        failures.iter().for_each(|failure| say(format!("warning: {failure}")));
-        if signal.is_some() {
-            say("interrupted after the command");
-            result.reason = EndReason::Interrupted;
+        failures.iter().for_each(|failure| tell(&format!("warning: {failure}")));
+        if let Some(cause) = interrupt {
+            tell("interrupted after the command");
+            let JobResult { exit_code, reason, error, .. } = interrupted(cause);
+            return JobResult { exit_code, reason, error, ..result };
         }
-        Finished { outcome: Ok(signal.unwrap_or(code)), has_files_left }
+        result
+    }
+
+    /// Runs the command until it ends, its time is up or it is interrupted. Then asks whether the sandbox died under it,
+    /// where that could be, and kills a command that was cut short.
+    async fn execute(
+        &self,
+        runner: &impl Runner,
+        streams: Streams<'_>,
+        interrupt: impl Future<Output = Result<u8>>,
+    ) -> JobResult {
+        let command = Command::of_user(&self.words, self.workdir.as_deref().map(anchored));
+        let began = Instant::now();
+        // It outlives the kill, as the command would take a closed connection for the end of its input.
+        let mut running = pin!(async {
+            save_variables(runner, &self.variables, &command.variables_file()).await?;
+            runner.exec(&command, streams).await
+        });
+        let fate = if self.keeps_sandbox { "kept" } else { "released" };
+        let cut_short = |why: &str| format!("{why}; it is ended, and the sandbox is {fate}");
+        let mut result = tokio::select! {
+            outcome = &mut running => self.result_of(outcome, runner.sandbox()),
+            () = time_is_up(began, self.time_limit.unwrap_or(Duration::MAX)) => {
+                JobResult::new(EndReason::Timeout, TIMED_OUT).with_note(cut_short("the command ran past --timeout"))
+            }
+            cause = interrupt => JobResult { note: cause.is_ok().then(|| cut_short("interrupted")), ..interrupted(cause) },
+        };
+        let run_seconds = seconds(began.elapsed());
+
+        let was_killed = result.reason == EndReason::Exited && result.exit_code == KILLED;
+        if (was_killed || result.reason == EndReason::SandboxLost)
+            && let Some(death) = runner.sandbox().cause_of_death().await
+        {
+            let error =
+                anyhow!("the sandbox died during the command: {}; `k3d-gpu sandbox status` shows the pool", death.why);
+            let reason = death.limit.map_or(EndReason::SandboxLost, EndReason::from);
+            return JobResult { run_seconds, ..JobResult::failed(reason, error) };
+        }
+        let is_cut_short =
+            matches!(result.reason, EndReason::Timeout | EndReason::Interrupted | EndReason::SandboxLost);
+        // Nor may it go on writing what is being copied.
+        if is_cut_short && (self.keeps_sandbox || !self.downloads.is_empty()) {
+            result.may_still_run = runner.kill(&command.mark).await.err();
+        }
+        JobResult { run_seconds, ..result }
+    }
+
+    fn result_of(&self, outcome: Result<Exit>, sandbox: &Handle) -> JobResult {
+        let error = match outcome {
+            Ok(Exit { code, exceeded }) => {
+                let exceeded = exceeded.or((code == FILE_TOO_LARGE).then_some(ExceededLimit::Disk));
+                // A command that got over the loss of a process has not ended by it.
+                let reason = exceeded.filter(|_| code != 0).map_or(EndReason::Exited, EndReason::from);
+                let note = exceeded.and_then(|limit| note_on(limit, sandbox));
+                return JobResult { note, ..JobResult::new(reason, code) };
+            }
+            Err(error) => error,
+        };
+        match error.downcast_ref::<NotStarted>() {
+            Some(why @ NotStarted::NoFolder) => {
+                let folder = self.workdir.as_deref().unwrap_or_default();
+                JobResult::failed(EndReason::NotStarted, anyhow!("-w {folder}: {why}"))
+            }
+            Some(why) => {
+                let code = if *why == NotStarted::NotExecutable { NOT_EXECUTABLE } else { NOT_FOUND };
+                JobResult::new(EndReason::NotStarted, code).with_note(format!("error: {}: {why}", self.words[0]))
+            }
+            // Whoever read its output has gone.
+            None if is_broken_pipe(&error) => JobResult::new(EndReason::Interrupted, CLOSED_PIPE),
+            None => JobResult::failed(EndReason::SandboxLost, error),
+        }
     }
 
     /// Returns why each that failed did.
-    async fn download_all(
+    async fn copy_outputs(
         &self,
-        cluster: &Connection,
-        sandbox: &Handle,
+        runner: &impl Runner,
         cancel: &CancellationToken,
+        tell: &dyn Fn(&str),
     ) -> Vec<anyhow::Error> {
         let mut failures = Vec::new();
-        for Download { remote, local } in self.downloads {
-            let remote = match self.folder {
+        for Download { remote, local } in &self.downloads {
+            let remote = match &self.workdir {
                 Some(folder) if !remote.starts_with('/') => format!("{folder}/{remote}"),
                 _ => remote.clone(),
             };
-            match download(cluster, sandbox, &remote, local, self.record.clone(), cancel).await {
-                Ok(skipped) => skipped.iter().for_each(|note| say(format!("warning: {note}"))),
+            match download(runner, &remote, local, self.record.clone(), cancel).await {
+                Ok(skipped) => skipped.iter().for_each(|note| tell(&format!("warning: {note}"))),
                 Err(error) => failures.push(error),
             }
         }
@@ -228,79 +290,98 @@ impl<'a> Job<'a> {
     }
 }
 
-struct Finished {
-    outcome: Result<u8>,
-    /// The sandbox may hold files that were asked for and did not come out.
-    has_files_left: bool,
-}
-
-async fn read_usage(cluster: &Connection, sandbox: &Handle, code: u8, result: &mut RunResult) {
-    let has_failed = code != 0 && result.reason == EndReason::Exited;
-    let usage = command::read(cluster, sandbox, has_failed).await;
-    result.peak_memory_bytes = usage.peak_memory;
-    if let Some(exceeded) = usage.exceeded {
-        explain_breach(exceeded, sandbox);
-        result.reason = EndReason::of_limit(exceeded);
+async fn next_interrupt(interrupts: &mut LocalBoxStream<'_, Result<u8>>) -> Result<u8> {
+    match interrupts.next().await {
+        Some(cause) => cause,
+        None => std::future::pending().await,
     }
 }
 
-/// If `cause` comes first, cancels the `work` and waits for it all the same, since only that knows how far it got.
-pub(crate) async fn cancelling<T, C>(
-    work: impl Future<Output = T>,
-    cause: impl Future<Output = C>,
-    cancel: &CancellationToken,
-) -> (T, Option<C>) {
-    let mut work = pin!(work);
-    tokio::select! {
-        biased;
-        outcome = &mut work => (outcome, None),
-        cause = cause => {
-            cancel.cancel();
-            (work.await, Some(cause))
-        }
+fn interrupted(cause: Result<u8>) -> JobResult {
+    match cause {
+        Ok(code) => JobResult::new(EndReason::Interrupted, code),
+        Err(error) => JobResult::failed(EndReason::Interrupted, error),
     }
 }
 
-/// At each Ctrl-Z, gives the claim a long life before this process stops. It never returns.
-async fn outlast_suspensions<T>(claim: &Claim<'_>) -> T {
-    if let Ok(mut suspensions) = signal(SignalKind::from_raw(SIGTSTP)) {
-        while suspensions.recv().await.is_some() {
-            claim.outlast(SUSPENSION, || drop(emulate_default_handler(SIGTSTP))).await;
-        }
+async fn time_is_up(began: Instant, limit: Duration) {
+    tokio::time::sleep(limit).await;
+    if began.elapsed().saturating_sub(limit) > HELD_UP {
+        tokio::time::sleep(HELD_UP).await;
     }
-    std::future::pending().await
 }
 
-/// Keeps a sandbox that still lives, and returns whether it did.
-async fn rescue(cluster: &Connection, claim: &Claim<'_>, sandbox: &Handle) -> bool {
-    if sandbox.lost(&cluster.within(ANSWERS_WITHIN)).await.is_some() {
-        return false;
+/// To the millisecond.
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}
+
+/// By a file, since a command's words end up in the API server's logs.
+async fn save_variables(runner: &impl Runner, variables: &[(String, String)], file: &str) -> Result<()> {
+    if variables.is_empty() {
+        return Ok(());
     }
+    let script = String::from_iter(variables.iter().map(|(name, value)| format!("export {name}={}\n", quoted(value))));
+    match capture(runner, &["sh", "-c", &with_lent_tools(r#"umask 077; cat >"$0""#), file], script.as_bytes()).await {
+        Ok((0, _)) => Ok(()),
+        Err(error) if !error.is::<NotStarted>() => Err(error),
+        _ => bail!("cannot pass the variables; the image needs sh, cat, and a writable /dev/shm and /tmp"),
+    }
+}
+
+struct Usage {
+    /// Of the sandbox's container since it started, with the files that it has cached.
+    peak_memory: Option<u64>,
+    exceeded: Option<ExceededLimit>,
+}
+
+/// A program that ignores SIGXFSZ, as Python does, meets a full disk as a plain error. So after a command that
+/// `has_failed`, the work folders are counted.
+async fn read_usage(runner: &impl Runner, has_failed: bool) -> Usage {
+    let sandbox = runner.sandbox();
+    let script = with_lent_tools(&format!("{READ_PEAK}\n{}", if has_failed { COUNT_DISK } else { "" }));
+    let Ok((0, answer)) = capture(runner, &["sh", "-c", &script], &[]).await else {
+        let death = if has_failed { sandbox.cause_of_death().await } else { None };
+        return Usage { peak_memory: None, exceeded: death.and_then(|death| death.limit) };
+    };
+    let (peak, counts) = answer.split_once('\n').unwrap_or_default();
+    let is_full = |limit: u64| counted_bytes(counts) as f64 >= limit as f64 * AS_GOOD_AS_FULL;
+    Usage {
+        peak_memory: peak.parse().ok(),
+        exceeded: sandbox.disk_limit().is_some_and(is_full).then_some(ExceededLimit::Disk),
+    }
+}
+
+fn note_on(limit: ExceededLimit, sandbox: &Handle) -> Option<String> {
+    Some(match limit {
+        ExceededLimit::Memory => format!("a process was killed, as {}", sandbox.out_of_memory()),
+        ExceededLimit::Disk => format!(
+            "the sandbox is full, or a file grew too large: its disk limit is {}; delete files, or raise `disk` in its \
+             pool file",
+            sandbox.limit(DISK)?
+        ),
+    })
+}
+
+/// Returns what to tell the user.
+async fn keep_for_its_files(claim: &Claim<'_>) -> String {
     let name = claim.name();
     let life = match claim.keep_for(Some(RESCUE)).await {
         Ok(()) => format!("for {} minutes", RESCUE.as_secs() / 60),
         Err(_) => "until it expires, within two minutes".into(),
     };
-    say(format!(
+    format!(
         "kept sandbox {name} {life}; `k3d-gpu sandbox cp {name}:PATH .` copies from it, and `k3d-gpu sandbox rm {name}` \
          removes it"
-    ));
-    true
+    )
 }
 
-enum Start {
-    Ready(Box<Handle>),
-    Failed(anyhow::Error),
-    /// With the signal's exit code.
-    Interrupted(u8),
-}
-
-/// A claim that cannot be deleted expires, so that does not change the `outcome`.
-async fn release(claim: &Claim<'_>, outcome: Result<u8>) -> Result<u8> {
+/// A claim that cannot be deleted expires, so that does not change the `result`.
+async fn release(claim: &Claim<'_>, result: JobResult, tell: &dyn Fn(&str)) -> JobResult {
     if let Err(error) = claim.release().await
-        && outcome.is_ok()
+        && result.error.is_none()
     {
-        say(format!("warning: the sandbox is left to expire: {error:#}"));
+        tell(&format!("warning: the sandbox is left to expire: {error:#}"));
     }
-    outcome
+    result
 }

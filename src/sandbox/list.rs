@@ -16,11 +16,12 @@ use crate::{
     daemons::gateway::record::TrafficRecord,
     finding::Reason,
     k8s::{ApiError, Connection, Meta, Object, Phase, PodFacts, Source, Typed, controller_of, created_at, kinds},
-    ownership::{US, judge},
+    ownership::judge,
 };
 
 #[derive(Serialize)]
-pub(crate) struct Listed {
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ListedSandbox {
     pub(crate) name: String,
     pub(crate) pool: String,
     pub(crate) sandbox: String,
@@ -28,19 +29,21 @@ pub(crate) struct Listed {
     pub(crate) owner: Option<String>,
     pub(crate) created: Option<String>,
     pub(crate) expires: Option<String>,
+    /// Our own command with its user, or else the SDK.
+    pub(crate) made_by: Option<String>,
 }
 
-impl Listed {
+impl ListedSandbox {
     fn of(object: &Object) -> Self {
-        let verdict = judge(object);
         let mut listed = Self {
             name: object.id.name.clone(),
             pool: String::new(),
             sandbox: String::new(),
             state: "Pending".into(),
-            owner: verdict.title().map(|_| US.into()).or(verdict.owner().map(|owner| owner.name.clone())),
+            owner: judge(object).owners_name(),
             created: created_at(&object.meta).map(|time| time.to_string()),
             expires: None,
+            made_by: object.meta.annotation(keys::MADE_BY).or(object.meta.label(keys::CREATED_BY)).map(String::from),
         };
         let Ok(claim) = object.read::<SandboxClaim>() else { return listed };
         listed.sandbox = claim.sandbox_name().unwrap_or_default().into();
@@ -53,25 +56,9 @@ impl Listed {
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Row {
-    #[serde(flatten)]
-    pub(crate) listed: Listed,
-    /// Our own command with its user, or else the SDK.
-    pub(crate) made_by: Option<String>,
-}
-
-impl Row {
-    fn of(claim: &Object) -> Self {
-        let made_by = claim.meta.annotation(keys::MADE_BY).or(claim.meta.label(keys::CREATED_BY));
-        Self { listed: Listed::of(claim), made_by: made_by.map(String::from) }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct SandboxListing {
-    pub(crate) sandboxes: Vec<Row>,
+    pub(crate) sandboxes: Vec<ListedSandbox>,
     /// A sentence for each that has lost files.
     pub(crate) losses: Vec<String>,
 }
@@ -80,22 +67,20 @@ pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxList
     let claims = cluster.list_if_defined(&Source::within(&api::CLAIM, PROFILE_NAMESPACE)).await?;
     let source = Source { labels: keys::NAME_HASH.into(), ..Source::within(&kinds::POD, PROFILE_NAMESPACE) };
     let pods = match cluster.list_as(&source).await {
-        Ok(pods) => Vec::from_iter(pods.into_iter().map(|pod| Handle::new(pod, None))),
+        Ok(pods) => Vec::from_iter(pods.into_iter().map(|pod| Handle::new(cluster, pod, None))),
         Err(error) if Reason::of(&error) == Reason::Forbidden => {
             let losses = vec![format!("lost files are not shown: {error}")];
-            return Ok(SandboxListing { sandboxes: claims.iter().map(Row::of).collect(), losses });
+            return Ok(SandboxListing { sandboxes: claims.iter().map(ListedSandbox::of).collect(), losses });
         }
         Err(error) => return Err(error),
     };
     let mut listing = SandboxListing::default();
     for claim in &claims {
-        let mut row = Row::of(claim);
-        let pod = pods
-            .iter()
-            .find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == row.listed.sandbox));
-        match handle::of(&claim.meta, pod) {
+        let mut row = ListedSandbox::of(claim);
+        let pod = pods.iter().find(|it| controller_of(&it.pod.metadata).is_some_and(|owner| owner.name == row.sandbox));
+        match handle::loss_of(&claim.meta, pod) {
             Some(Loss::All(message)) => {
-                row.listed.state = "FilesGone".into();
+                row.state = "FilesGone".into();
                 listing.losses.push(message);
             }
             Some(Loss::Part(message)) => listing.losses.push(message),
@@ -107,7 +92,7 @@ pub(crate) async fn list_with_losses(cluster: &Connection) -> Result<SandboxList
 }
 
 /// Oldest first. `None` if the cluster has never had a gateway, or no longer has its log.
-pub(crate) async fn read(cluster: &Connection) -> Result<Option<Vec<TrafficRecord>>> {
+pub(crate) async fn traffic(cluster: &Connection) -> Result<Option<Vec<TrafficRecord>>> {
     let mut logs = Vec::new();
     for path in paths_of_logs(cluster).await? {
         match cluster.fetch(&path).await {

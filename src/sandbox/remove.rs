@@ -7,16 +7,16 @@ use super::find::no_such_sandbox;
 use crate::{
     api,
     api::PROFILE_NAMESPACE,
-    apply::{Outcome, Report, Write, failure, perform},
+    apply::{Outcome, Report, Write, delete},
     finding::{Finding, Reason},
     id::{Id, Kind},
-    k8s::{ApiError, Connection, Detail, Source, kinds},
+    k8s::{Connection, Detail, Object, Source, kinds},
     ownership::{Resident, Title, Verdict, judge, mark_volumes},
 };
 
-enum Right {
-    Ours(Title),
-    Withheld(Finding),
+enum Permission {
+    Granted(Title),
+    Refused(Finding),
     Gone,
 }
 
@@ -25,18 +25,25 @@ pub(crate) async fn remove(cluster: &Connection, names: &[String]) -> Result<Rep
     let mut report = Report::default();
     let mut titles = Vec::new();
     for name in names {
-        match right_to(cluster, &api::CLAIM.at(PROFILE_NAMESPACE, name)).await? {
-            Right::Ours(title) => titles.push(title),
-            Right::Withheld(finding) => report.problems.push(finding),
-            Right::Gone => return Err(no_such_sandbox(cluster, name)),
+        let id = api::CLAIM.at(PROFILE_NAMESPACE, name);
+        let live = cluster.get(&id, Detail::Metadata).await?.ok_or_else(|| no_such_sandbox(cluster, name))?;
+        match permission_for(cluster, &live).await? {
+            Permission::Granted(title) => titles.push(title),
+            Permission::Refused(finding) => report.problems.push(finding),
+            Permission::Gone => return Err(no_such_sandbox(cluster, name)),
         }
     }
     if !report.problems.is_empty() {
         let summary = "k3d-gpu removes only its own sandboxes, and plain claims on its own pools; ask their owner";
         return Ok(Report { outcome: Outcome::Refused, summary: Some(summary.into()), ..report });
     }
+    let judge_again = async |live: Object| match permission_for(cluster, &live).await? {
+        Permission::Granted(title) => Ok(Some(title)),
+        Permission::Refused(finding) => bail!(finding),
+        Permission::Gone => Ok(None),
+    };
     for title in titles {
-        match delete(cluster, title.clone()).await {
+        match delete(cluster, title.clone(), &judge_again).await {
             Ok(()) => report.changes.push(Write::Delete(title).change()),
             Err(error) => report.fail(error),
         }
@@ -44,35 +51,17 @@ pub(crate) async fn remove(cluster: &Connection, names: &[String]) -> Result<Rep
     Ok(report)
 }
 
-/// One that has changed since is judged again, and a new one of that name is left.
-async fn delete(cluster: &Connection, mut title: Title) -> Result<()> {
-    loop {
-        let write = Write::Delete(title.clone());
-        match perform(cluster, &write).await {
-            Ok(_) => return Ok(()),
-            Err(ApiError { code: 409, .. }) => {}
-            Err(error) => bail!(failure(&write, &error)),
-        }
-        match right_to(cluster, title.id()).await? {
-            Right::Ours(now) if now.uid() == title.uid() => title = now,
-            Right::Withheld(finding) => bail!(finding),
-            Right::Ours(_) | Right::Gone => return Ok(()),
-        }
-    }
-}
-
-async fn right_to(cluster: &Connection, id: &Id) -> Result<Right> {
-    let Some(live) = cluster.get(id, Detail::Metadata).await? else { return Ok(Right::Gone) };
-    let verdict = judge(&live);
+async fn permission_for(cluster: &Connection, live: &Object) -> Result<Permission> {
+    let (id, verdict) = (&live.id, judge(live));
     Ok(match (verdict.finding(id, Reason::ForeignObject), verdict) {
-        (_, Verdict::Ours(title)) => Right::Ours(title),
+        (_, Verdict::Ours(title)) => Permission::Granted(title),
         (Some(finding), Verdict::Unmarked) => as_use_of_our_pool(cluster, id, finding).await?,
-        (finding, _) => finding.map_or(Right::Gone, Right::Withheld),
+        (finding, _) => finding.map_or(Permission::Gone, Permission::Refused),
     })
 }
 
 /// The rule by which `down` takes a claim of the SDK's along with its pool. `otherwise` is why it stays if that does not apply.
-async fn as_use_of_our_pool(cluster: &Connection, id: &Id, otherwise: Finding) -> Result<Right> {
+async fn as_use_of_our_pool(cluster: &Connection, id: &Id, otherwise: Finding) -> Result<Permission> {
     let kinds = api::KINDS.into_iter().chain([kinds::POD, kinds::VOLUME_CLAIM]);
     let sources = Vec::from_iter(kinds.map(|kind| Source::within(&kind, PROFILE_NAMESPACE)));
     let objects = try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.concat();
@@ -80,13 +69,17 @@ async fn as_use_of_our_pool(cluster: &Connection, id: &Id, otherwise: Finding) -
     mark_volumes(&mut residents);
     let Some((claim, facts)) = residents.iter().find(|it| it.id == *id).and_then(|it| Some((it, it.claim.as_ref()?)))
     else {
-        return Ok(Right::Gone);
+        return Ok(Permission::Gone);
     };
     if facts.has_volume {
-        return Ok(Right::Withheld(Finding::about(id, Reason::ClaimHasVolume, "has a volume, which would go with it")));
+        return Ok(Permission::Refused(Finding::about(
+            id,
+            Reason::ClaimHasVolume,
+            "has a volume, which would go with it",
+        )));
     }
     let named = |kind: Kind| objects.iter().find(|it| it.id == kind.at(PROFILE_NAMESPACE, &facts.pool));
     let pool = named(api::POOL).or_else(|| named(api::TEMPLATE)).map(judge);
     let title = pool.as_ref().and_then(Verdict::title).and_then(|ours| claim.as_use_of(ours));
-    Ok(title.map_or(Right::Withheld(otherwise), Right::Ours))
+    Ok(title.map_or(Permission::Refused(otherwise), Permission::Granted))
 }

@@ -1,149 +1,66 @@
-//! A shell that stays in a sandbox between commands, since starting one is most of a short command's time.
-//!
-//! It stays only after a success that left no process behind. After any other command it exits with that one's code, so
-//! the ending is judged as that of `sandbox exec` is, and no command gets another's output or is ended with it.
+//! Runs commands one after another over one connection, since connecting is most of a short command's time.
 
-use std::time::Duration;
+use std::{
+    cell::{Cell, RefCell},
+    io::Cursor,
+};
 
 use anyhow::Result;
 use tokio::{
-    io,
-    io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
-    sync::mpsc,
-    task::{JoinHandle, spawn_local},
-    time::{Instant, sleep_until},
+    io::{AsyncReadExt, duplex},
+    sync::Mutex,
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{
-    capped::Capped,
-    command,
-    command::{Aftermath, Command, Tenure},
-    exec::Streams,
+    exec::{Socket, connect, exchange},
     handle::Handle,
+    runner::{Runner, Streams, capture, with_lent_tools},
+    wrapper::{self, Command, Exit},
 };
-use crate::k8s::{Connection, names::random_suffix};
 
-const SCRIPT: &str = include_str!("shell.sh");
-const PIPE: usize = 256 << 10;
-
-/// Why a command is ended.
-pub(crate) enum Halt {
-    Timeout,
-    Cancelled,
-}
-
-/// Dropping it ends its input, and so the shell.
+/// Its commands have no terminal, and get their whole input as text. Dropping it ends the shell.
 pub(crate) struct Shell {
-    stdin: DuplexStream,
-    stdout: DuplexStream,
-    stderr: DuplexStream,
+    sandbox: Handle,
+    socket: Mutex<Socket>,
+    /// Its own, by which it can be killed.
+    mark: String,
     /// What it must read before its first command.
-    unsent: &'static str,
-    halt: mpsc::Sender<Halt>,
-    running: JoinHandle<(Aftermath<Halt>, Handle)>,
-}
-
-#[derive(Default)]
-pub(crate) struct Printed {
-    pub(crate) stdout: Capped,
-    pub(crate) stderr: Capped,
-}
-
-pub(crate) enum Turn {
-    Succeeded(Shell),
-    /// The shell has ended.
-    Last {
-        has_begun: bool,
-        aftermath: Box<Aftermath<Halt>>,
-        sandbox: Box<Handle>,
-    },
+    functions: Cell<String>,
+    last_command: RefCell<String>,
 }
 
 impl Shell {
-    pub(crate) fn start(cluster: Connection, sandbox: Handle) -> Self {
-        let (stdin, mut far_stdin) = duplex(PIPE);
-        let (stdout, mut far_stdout) = duplex(PIPE);
-        let (stderr, mut far_stderr) = duplex(PIPE);
-        let (halt, mut halts) = mpsc::channel(1);
-        let running = spawn_local(async move {
-            let command =
-                Command { words: vec!["sh".into()], variables: Vec::new(), terminal: false, time_limit: None };
-            let streams =
-                Streams { stdin: &mut far_stdin, stdout: &mut far_stdout, stderr: &mut far_stderr, sizes: None };
-            let halted = async {
-                match halts.recv().await {
-                    Some(halt) => halt,
-                    None => std::future::pending().await,
-                }
-            };
-            (command::run(&cluster, &sandbox, Tenure::Kept, &command, None, streams, halted).await, sandbox)
-        });
-        Self { stdin, stdout, stderr, unsent: SCRIPT, halt, running }
+    pub(crate) async fn start(sandbox: Handle) -> Result<Self> {
+        let mark = wrapper::new_mark();
+        let socket = connect(&sandbox, &["sh", "-s", &wrapper::process_name(&mark)], false).await?.into();
+        Ok(Self { sandbox, socket, mark, functions: wrapper::functions().into(), last_command: RefCell::default() })
     }
 
-    pub(crate) async fn run(
-        mut self,
-        line: &str,
-        time_limit: Duration,
-        printed: &mut Printed,
-        cancelled: &CancellationToken,
-    ) -> Result<Turn> {
-        let deadline = Instant::now() + time_limit;
-        let halt = self.halt.clone();
-        let halting = async {
-            let why =
-                cancelled.run_until_cancelled(sleep_until(deadline)).await.map_or(Halt::Cancelled, |()| Halt::Timeout);
-            // It fails if the shell has ended already.
-            let _ = halt.send(why).await;
-        };
-        let mut has_begun = false;
-        let stays = {
-            let mut conversing = std::pin::pin!(self.exchange(line, printed, &mut has_begun));
-            tokio::select! {
-                stays = &mut conversing => stays.unwrap_or(false),
-                () = halting => {
-                    // What it printed until its end still counts.
-                    let _ = conversing.await;
-                    false
-                }
-            }
-        };
-        if stays {
-            return Ok(Turn::Succeeded(self));
-        }
-        let (aftermath, sandbox) = self.running.await?;
-        Ok(Turn::Last { has_begun, aftermath: aftermath.into(), sandbox: sandbox.into() })
-    }
-
-    /// Returns whether the shell stays.
-    async fn exchange(&mut self, line: &str, printed: &mut Printed, has_begun: &mut bool) -> io::Result<bool> {
-        let id = random_suffix(24);
-        let mark = format!("<{id}>");
-        let quoted = line.replace('\'', r"'\''");
-        let call = format!("{}k3d_run {id} '{quoted}'\n", std::mem::take(&mut self.unsent));
-        self.stdin.write_all(call.as_bytes()).await?;
-        self.stdout.read_exact(&mut vec![0; mark.len()]).await?;
-        *has_begun = true;
-        let (on_stdout, on_stderr) = tokio::try_join!(
-            read_to_mark(&mut self.stdout, &mut printed.stdout, mark.as_bytes()),
-            read_to_mark(&mut self.stderr, &mut printed.stderr, mark.as_bytes()),
-        )?;
-        Ok(on_stdout && on_stderr)
+    /// Whether it still answers, and its last command has left no process, whose output the next would get.
+    pub(crate) async fn is_reusable(&self) -> bool {
+        let mark = self.last_command.take();
+        let found = capture(self, &["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark], &[]).await;
+        matches!(found, Ok((_, processes)) if processes.is_empty())
     }
 }
 
-/// Returns false if the stream ends with no mark.
-async fn read_to_mark(stream: &mut DuplexStream, output: &mut Capped, mark: &[u8]) -> io::Result<bool> {
-    let mut held = Vec::with_capacity(PIPE);
-    while stream.read_buf(&mut held).await? > 0 {
-        if let Some(last) = held.strip_suffix(mark) {
-            output.add(last);
-            return Ok(true);
-        }
-        let surely_output = held.len().saturating_sub(mark.len());
-        output.add(held.drain(..surely_output).as_slice());
+impl Runner for Shell {
+    fn sandbox(&self) -> &Handle {
+        &self.sandbox
     }
-    output.add(&held);
-    Ok(false)
+
+    async fn exec(&self, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+        let mut input = String::new();
+        streams.stdin.read_to_string(&mut input).await?;
+        // The shell's own input must not end with this call.
+        let (_held_open, never_ends) = duplex(1);
+        streams.stdin = Box::new(Cursor::new(self.functions.take() + &command.as_call(&input)).chain(never_ends));
+        self.last_command.replace(command.mark.clone());
+        exchange(&mut *self.socket.lock().await, &mut streams, &command.mark, false).await?.exit()
+    }
+
+    /// The shell goes too, as it may be stuck on a full pipe.
+    async fn kill(&self, mark: &str) -> Result<()> {
+        tokio::try_join!(self.sandbox.kill(mark), self.sandbox.kill(&self.mark)).map(drop)
+    }
 }

@@ -1,5 +1,5 @@
-//! A shell beside the command signs its start and its end into its output. Kubernetes cannot be relied on for either:
-//! it reports success when it loses the node, and waits for whatever the command left running.
+//! A shell wraps each command, and writes a marker into its output at its start and at its end. Kubernetes cannot be
+//! relied on for either: it reports success when it loses the node, and waits for whatever the command left running.
 
 use std::num::NonZeroU32;
 
@@ -7,13 +7,26 @@ use anyhow::Result;
 use memchr::memmem;
 
 use super::handle::ExceededLimit;
+use crate::sys::invocation::quoted;
 
-const SCRIPT: &str = include_str!("wrapper.sh");
-/// It starts every sign, and text has no such byte.
+/// Prints a line for each process that the command with the mark `$0` has started, which all inherit it as a limit.
+pub(super) const FIND_PROCESSES: &str = r#"grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits"#;
+/// Kills those, and any that has the mark as a variable. The wrapper, which may be stuck on a full pipe, has it in its
+/// name. A process may start another while it is looked for.
+pub(super) const KILL: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3 4 5 6 7 8; do
+  found=$(grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits
+    grep -ls "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -ls "k3d-gpu-wrapper-$0" /proc/[0-9]*/cmdline)
+  for f in $found; do f=${f#/proc/}; kill -9 "${f%/*}" 2>/dev/null; done
+  [ -n "$found" ] || break
+done; true"#;
+/// For every command of the user's in a kept sandbox. They stay as long as its files do.
+pub(super) const KEPT_VARIABLES: &str = "/tmp/.k3d-gpu-variables";
+pub(super) const KILLED: u8 = 137;
+/// It starts every marker, and text has no such byte.
 const LEAD: u8 = 0xff;
 const CODE_DIGITS: usize = 3;
 /// A letter, an exit code, and the seven digits of a process id or of zero.
-const VERDICT: usize = 1 + CODE_DIGITS + 7;
+const PAYLOAD: usize = 1 + CODE_DIGITS + 7;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Exit {
@@ -45,42 +58,84 @@ impl std::error::Error for NotStarted {}
 
 pub(super) type ExitReport = Result<Exit, NotStarted>;
 
-/// Whose command it is. The variables of a kept sandbox, such as a PATH, must not reach k3d-gpu's own.
-#[derive(Clone, Copy)]
-pub(super) enum Sender<'a> {
-    User { folder: Option<&'a str> },
-    Ourselves,
+pub(crate) struct Command {
+    pub(super) words: Vec<String>,
+    pub(super) workdir: Option<String>,
+    /// The variables of a kept sandbox, such as a PATH, must not reach k3d-gpu's own commands.
+    is_users: bool,
+    /// Tells its markers and its processes from all others.
+    pub(super) mark: String,
 }
 
-/// The command line that runs `words` under the witness.
-pub(super) fn around(words: &[&str], sender: Sender, mark: &str) -> Vec<String> {
-    let (whose, folder) = match sender {
-        Sender::User { folder } => ("user", folder.unwrap_or_default()),
-        Sender::Ourselves => ("own", ""),
-    };
-    let lines = Vec::from_iter(SCRIPT.lines().map(str::trim).filter(|line| !line.starts_with('#')));
-    let name = format!("k3d-gpu-witness-{mark}");
-    let witness = ["sh", "-c", &lines.join("\n"), &name, mark, folder, whose].map(String::from);
-    witness.into_iter().chain(words.iter().map(|word| (*word).into())).collect()
+impl Command {
+    pub(super) fn own(words: &[&str]) -> Self {
+        Self {
+            words: words.iter().map(|word| (*word).into()).collect(),
+            workdir: None,
+            is_users: false,
+            mark: new_mark(),
+        }
+    }
+
+    pub(super) fn of_user(words: &[String], workdir: Option<String>) -> Self {
+        Self { words: words.into(), workdir, is_users: true, mark: new_mark() }
+    }
+
+    /// The wrapper reads this file and removes it.
+    pub(super) fn variables_file(&self) -> String {
+        format!("/dev/shm/.k3d-gpu-{}", self.mark)
+    }
+
+    fn arguments(&self) -> impl Iterator<Item = &str> {
+        let whose = if self.is_users { "user" } else { "own" };
+        let own = [&self.mark, self.workdir.as_deref().unwrap_or_default(), whose];
+        own.into_iter().chain(self.words.iter().map(String::as_str))
+    }
+
+    /// The command line that runs it in a wrapper of its own.
+    pub(super) fn wrapped(&self) -> Vec<String> {
+        let shell = ["sh".into(), "-c".into(), functions() + r#"k3d_run_once "$@""#, process_name(&self.mark)];
+        shell.into_iter().chain(self.arguments().map(String::from)).collect()
+    }
+
+    /// The line that runs it in a shell that has read the `functions`.
+    pub(super) fn as_call(&self, input: &str) -> String {
+        let words = Vec::from_iter([input].into_iter().chain(self.arguments()).map(quoted));
+        format!("k3d_run_and_stay {}\n", words.join(" "))
+    }
 }
 
-/// Takes the signs out of one stream.
+/// The wrapper also makes it a limit in KiB, which must be far above any memory.
+pub(super) fn new_mark() -> String {
+    fastrand::u64(10_u64.pow(11)..10_u64.pow(12)).to_string()
+}
+
+pub(super) fn process_name(mark: &str) -> String {
+    format!("k3d-gpu-wrapper-{mark}")
+}
+
+pub(super) fn functions() -> String {
+    let lines = include_str!("wrapper.sh").lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    lines.map(|line| format!("{line}\n")).collect()
+}
+
+/// Takes the markers out of one stream.
 pub(super) struct MarkerFilter {
     opening: Vec<u8>,
-    /// The end of the stream so far, if it may be the start of a sign.
+    /// The end of the stream so far, if it may be the start of a marker.
     held: Vec<u8>,
     /// How many of those bytes have been passed on all the same.
     released: usize,
     pub(super) has_started: bool,
     pub(super) ending: Option<ExitReport>,
-    /// The process id of a witness that stays until it is told that all has been read.
-    pub(super) stays_as: Option<NonZeroU32>,
+    /// The process id of a wrapper that waits until it is told that all has been read.
+    pub(super) waits_as: Option<NonZeroU32>,
 }
 
 impl MarkerFilter {
     pub(super) fn new(mark: &str) -> Self {
         let opening = [&[LEAD], mark.as_bytes()].concat();
-        Self { opening, held: Vec::new(), released: 0, has_started: false, ending: None, stays_as: None }
+        Self { opening, held: Vec::new(), released: 0, has_started: false, ending: None, waits_as: None }
     }
 
     /// Returns the command's own output. What comes after its end is that of a process which it left running.
@@ -89,17 +144,17 @@ impl MarkerFilter {
         self.held.extend_from_slice(data);
         while self.ending.is_none() {
             let Some(start) = memmem::find(&self.held, &self.opening) else {
-                self.move_out(self.start_of_doubt(), &mut output);
+                self.move_out(self.start_of_possible_marker(), &mut output);
                 return output;
             };
             self.move_out(start, &mut output);
-            let length = self.opening.len() + VERDICT;
+            let length = self.opening.len() + PAYLOAD;
             if self.held.len() < length {
                 return output;
             }
-            let sign = Vec::from_iter(self.held.drain(..length));
+            let marker = Vec::from_iter(self.held.drain(..length));
             self.released = 0;
-            self.read(&sign[self.opening.len()..]);
+            self.read(&marker[self.opening.len()..]);
         }
         self.held.clear();
         output
@@ -109,7 +164,7 @@ impl MarkerFilter {
         self.held.len() > self.released
     }
 
-    /// For a stream that has gone quiet: a sign comes in one piece, so these bytes are the command's, which may be
+    /// For a stream that has gone quiet: a marker comes in one piece, so these bytes are the command's, which may be
     /// waiting for the answer to them.
     pub(super) fn release(&mut self) -> Vec<u8> {
         let output = self.held[self.released..].to_vec();
@@ -117,7 +172,7 @@ impl MarkerFilter {
         output
     }
 
-    fn start_of_doubt(&self) -> usize {
+    fn start_of_possible_marker(&self) -> usize {
         let earliest = self.held.len().saturating_sub(self.opening.len());
         (earliest..self.held.len()).find(|&at| self.opening.starts_with(&self.held[at..])).unwrap_or(self.held.len())
     }
@@ -128,11 +183,11 @@ impl MarkerFilter {
         self.released = self.released.saturating_sub(count);
     }
 
-    fn read(&mut self, verdict: &[u8]) {
-        let Some((letter, digits)) = verdict.split_first() else { return };
+    fn read(&mut self, payload: &[u8]) {
+        let Some((letter, digits)) = payload.split_first() else { return };
         let (code, process) = digits.split_at(CODE_DIGITS);
         let Ok(code) = String::from_utf8_lossy(code).parse() else { return };
-        self.stays_as = String::from_utf8_lossy(process).parse().ok();
+        self.waits_as = String::from_utf8_lossy(process).parse().ok();
         match (letter, code) {
             (b'S', _) => self.has_started = true,
             (b'N', 126) => self.ending = Some(Err(NotStarted::NotExecutable)),
@@ -150,20 +205,24 @@ impl MarkerFilter {
 mod tests {
     use std::{
         io::{Read, Write},
-        process::{Command, Stdio},
+        process::{self, Stdio},
     };
 
     use super::*;
 
+    fn wrapped(words: &[&str]) -> Vec<String> {
+        Command { mark: "mark".into(), ..Command::own(words) }.wrapped()
+    }
+
     #[test]
-    fn the_signs_are_found_wherever_the_stream_is_cut() {
+    fn the_markers_are_found_wherever_the_stream_is_cut() {
         let stream = b"\xffmarkS0000000000a\xffma\xff\xffmarkM1370000042late";
         for size in 1..stream.len() {
             let mut filter = MarkerFilter::new("mark");
             let output = Vec::from_iter(stream.chunks(size).flat_map(|chunk| filter.pass(chunk)));
             assert_eq!(output, b"a\xffma\xff", "{size}");
             assert!(filter.has_started);
-            assert_eq!(filter.stays_as, NonZeroU32::new(42));
+            assert_eq!(filter.waits_as, NonZeroU32::new(42));
             assert_eq!(filter.ending, Some(Ok(Exit { code: 137, exceeded: Some(ExceededLimit::Memory) })));
         }
     }
@@ -178,10 +237,10 @@ mod tests {
     }
 
     #[test]
-    fn the_witness_signs_at_once_and_takes_input_until_its_end() {
+    fn the_wrapper_reports_at_once_and_takes_input_until_its_end() {
         for (program, ending) in [("true", Ok(0)), ("no-such-program", Err(NotStarted::Missing))] {
-            let mut command = Command::new("sh");
-            command.args(&around(&[program], Sender::Ourselves, "mark")[1..]);
+            let mut command = process::Command::new("sh");
+            command.args(&wrapped(&[program])[1..]);
             let mut shell = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
             let mut filter = MarkerFilter::new("mark");
             while filter.ending.is_none() {
@@ -197,7 +256,7 @@ mod tests {
     }
 
     #[test]
-    fn every_shell_signs_the_same() {
+    fn every_shell_reports_the_same() {
         for shell in [&["sh"][..], &["bash", "--posix"]] {
             for (words, ending) in [
                 (&["sh", "-c", "exit 3"][..], Ok(Exit { code: 3, exceeded: None })),
@@ -205,9 +264,8 @@ mod tests {
                 (&["exit"], Err(NotStarted::Missing)),
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {
-                let mut command = Command::new(shell[0]);
-                let output =
-                    command.args(&shell[1..]).args(&around(words, Sender::Ourselves, "mark")[1..]).output().unwrap();
+                let mut command = process::Command::new(shell[0]);
+                let output = command.args(&shell[1..]).args(&wrapped(words)[1..]).output().unwrap();
                 for stream in [output.stdout, output.stderr] {
                     let mut filter = MarkerFilter::new("mark");
                     assert_eq!(filter.pass(&stream), b"", "{shell:?} {words:?}");

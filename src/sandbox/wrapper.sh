@@ -1,38 +1,33 @@
 #!/bin/sh
-# Runs a command and signs how it ended; witness.rs reads the signs. $1 is the mark, $2 the folder to run it in
-# or empty, $3 whose command it is, and the rest is the command.
+# Functions that run a command and write markers of its start and its end, which wrapper.rs reads.
 # The names have a prefix, since a variable that the command inherits must keep its value.
 # shellcheck disable=SC2030,SC2031 # The command itself gets PATH as it was.
-k3d_mark=$1
-k3d_folder=$2
-k3d_whose=$3
-k3d_stays=0
+k3d_waits_as=0
 k3d_tools=/k3d-gpu/tools/bin
-shift 3
 k3d_write() {
   # The command may have left a full pipe non-blocking.
   k3d_tries=0
-  until printf '\377%s%s%03d%07d' "$k3d_mark" "$1" "$2" "$k3d_stays" || [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
+  until printf '\377%s%s%03d%07d' "$k3d_mark" "$1" "$2" "$k3d_waits_as" || [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
 }
-k3d_sign() {
+k3d_write_both() {
   k3d_write "$@" >&3
   k3d_write "$@"
 }
 k3d_end() {
-  k3d_sign "$@"
+  k3d_write_both "$@"
   exit "$2"
 }
-# Input that comes after this shell has ended, even the end of input, makes Kubernetes drop the signs that are still on their
+# Input that comes after this shell has ended, even the end of input, makes Kubernetes drop the markers that are still on their
 # way. A terminal's input has no end.
 k3d_outlast_input() {
   if [ -t 0 ]; then sleep 1; else cat >/dev/null; fi
 }
 # When this shell ends, Kubernetes drops the output that a slow reader has not yet taken. So after more than a pipe's worth
-# it stays, and gives its process id to be ended by.
-k3d_decide_to_stay() {
-  k3d_stays=$$
+# it waits, and gives its process id to be ended by.
+k3d_decide_to_wait() {
+  k3d_waits_as=$$
   while read -r k3d_name k3d_count; do
-    [ "$k3d_name" != wchar: ] || [ "$k3d_count" -gt 65536 ] || k3d_stays=0
+    [ "$k3d_name" != wchar: ] || [ "$k3d_count" -gt 65536 ] || k3d_waits_as=0
   done </proc/self/io
 }
 k3d_count_kills() {
@@ -71,14 +66,18 @@ k3d_check_interpreter() {
   '#!'*) [ -e "${k3d_first#??}" ] || k3d_end I 127 ;;
   esac
 }
-# The shell's own remarks, such as "Killed", are not the command's.
-exec 3>&2 2>/dev/null
-# A command may signal its whole process group.
-trap : HUP INT QUIT TERM USR1 USR2 ALRM
-k3d_write S 0
-k3d_count_kills
-k3d_before=$k3d_kills
-(
+# $1 is the mark, $2 the folder to run the command in or empty, and $3 whose command it is.
+k3d_begin() {
+  k3d_mark=$1
+  k3d_folder=$2
+  k3d_whose=$3
+  k3d_write S 0
+  k3d_count_kills
+  k3d_before=$k3d_kills
+}
+# For a subshell, which becomes the command.
+k3d_exec() {
+  shift 3
   [ -z "$SANDBOX_MAX_FILE_BYTES" ] || ulimit -f $((SANDBOX_MAX_FILE_BYTES / 512))
   [ ! -e $k3d_full ] || k3d_await_count
   # Linux ignores the limit on resident memory, and every descendant inherits it, whatever its environment or session.
@@ -103,18 +102,39 @@ k3d_before=$k3d_kills
     exec -a "$k3d_name" "$k3d_file" "$@" 2>&3 3>&-
   fi
   exec "$@" 2>&3 3>&-
-)
-k3d_code=$?
-PATH=$PATH:$k3d_tools
-k3d_decide_to_stay
-k3d_count_kills
-if [ "$k3d_kills" != "$k3d_before" ]; then
-  k3d_sign M "$k3d_code"
-elif [ "$k3d_code" != 0 ] && [ -e $k3d_full ]; then
-  k3d_sign F "$k3d_code"
-else
-  k3d_sign E "$k3d_code"
-fi
-[ "$k3d_stays" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
-k3d_outlast_input
-exit "$k3d_code"
+}
+k3d_report() {
+  k3d_count_kills
+  if [ "$k3d_kills" != "$k3d_before" ]; then
+    k3d_write_both M "$k3d_code"
+  elif [ "$k3d_code" != 0 ] && [ -e $k3d_full ]; then
+    k3d_write_both F "$k3d_code"
+  else
+    k3d_write_both E "$k3d_code"
+  fi
+}
+# Takes the arguments of k3d_begin, and then the command.
+k3d_run_once() {
+  k3d_begin "$@"
+  (k3d_exec "$@")
+  k3d_code=$?
+  PATH=$PATH:$k3d_tools
+  k3d_decide_to_wait
+  k3d_report
+  [ "$k3d_waits_as" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
+  k3d_outlast_input
+  exit "$k3d_code"
+}
+# The same after $1, the command's input, for a shell that goes on to read its next call.
+k3d_run_and_stay() {
+  k3d_input=$1
+  shift
+  k3d_begin "$@"
+  printf %s "$k3d_input" | k3d_exec "$@"
+  k3d_code=$?
+  k3d_report
+}
+# The shell's own remarks, such as "Killed", are not the command's.
+exec 3>&2 2>/dev/null
+# A command may signal its whole process group.
+trap : HUP INT QUIT TERM USR1 USR2 ALRM

@@ -95,7 +95,7 @@ async fn route(cluster: Connection, request: Request) -> Result<Response, Refusa
     let port = field(headers, "Port", Some(api::RUNTIME_PORT), |text| text.parse().ok().filter(|port| *port > 0))?;
     let limit =
         field(headers, "Timeout", Some(DEFAULT_LIMIT), |text| Duration::try_from_secs_f64(text.parse().ok()?).ok())?;
-    let cluster = cluster.within(cluster.timeout());
+    let cluster = cluster.afresh();
     match tokio::time::timeout(limit, pass_on(&cluster, namespace.as_deref(), &name, port, request)).await {
         Ok(Err(error)) if error.is::<StillWarm>() => Err(Refusal(StatusCode::FORBIDDEN, error.to_string())),
         Ok(Err(error)) if error.is::<FilesGone>() => Err(Refusal(StatusCode::GONE, error.to_string())),

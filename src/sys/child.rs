@@ -20,7 +20,7 @@ use nix::{
 use super::signal;
 use crate::finding::{Finding, Reason};
 
-/// `--timeout`. Only the command line sets it, so a program that uses the library keeps its signals to itself.
+/// `--timeout`. The daemons never set it, and so keep their signals to themselves.
 static TIMEOUT: OnceLock<Option<Duration>> = OnceLock::new();
 /// The process groups that have been started and not yet waited for.
 static RUNNING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());

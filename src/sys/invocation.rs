@@ -15,8 +15,8 @@ const LOCAL_FOLDER: &str = "/usr/local/bin";
 const SETTINGS: [Variable; 4] = [variables::STATE_DIR, variables::CLUSTER, variables::TOOLS, variables::VENDORS];
 
 pub(crate) fn quoted(word: &str) -> String {
-    // Only a NUL cannot be quoted, and no path or variable holds one.
-    shlex::try_quote(word).unwrap_or_default().into_owned()
+    // With NULs allowed it cannot fail. A shell drops them.
+    shlex::Quoter::new().allow_nul(true).quote(word).unwrap_or_default().into_owned()
 }
 
 /// `arguments` for this cluster, as they are typed.
@@ -31,14 +31,18 @@ pub(crate) fn plain(arguments: &str) -> String {
     format!("{} {arguments}", if on_path { NAME.into() } else { own_path() })
 }
 
-/// A line that runs this very program as it is run now: with sudo, or without.
-pub(crate) fn as_now(arguments: &str) -> String {
-    if variables::sudo_caller().is_some() { as_root(arguments) } else { plain(arguments) }
+/// A line that runs this very program on a cluster as it is run now: with sudo, or without.
+pub(crate) fn as_now(arguments: &str, cluster: &str) -> String {
+    if variables::sudo_caller().is_some() {
+        as_root(arguments, cluster)
+    } else {
+        plain(&on_cluster(arguments, cluster))
+    }
 }
 
-/// A line that runs this very program as root, on the same folders.
-pub(crate) fn as_root(arguments: &str) -> String {
-    as_root_on(None, arguments)
+/// A line that runs this very program on a cluster as root, with the same folders.
+pub(crate) fn as_root(arguments: &str, cluster: &str) -> String {
+    as_root_on(None, &on_cluster(arguments, cluster))
 }
 
 /// The same, on a state folder that the caller's variables may not name.
@@ -66,7 +70,7 @@ pub(crate) fn as_root_on(state: Option<&str>, arguments: &str) -> String {
 /// This run's own command line, as root.
 pub(crate) fn again_as_root() -> String {
     let words = Vec::from_iter(std::env::args_os().skip(1).map(|word| quoted(&word.to_string_lossy())));
-    as_root(&words.join(" "))
+    as_root_on(None, &words.join(" "))
 }
 
 /// A line that runs another program as root.

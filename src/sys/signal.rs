@@ -1,4 +1,5 @@
-//! The signals that ask a process to stop.
+//! The signals that ask a process to stop. tokio tells async code of them. signal-hook does what tokio cannot: it tells code
+//! that blocks the runtime, and lets the process die of a signal, as a shell expects.
 
 use std::{
     sync::{
@@ -14,6 +15,8 @@ use signal_hook::{
     flag, low_level,
 };
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::finding::{Finding, Reason};
 
 const SIGNALS: [i32; 3] = [SIGINT, SIGTERM, SIGHUP];
 
@@ -44,6 +47,19 @@ impl Stop {
         Ok(Self(kinds.into_iter().map(|kind| Ok((kind, signal(kind)?))).collect::<Result<_>>()?))
     }
 
+    /// The outcome of the `work`, or else the exit code of a signal that comes first.
+    pub(crate) async fn or_signal<T>(&mut self, work: impl Future<Output = T>) -> Result<T, u8> {
+        tokio::select! {
+            outcome = work => Ok(outcome),
+            code = self.received() => Err(code),
+        }
+    }
+
+    /// The same with an error, where `state` says what the signal has left.
+    pub(crate) async fn or_interrupted<T>(&mut self, work: impl Future<Output = Result<T>>, state: &str) -> Result<T> {
+        self.or_signal(work).await.map_err(|_| Finding::new(Reason::Interrupted, format!("interrupted; {state}")))?
+    }
+
     /// The exit code that a shell gives for the signal.
     pub(crate) async fn received(&mut self) -> u8 {
         std::future::poll_fn(|context| {
@@ -53,6 +69,16 @@ impl Stop {
         })
         .await
     }
+}
+
+/// From now on, Ctrl-Z does not stop the process.
+pub(crate) fn catch_suspensions() -> Result<Signal> {
+    Ok(signal(SignalKind::from_raw(signal_hook::consts::SIGTSTP))?)
+}
+
+/// Stops the process as Ctrl-Z would have, and returns when it is continued.
+pub(crate) fn suspend() {
+    let _ = low_level::emulate_default_handler(signal_hook::consts::SIGTSTP);
 }
 
 /// Whether a signal has asked this process to stop.

@@ -5,7 +5,7 @@ use std::{cell::Cell, path::Path, time::Duration};
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
-use super::terminal;
+use super::run::find_kept;
 use crate::{
     apply::Report,
     cli::{
@@ -14,14 +14,11 @@ use crate::{
     },
     finding::{Finding, Reason, adding},
     k8s::Connection,
-    sandbox::{
-        copy::{
-            download::{check_targets, download},
-            pack::check_sources,
-            transfer::{Cancelled, SharedRecord},
-            upload::upload,
-        },
-        job::cancelling,
+    sandbox::copy::{
+        download::{check_targets, download},
+        pack::check_sources,
+        transfer::{Cancelled, SharedRecord, cancelling},
+        upload::upload,
     },
     sys::{progress::Activity, signal::Stop},
 };
@@ -75,13 +72,13 @@ impl<'a> Transfer<'a> {
         cancel: &CancellationToken,
     ) -> Result<Vec<String>> {
         let (Self::Inward(_, place) | Self::Outward(place, _)) = self;
-        let cluster = &cluster.within(cluster.timeout());
-        let sandbox = cancel.run_until_cancelled(terminal::find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
+        let cluster = &cluster.afresh();
+        let sandbox = cancel.run_until_cancelled(find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
         match self {
             Self::Inward(source, _) => {
-                upload(cluster, &sandbox, source.as_ref(), place.path, None, cancel).await.map(|()| Vec::new())
+                upload(&sandbox, source.as_ref(), place.path, None, cancel).await.map(|()| Vec::new())
             }
-            Self::Outward(_, target) => download(cluster, &sandbox, place.path, target.as_ref(), record, cancel).await,
+            Self::Outward(_, target) => download(&sandbox, place.path, target.as_ref(), record, cancel).await,
         }
     }
 }

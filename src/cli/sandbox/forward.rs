@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpStream;
 
-use super::terminal::find_kept;
+use super::run::find_kept;
 use crate::{
     cli::{
         invocation::{Invocation, Output},
@@ -70,7 +70,7 @@ impl Flags {
     /// The sandbox is found anew each time, since another may have taken its pod's name.
     async fn carry(&self, cluster: &Connection, caller: TcpStream) -> Result<()> {
         let Self { name, ports: Ports { remote, .. } } = self;
-        let cluster = cluster.within(cluster.timeout());
+        let cluster = cluster.afresh();
         require_own_user(&caller).await?;
         let (forward, far) = forward::open(&cluster, &find::named(&cluster, name).await?.handle, *remote).await?;
         // A caller may go when it likes.

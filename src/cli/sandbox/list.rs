@@ -4,10 +4,7 @@ use anyhow::Result;
 
 use crate::{
     apply::Report,
-    cli::{
-        invocation::{Invocation, Output},
-        page::table_for_stdout,
-    },
+    cli::invocation::{Invocation, Output},
     daemons::gateway::record::TrafficRecord,
     image::builtin,
     pool::{
@@ -16,7 +13,7 @@ use crate::{
     },
     sandbox::{
         list,
-        list::{Row, list_with_losses},
+        list::{ListedSandbox, list_with_losses},
     },
 };
 
@@ -25,21 +22,21 @@ const SHOWN_PACKAGES: usize = 4;
 pub(super) async fn sandboxes(invocation: &Invocation) -> Result<Output> {
     let listing = list_with_losses(&invocation.connect()?).await?;
     let sandboxes = listing.sandboxes;
-    let row = |Row { listed: it, made_by }: &Row| {
+    let row = |it: &ListedSandbox| {
         let or = |value: &Option<String>, absent: &str| value.clone().unwrap_or(absent.into());
         [
             it.name.clone(),
             it.pool.clone(),
             it.state.clone(),
             or(&it.owner, "unmarked"),
-            or(made_by, "unknown"),
+            or(&it.made_by, "unknown"),
             or(&it.created, ""),
             or(&it.expires, "never"),
         ]
     };
-    let heading = ["NAME", "POOL", "STATE", "OWNER", "MADE BY", "CREATED", "EXPIRES"].map(String::from);
-    let text = table_for_stdout(&Vec::from_iter([heading].into_iter().chain(sandboxes.iter().map(row))));
-    Ok(Output::Both(Report { warnings: listing.losses, ..Report::default() }.with("sandboxes", &sandboxes), text))
+    let heading = ["NAME", "POOL", "STATE", "OWNER", "MADE BY", "CREATED", "EXPIRES"];
+    let report = Report { warnings: listing.losses, ..Report::default() }.with("sandboxes", &sandboxes);
+    Ok(Output::table(report, heading, sandboxes.iter().map(row)))
 }
 
 pub(super) async fn pools(invocation: &Invocation) -> Result<Output> {
@@ -54,9 +51,11 @@ pub(super) async fn pools(invocation: &Invocation) -> Result<Output> {
             pool.description.network.clone(),
         ]
     };
-    let mut rows = vec![["NAME", "READY", "IN USE", "IMAGE", "LIMITS", "NETWORK"].map(String::from)];
-    rows.extend(pools.iter().map(row));
-    Ok(Output::Both(Report::default().with("pools", &pools), table_for_stdout(&rows)))
+    Ok(Output::table(
+        Report::default().with("pools", &pools),
+        ["NAME", "READY", "IN USE", "IMAGE", "LIMITS", "NETWORK"],
+        pools.iter().map(row),
+    ))
 }
 
 fn image(Description { image, packages, .. }: &Description) -> String {
@@ -84,7 +83,7 @@ fn limits(pool: &Description) -> String {
 pub(super) async fn traffic(pool: Option<&str>, invocation: &Invocation) -> Result<Output> {
     let cluster = invocation.connect()?;
     let mut report = Report::default();
-    let mut passages = list::read(&cluster).await?.unwrap_or_else(|| {
+    let mut passages = list::traffic(&cluster).await?.unwrap_or_else(|| {
         report.warn(format!("no gateway runs on {}, so nothing is recorded", cluster.name));
         Vec::new()
     });
@@ -93,7 +92,9 @@ pub(super) async fn traffic(pool: Option<&str>, invocation: &Invocation) -> Resu
         let verdict = if it.allowed { "allowed" } else { "refused" };
         [it.time.clone(), it.sandbox.clone(), it.pool.clone(), verdict.into(), it.port.to_string(), it.host.clone()]
     };
-    let mut rows = vec![["TIME", "SANDBOX", "POOL", "VERDICT", "PORT", "HOST"].map(String::from)];
-    rows.extend(passages.iter().map(row));
-    Ok(Output::Both(report.with("traffic", &passages), table_for_stdout(&rows)))
+    Ok(Output::table(
+        report.with("traffic", &passages),
+        ["TIME", "SANDBOX", "POOL", "VERDICT", "PORT", "HOST"],
+        passages.iter().map(row),
+    ))
 }

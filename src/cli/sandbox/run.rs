@@ -1,40 +1,41 @@
 //! `sandbox run` and `sandbox exec`.
 
-use std::{
-    fs::File,
-    io::Write,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{cell::OnceCell, fs::File, io::Write, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use serde::Serialize;
 
 use super::terminal;
 use crate::{
-    api,
     cli::{
         invocation::{Invocation, Output, failed},
         values,
     },
-    cluster::advice,
     install::{manifest::Manifest, observe::Install, up::refusal},
     k8s::{Connection, names::is_variable_name},
     pool::profile::Profile,
     sandbox::{
-        claim::{NoSuchPool, only_pool},
-        command::{Command, EndReason},
+        claim::{Claim, ClaimOptions},
         copy::{
             download, pack,
             transfer::{Inode, Record},
         },
+        find,
+        handle::Handle,
         job::{Download, Job},
+        result::{EndReason, JobResult},
     },
-    sys::{progress::say, signal::Stop},
+    sys::{progress::say, signal, signal::Stop},
 };
 
 const ADVICE_WITHIN: Duration = Duration::from_secs(2);
+/// How long a sandbox waits for a run that Ctrl-Z has stopped.
+const SUSPENSION: Duration = Duration::from_secs(60 * 60);
+/// Starts its arguments in the background, prints the process id, and says where the output goes.
+const DETACH: &str = r#"command -v -- "$1" >/dev/null || { echo "error: $1: the sandbox has no such command" >&2; exit 127; }
+log=/tmp/k3d-gpu-$K3D_GPU_EXEC.log; : >"$log" || exit 125
+"$@" </dev/null >"$log" 2>&1 &
+echo "it runs on, with its output in $log" >&2; echo $!"#;
 pub(crate) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
@@ -43,8 +44,6 @@ Examples:
 
 The exit code is the command's; 124 after --timeout, 125 if k3d-gpu failed or the sandbox died, 130 after Ctrl-C.
 Without --timeout the command has no time limit.";
-/// For `run` and `exec`, where every smaller code may be the command's own.
-pub(crate) const OWN_FAILURE: u8 = 125;
 
 #[derive(clap::Args)]
 struct ExecOptions {
@@ -123,7 +122,7 @@ fn download(text: &str) -> Result<Download, String> {
 
 impl ExecOptions {
     /// Checked here and not by clap, whose errors would repeat the value.
-    fn command(&self, words: &[String], invocation: &Invocation) -> Result<Command> {
+    fn job(&self, words: &[String], invocation: &Invocation) -> Result<Job> {
         let mut variables = Vec::new();
         for entry in &self.env {
             let (name, value) =
@@ -134,152 +133,115 @@ impl ExecOptions {
             );
             variables.extend(value.or_else(|| std::env::var(name).ok()).map(|value| (name.into(), value)));
         }
-        Ok(Command { words: words.into(), variables, terminal: self.tty, time_limit: invocation.timeout_flag })
+        Ok(Job {
+            words: words.into(),
+            variables,
+            workdir: self.workdir.clone(),
+            time_limit: invocation.timeout_flag,
+            reads_usage: self.result.is_some(),
+            ..Job::default()
+        })
     }
 
-    fn job<'a>(&'a self, command: &'a Command) -> Job<'a> {
-        Job { folder: self.workdir.as_deref(), reads_usage: self.result.is_some(), ..Job::of(command) }
-    }
-
-    fn result_file(&self) -> Result<Option<ResultFile>> {
-        self.result.as_deref().map(ResultFile::create).transpose()
+    /// Does the `work`, which gets the file of `--result`, and writes how it ended there.
+    async fn recording(&self, work: impl AsyncFnOnce(Option<Inode>) -> Result<JobResult>) -> Result<JobResult> {
+        let not_started = |error| JobResult::failed(EndReason::NotStarted, error);
+        let Some(path) = &self.result else { return Ok(work(None).await.unwrap_or_else(not_started)) };
+        // Before anything else, so that a bad path costs no run and an earlier result never stands for this one.
+        let unwritable = || format!("cannot write {}", path.display());
+        let mut file = File::create(path).with_context(|| unwritable() + "; give --result another")?;
+        let inode = Inode::of(&file.metadata()?);
+        let result = work(Some(inode)).await.unwrap_or_else(not_started);
+        // A folder or a link on the way to it may have been replaced.
+        if path.metadata().ok().map(|facts| Inode::of(&facts)) != Some(inode) {
+            file = File::create(path).with_context(unwritable)?;
+        }
+        file.write_all((serde_json::to_string(&result)? + "\n").as_bytes()).with_context(unwritable)?;
+        Ok(result)
     }
 }
 
 impl RunFlags {
-    pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let file = self.options.result_file()?;
-        let mut result = RunResult::default();
-        let mut cluster = None;
-        let outcome = self.attempt(invocation, file.as_ref(), &mut cluster, &mut result).await;
-        file.map(|file| file.write(result, &outcome)).transpose()?;
-        let mut report = match outcome {
-            Ok(code) => return Ok(Output::Exit(code)),
-            Err(error) => failed(error),
-        };
-        if let (Some(cluster), Ok(manifest), Ok(profile)) = (cluster, Manifest::load(None), Profile::load()) {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let connection = OnceCell::new();
+        let result = self.options.recording(async |result_file| {
+            let job = self.job(invocation, result_file)?;
+            let cluster = invocation.connect()?;
+            self.run_job(&job, connection.get_or_init(|| cluster), invocation).await
+        });
+        let JobResult { exit_code, error, .. } = result.await?;
+        let Some(error) = error else { return Ok(Output::Exit(exit_code)) };
+        let mut report = failed(error);
+        if let (Some(cluster), Ok(manifest), Ok(profile)) = (connection.get(), Manifest::load(None), Profile::load()) {
             let cluster = cluster.within(ADVICE_WITHIN);
             refusal::fit_to_cluster(&Install { cluster, manifest, profile }, &mut report).await;
         }
         Ok(Output::Report(report))
     }
 
-    /// Leaves the `connection` for the advice on a failure.
-    async fn attempt(
-        &self,
-        invocation: &Invocation,
-        result_file: Option<&ResultFile>,
-        connection: &mut Option<Connection>,
-        result: &mut RunResult,
-    ) -> Result<u8> {
-        let command = self.options.command(&self.words, invocation)?;
+    fn job(&self, invocation: &Invocation, result_file: Option<Inode>) -> Result<Job> {
+        let job = self.options.job(&self.words, invocation)?;
         pack::check_sources(&self.upload)?;
         download::check_targets(self.download.iter().map(|it| (it.remote.as_str(), it.local.as_path())))?;
-        let job = Job {
-            uploads: &self.upload,
-            downloads: &self.download,
-            record: Record::sparing(result_file.map(ResultFile::inode).transpose()?),
-            is_pool_named: self.pool.is_some(),
-            wait: self.wait,
-            name: self.name.as_deref(),
-            life: self.ttl,
-            ..self.options.job(&command)
+        Ok(Job {
+            uploads: self.upload.clone(),
+            downloads: self.download.clone(),
+            record: Record::sparing(result_file),
+            keeps_sandbox: self.keep,
+            ttl: self.ttl,
+            ..job
+        })
+    }
+
+    async fn run_job(&self, job: &Job, cluster: &Connection, invocation: &Invocation) -> Result<JobResult> {
+        let cluster = self.wait.map_or_else(|| cluster.clone(), |wait| cluster.within(wait));
+        let options =
+            ClaimOptions { pool: self.pool.clone(), gpu: self.gpu, name: self.name.clone(), ..ClaimOptions::default() };
+        let claim = Claim::new(&cluster, options);
+        let on_kept = |name: &str| {
+            if job.words.is_empty() { invocation.announce("name", name) } else { say(format!("kept sandbox {name}")) }
         };
-        let tell = |name: &str| {
-            if command.words.is_empty() {
-                invocation.announce("name", name)
-            } else {
-                say(format!("kept sandbox {name}"))
-            }
-        };
-        let kept = self.keep.then_some(&tell as &dyn Fn(&str));
-        let cluster = connection.insert(invocation.connect()?);
-        let stop = &mut Stop::catch()?;
-        let named = if self.gpu { Some(api::GPU_POOL) } else { self.pool.as_deref() };
-        let outcome = job.in_new(cluster, named.unwrap_or(api::CPU_POOL), kept, stop, result).await;
-        if named.is_none()
-            && outcome.as_ref().is_err_and(|error| error.is::<NoSuchPool>())
-            && let Some(pool) = only_pool(cluster).await?
-        {
-            return job.in_new(cluster, &pool, kept, stop, result).await;
+        let caller = terminal::caller(Stop::catch()?, true, self.options.tty)?;
+        let mut running = pin!(job.run_in_new(&claim, caller, on_kept));
+        if self.keep {
+            return Ok(running.await);
         }
-        outcome
+        // At each Ctrl-Z, the claim gets a long life before this process stops.
+        let mut suspensions = signal::catch_suspensions()?;
+        loop {
+            tokio::select! {
+                result = &mut running => return Ok(result),
+                _ = suspensions.recv() => claim.outlast(SUSPENSION, signal::suspend).await,
+            }
+        }
     }
 }
 
 impl ExecFlags {
-    pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let file = self.options.result_file()?;
-        let mut result = RunResult::default();
-        let outcome = self.attempt(invocation, &mut result).await;
-        file.map(|file| file.write(result, &outcome)).transpose()?;
-        outcome.map(Output::Exit)
-    }
-
-    async fn attempt(&self, invocation: &Invocation, result: &mut RunResult) -> Result<u8> {
-        let mut command = self.options.command(&self.words, invocation)?;
-        if self.detach {
-            command = command.detached();
-        }
-        let cluster = invocation.connect()?;
-        let stop = &mut Stop::catch()?;
-        result.sandbox = Some(self.name.clone());
-        let sandbox = tokio::select! {
-            found = terminal::find_kept(&cluster, &self.name) => found?,
-            code = stop.received() => {
-                result.reason = EndReason::Interrupted;
-                return Ok(code);
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let result = self.options.recording(async |_| {
+            let mut job = Job { keeps_sandbox: true, ..self.options.job(&self.words, invocation)? };
+            if self.detach {
+                job.words.splice(..0, ["sh", "-c", DETACH, "sh"].map(String::from));
             }
-        };
-        Job { reads_stdin: !self.detach, ..self.options.job(&command) }.in_kept(&cluster, &sandbox, stop, result).await
+            let cluster = invocation.connect()?;
+            let mut stop = Stop::catch()?;
+            let result = match stop.or_signal(find_kept(&cluster, &self.name)).await {
+                Ok(Ok(sandbox)) => job.run(&sandbox, terminal::caller(stop, !self.detach, self.options.tty)?).await,
+                Ok(Err(error)) => JobResult::failed(EndReason::NotStarted, error),
+                Err(code) => JobResult::new(EndReason::Interrupted, code),
+            };
+            Ok(JobResult { sandbox: Some(self.name.clone()), ..result })
+        });
+        let JobResult { exit_code, error, .. } = result.await?;
+        error.map_or(Ok(Output::Exit(exit_code)), Err)
     }
 }
 
-/// Filled in as the run goes on.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct RunResult {
-    exit_code: u8,
-    pub(crate) reason: EndReason,
-    pub(crate) sandbox: Option<String>,
-    pub(crate) wait_seconds: f64,
-    pub(crate) run_seconds: f64,
-    pub(crate) peak_memory_bytes: Option<u64>,
-    /// k3d-gpu's own failure.
-    error: Option<String>,
-}
-
-/// To the millisecond.
-pub(crate) fn seconds(duration: Duration) -> f64 {
-    duration.as_millis() as f64 / 1000.0
-}
-
-pub(crate) struct ResultFile {
-    path: PathBuf,
-    file: File,
-}
-
-impl ResultFile {
-    /// Before anything else, so that a bad path costs no run and an earlier result never stands for this one.
-    pub(crate) fn create(path: &Path) -> Result<Self> {
-        let file =
-            File::create(path).with_context(|| format!("cannot write {}; give --result another", path.display()))?;
-        Ok(Self { path: path.into(), file })
+pub(super) async fn find_kept(cluster: &Connection, name: &str) -> Result<Handle> {
+    let kept = find::named(cluster, name).await?;
+    if let Some(loss) = kept.loss {
+        say(format!("warning: {loss}"));
     }
-
-    pub(crate) fn inode(&self) -> Result<Inode> {
-        Ok(Inode::of(&self.file.metadata()?))
-    }
-
-    pub(crate) fn write(mut self, mut result: RunResult, outcome: &Result<u8>) -> Result<()> {
-        result.exit_code = *outcome.as_ref().unwrap_or(&OWN_FAILURE);
-        result.error = outcome.as_ref().err().map(advice::describe);
-        let line = serde_json::to_string(&result)? + "\n";
-        let unwritable = || format!("cannot write {}", self.path.display());
-        // A folder or a link on the way to it may have been replaced.
-        if self.path.metadata().ok().map(|facts| Inode::of(&facts)) != Some(self.inode()?) {
-            self.file = File::create(&self.path).with_context(unwritable)?;
-        }
-        self.file.write_all(line.as_bytes()).with_context(unwritable)
-    }
+    Ok(kept.handle)
 }

@@ -14,7 +14,7 @@ use crate::{
         values,
     },
     daemons::gateway::endpoint::ModelEndpoint,
-    doctor::status::up_and_check,
+    doctor::status::with_checks,
     install::{
         manifest::Manifest,
         observe::Install,
@@ -119,7 +119,7 @@ impl Flags {
             Choice::Upstream => Controller::Upstream,
             Choice::Builtin => Controller::Builtin,
         });
-        let mut options = Options {
+        let options = Options {
             adopt: self.adopt,
             reclaim: self.reclaim,
             wait: !self.no_wait,
@@ -138,17 +138,16 @@ impl Flags {
             },
             user: user_name(),
         };
-        let mode = mode(self.dry_run);
         let stop = &mut Stop::catch()?;
-        if let Some(refusal) = install.load_images(&mut options, mode, stop).await? {
-            return Ok(Output::Report(refusal));
+        let mut report = install.up(options, mode(self.dry_run), stop).await?;
+        if report.outcome == Outcome::Done && !self.no_wait {
+            report = with_checks(report, &install, stop).await;
         }
-        let report = up_and_check(&install, &options, mode, stop).await;
         if report.outcome != Outcome::Done || invocation.is_verbose {
             return Ok(Output::Report(report));
         }
         let next = first_run(install.profile.file_pools().first(), self.gpu);
-        Ok(Output::Brief(report, options.wait.then_some(next)))
+        Ok(Output::Brief(report, (!self.no_wait).then_some(next)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::{
     },
     apply::{Mode, Plan, Report, Write, converge, mark_node},
     cluster::{abilities, abilities::Abilities, driver::Hardware},
-    finding::{Finding, Reason},
+    finding::{Reason, adding},
     k8s::{
         Connection, ContainerFacts, Detail, NodeFacts, Object, Readiness, Source, Typed, Wait, Workload, health,
         image_reference::Image, items, kinds, pod_log, pods_of, yaml,
@@ -23,6 +23,7 @@ use crate::{
     sys::{cpus::CpuSet, signal::Stop, variables},
 };
 
+const UNFINISHED: &str = "the cluster runs, and `k3d-gpu up` finishes it";
 /// The settings stand in the pod's own annotation, so they need no other object, and a change restarts the plugin.
 const SETTINGS: &str = "k3d-gpu.io/plugin-settings";
 const VOLUME: &str = "k3d-gpu-settings";
@@ -56,11 +57,7 @@ pub(crate) async fn install(
     detected: Option<CpuSet>,
     stop: &mut Stop,
 ) -> Result<Report> {
-    let nodes = nodes_ready();
-    tokio::select! {
-        ready = nodes.met(cluster) => ready?,
-        _ = stop.received() => bail!(interrupted()),
-    };
+    stop.or_interrupted(nodes_ready().met(cluster), UNFINISHED).await?;
     let known = Abilities::read(cluster).await?;
     let efficient = asked.efficient.or(known.efficient_cpus(None)).or(detected);
     // With none known, a label that the shell k3d-gpu gave stays.
@@ -71,7 +68,7 @@ pub(crate) async fn install(
     }
     let gpu_share = asked.gpu_share.or(known.gpu_share()).unwrap_or(1);
     let mut plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
-    plugin.iter_mut().for_each(|object| configure(object, gpu_share));
+    plugin.iter_mut().for_each(|object| configure_time_slicing(object, gpu_share));
     if asked.gpu_share.is_some() {
         record_share(cluster, &known, gpu_share).await?;
     }
@@ -85,14 +82,9 @@ pub(crate) async fn install(
     if report.succeeded()
         && !policy.is_empty()
         && let Some(chart) = balloons::chart(cluster).await?
+        && let Err(error) = stop.or_interrupted(balloons::await_running(cluster, &chart.id), UNFINISHED).await
     {
-        let running = tokio::select! {
-            running = balloons::await_running(cluster, &chart.id) => running,
-            _ = stop.received() => Err(interrupted().into()),
-        };
-        if let Err(error) = running {
-            report.fail(error);
-        }
+        report.fail(error);
     }
     Ok(report)
 }
@@ -104,9 +96,7 @@ async fn record_share(cluster: &Connection, known: &Abilities, gpu_share: u16) -
     if gpu_share > 1
         && let Some(theirs) = plugins.find_map(|set| judge(set).finding(&set.id, Reason::ForeignObject))
     {
-        let evidence =
-            format!("{}; turn on time slicing in its own settings, and leave --gpu-share out", theirs.evidence);
-        bail!(Finding { evidence, ..theirs });
+        return Err(adding(theirs, "; turn on time slicing in its own settings, and leave --gpu-share out"));
     }
     for node in &known.nodes {
         mark_node(cluster, node, &abilities::share_marks(gpu_share)).await?;
@@ -163,10 +153,6 @@ async fn explain_missing_gpu(cluster: &Connection, report: &mut Report) {
     }
 }
 
-fn interrupted() -> Finding {
-    Finding::new(Reason::Interrupted, "interrupted; the cluster runs, and `k3d-gpu up` finishes it")
-}
-
 /// One of a kind must run: another's if there is one, else ours.
 async fn plan_addon(cluster: &Connection, plan: &mut Plan, wanted: &[Object], running: &[&Object]) -> Result<()> {
     let theirs: Vec<_> = running.iter().filter_map(|set| judge(set).finding(&set.id, Reason::ForeignObject)).collect();
@@ -202,8 +188,8 @@ fn gpu_on_offer(plugin: &Object, shares: u32) -> Wait {
     })
 }
 
-/// Leaves any object but the plugin's DaemonSet alone. It may be a user's own, so it is edited as JSON.
-pub(super) fn configure(object: &mut Object, share: u16) {
+/// Has NVIDIA's device plugin offer each GPU several times. Leaves any object but the plugin's DaemonSet alone. It may be a user's own, so it is edited as JSON.
+fn configure_time_slicing(object: &mut Object, share: u16) {
     if share < 2 || object.id.kind != kinds::DAEMON_SET {
         return;
     }

@@ -67,7 +67,7 @@ fn state(chart: &Id, view: &View) -> Readiness {
 
 /// Removes our chart if it never installed.
 fn way_to_go_without(cluster: &str) -> String {
-    let line = invocation::as_now(&invocation::on_cluster("up", cluster));
+    let line = invocation::as_now("up", cluster);
     // sudo drops a variable that stands before it.
     match line.strip_prefix("sudo ") {
         Some(rest) => format!("sudo {}=external {rest}", variables::BALLOONS),

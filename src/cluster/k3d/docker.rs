@@ -18,7 +18,7 @@ pub(super) fn cpu_count() -> Result<usize> {
 }
 
 /// The end of the server's log, without the cluster's token.
-pub(super) fn node_log(cluster: &Listed, lines: usize, limit: Limit) -> Result<String> {
+pub(crate) fn node_log(cluster: &Listed, lines: usize, limit: Limit) -> Result<String> {
     let node = format!("k3d-{}-server-0", cluster.name);
     let output =
         child::output(programs::command("docker")?.args(["logs", "--tail", &lines.to_string(), &node]), limit)?;
@@ -73,8 +73,4 @@ fn bytes(size: &str) -> Option<u64> {
     let (number, unit) = size.split_at(size.find(char::is_alphabetic)?);
     let power = ["B", "kB", "MB", "GB", "TB"].iter().position(|known| *known == unit)?;
     Some((number.parse::<f64>().ok()? * 1000_f64.powi(power as i32)).round() as u64)
-}
-
-pub(crate) fn logs(cluster: &Listed, lines: usize) -> Result<String> {
-    node_log(cluster, lines, Limit::Query)
 }

@@ -13,6 +13,7 @@ use crate::{
     apply::mark_node,
     cluster::{abilities, abilities::Abilities, target::Target},
     image::{
+        archive,
         archive::{HOW_TO_MAKE, image_names},
         builtin::Builtin,
     },
@@ -66,10 +67,10 @@ pub(crate) fn ctr_of_nodes(cluster: &Listed) -> Result<Vec<Command>> {
 
 pub(crate) async fn import_builtin(target: &Target) -> Result<Vec<String>> {
     let builtin = Builtin::of_this_binary()?;
-    let mut archive = tempfile::Builder::new().suffix(".tar").tempfile()?;
-    builtin.write(&mut archive)?;
-    import(&target.cluster, archive.path())?;
-    let cluster = target.connect_to(&program::kubeconfig(&target.cluster)?)?;
+    let mut file = tempfile::Builder::new().suffix(".tar").tempfile()?;
+    archive::write(&builtin.images()?, &mut file)?;
+    import(&target.cluster, file.path())?;
+    let cluster = target.connect_to(&program::kubeconfig(&target.cluster, Limit::Query)?)?;
     for node in Abilities::read(&cluster).await?.nodes {
         mark_node(&cluster, &node, &abilities::image_marks(&builtin)).await?;
     }

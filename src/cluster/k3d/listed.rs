@@ -13,7 +13,7 @@ use crate::{
 /// A cluster as k3d lists it.
 pub(crate) struct Listed {
     pub(crate) name: String,
-    pub(super) running: bool,
+    pub(crate) running: bool,
     /// Some of its nodes may run while others do not.
     pub(crate) any_node_runs: bool,
     /// A node has our label.
@@ -48,11 +48,7 @@ pub(super) fn list(limit: Limit) -> Result<Vec<Listed>> {
 }
 
 /// Fails where k3d or Docker does not answer.
-pub(crate) fn find(name: &str) -> Result<Option<Listed>> {
-    find_within(name, Limit::Query)
-}
-
-pub(crate) fn find_within(name: &str, limit: Limit) -> Result<Option<Listed>> {
+pub(crate) fn find(name: &str, limit: Limit) -> Result<Option<Listed>> {
     Ok(list(limit)?.into_iter().find(|cluster| cluster.name == name))
 }
 
@@ -81,17 +77,13 @@ impl Listed {
         }
     }
 
-    pub(crate) fn runs(&self) -> bool {
-        self.running
-    }
-
     fn evidence(&self) -> Result<Evidence> {
         if self.marked {
             return Ok(Evidence::Label);
         }
         let stored = state::read_trusted(&kubeconfig_path(&self.name)?)?;
         let Some(stored) = stored.as_deref().and_then(authority_in) else { return Ok(Evidence::Nothing) };
-        let current = match program::kubeconfig(&self.name) {
+        let current = match program::kubeconfig(&self.name, Limit::Query) {
             Err(error) if child::was_cut_short(&error) => return Err(error),
             answer => answer.ok().as_deref().and_then(authority_in),
         };
@@ -128,11 +120,10 @@ impl Listed {
     }
 
     pub(crate) fn way_to_start(&self) -> String {
-        let up = invocation::on_cluster("up", &self.name);
         if !self.is_ours().unwrap_or(false) {
             format!("k3d cluster start {}", self.name)
         } else {
-            invocation::as_now(&up)
+            invocation::as_now("up", &self.name)
         }
     }
 }

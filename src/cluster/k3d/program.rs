@@ -115,11 +115,7 @@ fn only_the_messages_of_errors_are_passed_on() {
     assert_eq!(errors_in(&log.join("\n")), expected);
 }
 
-pub(crate) fn kubeconfig(name: &str) -> Result<String> {
-    kubeconfig_within(name, Limit::Query)
-}
-
-pub(crate) fn kubeconfig_within(name: &str, limit: Limit) -> Result<String> {
+pub(crate) fn kubeconfig(name: &str, limit: Limit) -> Result<String> {
     run(&mut k3d(&["kubeconfig", "get", name])?, limit, &format!("give the kubeconfig of {name}"))
 }
 

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::{
     add_ons, config, docker, files,
     files::{failure_log_path, kubeconfig_path},
-    listed::{find, find_within},
+    listed::find,
     program,
     program::k3d,
     requirements,
@@ -20,7 +20,7 @@ use crate::{
         driver::{Driver, Hardware},
         target::Target,
     },
-    finding::{Finding, Reason, adding},
+    finding::{Reason, adding},
     sys::{
         child,
         child::Limit,
@@ -47,12 +47,9 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     let nvidia = has_nvidia()?;
     hardware.require_gpu_to_share(nvidia)?;
     let name = &target.cluster;
-    let _lock = tokio::select! {
-        lock = files::lock(target) => lock?,
-        _ = stop.received() => bail!(Finding::new(Reason::Interrupted, "interrupted; nothing was changed")),
-    };
+    let _lock = stop.or_interrupted(files::lock(target), "nothing was changed").await?;
     let limit = format!("{}s", target.timeout.map_or(DEFAULT_START_SECONDS, |timeout| timeout.as_secs().max(1)));
-    let state = match find(name)? {
+    let state = match find(name, Limit::Query)? {
         None => create(name, nvidia, &limit).map(|()| "is up")?,
         Some(listed) => {
             listed.require_ours()?;
@@ -63,7 +60,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     state::remove_if_there(&failure_log_path(name)?)?;
 
     let path = kubeconfig_path(name)?;
-    let kubeconfig = program::kubeconfig(name)?;
+    let kubeconfig = program::kubeconfig(name, Limit::Query)?;
     state::write_private(&path, &kubeconfig)?;
     let of_access = access::grant(name, Driver::K3d, &kubeconfig)?;
     if variables::merges_kubeconfig() {
@@ -149,7 +146,7 @@ fn with_node_log(error: anyhow::Error, name: &str) -> anyhow::Error {
     if Reason::of(&error) == Reason::Interrupted {
         return error;
     }
-    let listed = find_within(name, Limit::CleanUp).ok().flatten().filter(|listed| listed.marked);
+    let listed = find(name, Limit::CleanUp).ok().flatten().filter(|listed| listed.marked);
     let log = listed.and_then(|listed| docker::node_log(&listed, SAVED_LINES, Limit::CleanUp).ok());
     let Some(log) = log.filter(|log| !log.trim().is_empty()) else { return error };
     let errors = program::errors_in(&log);

@@ -7,7 +7,7 @@ use super::{
     docker::docker,
     files,
     files::note_path,
-    listed::{Listed, find, find_within},
+    listed::{Listed, find},
     program,
     program::{delete, k3d},
 };
@@ -68,7 +68,7 @@ pub(crate) async fn down_unlisted(target: &Target) -> Result<Report> {
     if Creation::unfinished(name)?.is_some() {
         let _lock = files::lock(target).await?;
         // The run that held the lock may have finished the cluster meanwhile.
-        match (find(name)?, Creation::unfinished(name)?) {
+        match (find(name, Limit::Query)?, Creation::unfinished(name)?) {
             (Some(cluster), _) => return down(&cluster),
             (None, Some(creation)) => creation.sweep(name, Limit::Query)?,
             (None, None) => {}
@@ -179,7 +179,7 @@ impl Creation {
     /// Removes all that the creation made, and then the note.
     pub(super) fn sweep(&self, cluster: &str, limit: Limit) -> Result<()> {
         // Someone else has made a cluster of this name since, on what was left.
-        if find_within(cluster, limit)?.is_some_and(|listed| !listed.marked) {
+        if find(cluster, limit)?.is_some_and(|listed| !listed.marked) {
             return Self::finish(cluster);
         }
         delete(cluster, limit)?;

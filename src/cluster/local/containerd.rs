@@ -61,7 +61,7 @@ pub(crate) fn import(folder: &Folder, file: &Path) -> Result<Vec<String>> {
     let folder = folder.open()?;
     if folder.init().is_none() {
         let name = folder.record()?.unwrap_or_default().name;
-        bail!(stopped(&name, &invocation::as_root(&invocation::on_cluster("up", &name))));
+        bail!(stopped(&name, &invocation::as_root("up", &name)));
     }
     let mut content = fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
     let cannot_import = || format!("cannot import {}; {}", file.display(), HOW_TO_MAKE);

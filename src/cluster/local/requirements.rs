@@ -151,7 +151,7 @@ pub(crate) fn outdated_services(folder: &Folder, cluster: &str) -> Option<Check>
     if folder.init().is_none() || !record.has_outdated_services() {
         return None;
     }
-    let [stop, up] = ["stop", "up"].map(|verb| invocation::as_root(&invocation::on_cluster(verb, cluster)));
+    let [stop, up] = ["stop", "up"].map(|verb| invocation::as_root(verb, cluster));
     let detail = "an earlier k3d-gpu started them; a restart updates them";
     Some(Check::new(State::Warn, "the cluster's services", detail).fix(format!("{stop} && {up}")))
 }

@@ -63,8 +63,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     hardware.require_gpu_to_share(gpus > 0)?;
     let name = &target.cluster;
     let place = Folder::of(name)?;
-    let folder =
-        tokio::select! { lock = place.lock(target.timeout()) => lock?, _ = stop.received() => bail!(interrupted()) };
+    let folder = stop.or_interrupted(place.lock(target.timeout()), "nothing was changed").await?;
     let before = match folder.record()? {
         Some(record) => record,
         None => {
@@ -90,10 +89,8 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         }
     }
 
-    let outcome = tokio::select! {
-        outcome = bring_up(target, &folder, &before, &mut record) => outcome,
-        _ = stop.received() => Err(interrupted().into()),
-    };
+    let outcome =
+        stop.or_interrupted(bring_up(target, &folder, &before, &mut record), "the cluster was not ready").await;
     if outcome.is_ok() && before.complete && !was_running {
         await_pods(target, &folder, stop, &mut report).await?;
     }
@@ -129,11 +126,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
 /// So that the next command finds its sandbox running. A pod that does not come back is no fault of the cluster's.
 async fn await_pods(target: &Target, folder: &Folder, stop: &mut Stop, report: &mut Report) -> Result<()> {
     let cluster = target.connect_to(&folder.read_kubeconfig()?)?.within(PODS_RETURN_WITHIN.min(target.timeout()));
-    let outcome = tokio::select! {
-        outcome = ready::pods_again(&cluster) => outcome,
-        _ = stop.received() => Err(interrupted().into()),
-    };
-    if let Err(error) = outcome {
+    if let Err(error) = stop.or_interrupted(ready::pods_again(&cluster), "the cluster runs").await {
         report.warn(format!("not every pod runs again yet: {error:#}"));
     }
     Ok(())
@@ -149,10 +142,6 @@ fn blaming_disk(error: anyhow::Error) -> anyhow::Error {
     Finding::new(Reason::DiskFull, format!("{}, and try again.\nThe start failed: {error:#}", disk.complaint())).into()
 }
 
-fn interrupted() -> Finding {
-    Finding::new(Reason::Interrupted, "interrupted")
-}
-
 fn detected_among(allowed: &CpuSet) -> Option<String> {
     let Efficiency::Cpus(found) = cpus::of_host() else { return None };
     let usable = CpuSet(&found.0 & &allowed.0);
@@ -165,8 +154,7 @@ fn usable_gpus(report: &mut Report) -> Result<usize> {
         Ok(gpus) => gpus.len(),
         Err(error) if Reason::of(&error) == Reason::Interrupted => return Err(error),
         Err(error) if Reason::of(&error) == Reason::Timeout => {
-            let evidence = format!("{error}, or set K3D_GPU_VENDORS=auto,-nvidia to go without GPUs");
-            bail!(Finding::new(Reason::Timeout, evidence));
+            return Err(adding(error, ", or set K3D_GPU_VENDORS=auto,-nvidia to go without GPUs"));
         }
         Err(error) => {
             report.warn(format!("no GPU is offered: {error:#}"));

@@ -32,10 +32,7 @@ pub(super) async fn remove(folder: &Folder) -> Result<()> {
 /// The folder, locked, for a command that only root can run.
 async fn lock_as_root(target: &Target, folder: &Folder, verb: &str) -> Result<Folder> {
     if !nix::unistd::geteuid().is_root() {
-        bail!(
-            "a local cluster needs sudo for this: {}",
-            invocation::as_root(&invocation::on_cluster(verb, &target.cluster))
-        );
+        bail!("a local cluster needs sudo for this: {}", invocation::as_root(verb, &target.cluster));
     }
     folder.lock(target.timeout()).await
 }

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, SYSTEM_NAMESPACE, keys},
-    finding::{Finding, Reason},
+    finding::{Finding, unless_forbidden},
     id::{Id, Kind},
     install::{
         crd,
@@ -108,10 +108,7 @@ struct Traces {
 /// Whoever may not list policies finds the pools by their templates.
 async fn traces(cluster: &Connection) -> Result<Traces> {
     let source = Source { labels: LABEL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
-    let policies = match cluster.list(&source, Detail::Metadata, Some).await {
-        Err(error) if Reason::of(&error) == Reason::Forbidden => return Ok(Traces::default()),
-        policies => policies?,
-    };
+    let policies = unless_forbidden(cluster.list(&source, Detail::Metadata, Some).await)?;
     let pool_of = |policy: &Object| {
         let name = policy.meta.label(keys::POOL)?;
         (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 
 use super::{
     inventory::{Inventory, Snapshot},
-    removal::{Caller, Observed, Removal},
+    removal::{DownOptions, Observed, Removal},
 };
 use crate::{
     api,
     api::PROFILE_NAMESPACE,
     apply::{Plan, Scope, Step, Write},
     id::{Id, Kind},
-    install::observe::{labels, loan_endings},
     k8s::{Meta, Wait, kinds},
     ownership::{Cascade, Installation, Resident, Title},
     pool::profile::{ids_of_pool, shared_ids},
@@ -28,18 +27,18 @@ pub(crate) fn plan_down(
     profile: &[Id],
     live: &Installation,
     inventory: &Inventory,
-    caller: &Caller,
+    options: &DownOptions,
 ) -> Plan {
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !inventory.beside_profile.failures.is_empty() {
         return Plan::refusal(format!("k3d-gpu cannot see who uses the profile; {ASK_FOR_RIGHTS}"), problems);
     }
-    let observed = Observed::new(manifest, profile, live, inventory, caller);
+    let observed = Observed::new(manifest, profile, live, inventory, options);
     let removal = Removal::of(&observed);
 
     let mut plan = Plan::default();
-    plan.write(loan_endings(live));
-    plan.write(labels(&losing_their_company(&observed, &removal), live));
+    plan.write(Write::loan_endings(live));
+    plan.write(Write::labels(&losing_their_company(&observed, &removal), live));
     remove_profile(&mut plan, &observed, &removal);
     sweep(&mut plan, &observed, &removal);
 
@@ -138,7 +137,7 @@ pub(crate) fn ids(pool: &str) -> Vec<Id> {
     ids_of_pool(pool).into_iter().chain(shared_ids().into_iter().filter(|_| is_of_flags)).collect()
 }
 
-pub(crate) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, caller: &Caller) -> Plan {
+pub(crate) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, options: &DownOptions) -> Plan {
     let Snapshot { live, inventory, profile } = snapshot;
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !problems.is_empty() {
@@ -154,11 +153,11 @@ pub(crate) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, cal
     if inventory.beside_profile.residents.iter().any(needs_gateway) {
         ids.retain(|id| !api::gateway_ids().contains(id));
     }
-    let observed = Observed::new(&[], &ids, live, inventory, caller);
+    let observed = Observed::new(&[], &ids, live, inventory, options);
     let removal = Removal::of_pool(&observed, pool);
 
     let mut plan = Plan::default();
-    plan.write(labels(&losing_their_company(&observed, &removal), live));
+    plan.write(Write::labels(&losing_their_company(&observed, &removal), live));
     remove_profile(&mut plan, &observed, &removal);
     let summary = if removal.kept.is_empty() {
         format!("nothing of pool {pool} is left on {cluster}")

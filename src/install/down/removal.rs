@@ -35,7 +35,7 @@ pub(crate) struct Observed<'a> {
     pub(crate) profile: &'a [Id],
     pub(crate) live: &'a Installation,
     pub(crate) inventory: &'a Inventory,
-    caller: &'a Caller,
+    options: &'a DownOptions,
     /// All that is in the profile's namespace, whatever its kind.
     pub(crate) beside: Contents,
 }
@@ -55,11 +55,11 @@ impl<'a> Observed<'a> {
         profile: &'a [Id],
         live: &'a Installation,
         inventory: &'a Inventory,
-        caller: &'a Caller,
+        options: &'a DownOptions,
     ) -> Self {
         let mut beside = inventory.beside_profile.joined_with(&inventory.profile_namespace, PROFILE_NAMESPACE);
         mark_volumes(&mut beside.residents);
-        Self { manifest, profile, live, inventory, caller, beside }
+        Self { manifest, profile, live, inventory, options, beside }
     }
 }
 
@@ -141,7 +141,7 @@ impl Removal {
         let titles = self.titles_or_keep(observed.live, observed.profile);
         let templates = Vec::from_iter(titles.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
         let objects = titles.iter().filter_map(|title| observed.live.object(title.id()));
-        let spared = Vec::from_iter(objects.filter_map(|part| observed.caller.spares_part(part)));
+        let spared = Vec::from_iter(objects.filter_map(|part| observed.options.spares_part(part)));
         let is_spared = |id: &Id| spared.iter().any(|finding| finding.object.as_ref() == Some(id));
         self.kept.extend_from_slice(&spared);
 
@@ -168,7 +168,7 @@ impl Removal {
             let Some((claim, title)) = resident.claim.as_ref().zip(title_to_claim(observed, resident)) else {
                 continue;
             };
-            match observed.caller.spares_claim(resident) {
+            match observed.options.spares_claim(resident) {
                 Some(finding) => {
                     self.kept.push(finding);
                     staying.insert(&claim.pool);
@@ -342,13 +342,13 @@ fn controllers_own(live: &Installation, residents: &[Resident]) -> Vec<String> {
 
 /// Who runs `down`, and when by the API server's clock.
 #[derive(Clone, Default)]
-pub(crate) struct Caller {
+pub(crate) struct DownOptions {
     pub(crate) user: String,
     pub(crate) now: Timestamp,
     pub(crate) force: bool,
 }
 
-impl Caller {
+impl DownOptions {
     /// Why a part of a pool stays. One that names no user is anybody's.
     pub(crate) fn spares_part(&self, part: &Object) -> Option<Finding> {
         let user = part.meta.annotation(keys::APPLIED_BY).filter(|user| *user != self.user && !self.force)?;

@@ -1,18 +1,15 @@
 //! `sandbox down`: take an inventory, plan, and hand the plan to `apply`.
 
-use anyhow::Result;
-
 use super::{
     inventory,
     inventory::Snapshot,
     plan,
     plan::{plan_down, plan_pool_down},
-    removal::Caller,
+    removal::DownOptions,
 };
 use crate::{
     apply::{Mode, Report, converge},
-    install::observe::{Install, core_ids, observe},
-    k8s::Detail,
+    install::observe::Install,
     sys::{invocation::user_name, signal::Stop},
 };
 
@@ -20,7 +17,14 @@ impl Install {
     pub(crate) async fn down(&self, force: bool, mode: Mode, stop: &mut Stop) -> Report {
         converge(&self.cluster, mode, stop, async || {
             let Snapshot { live, inventory, profile } = inventory::take(self).await?;
-            Ok(plan_down(&self.cluster.name, &self.manifest.ids(), &profile, &live, &inventory, &self.caller(force)))
+            Ok(plan_down(
+                &self.cluster.name,
+                &self.manifest.ids(),
+                &profile,
+                &live,
+                &inventory,
+                &self.down_options(force),
+            ))
         })
         .await
     }
@@ -28,19 +32,12 @@ impl Install {
     pub(crate) async fn pool_down(&self, pool: &str, force: bool, mode: Mode, stop: &mut Stop) -> Report {
         converge(&self.cluster, mode, stop, async || {
             let snapshot = inventory::take_for_pool(self, plan::ids(pool)).await?;
-            Ok(plan_pool_down(&self.cluster.name, pool, &snapshot, &self.caller(force)))
+            Ok(plan_pool_down(&self.cluster.name, pool, &snapshot, &self.down_options(force)))
         })
         .await
     }
 
-    fn caller(&self, force: bool) -> Caller {
-        Caller { user: user_name(), now: self.cluster.now(), force }
-    }
-
-    /// `none`, `k3d-gpu` or `other`, with the evidence for `other` as what is kept.
-    pub(crate) async fn owner(&self) -> Result<Report> {
-        let live = observe(self, &core_ids(), Detail::Metadata).await?;
-        let kept = [live.foreign_controllers(), live.foreign_crds(false)].concat();
-        Ok(Report { kept, ..Report::default() }.with("owner", live.owner()))
+    fn down_options(&self, force: bool) -> DownOptions {
+        DownOptions { user: user_name(), now: self.cluster.now(), force }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
         down::{
             inventory::{Contents, Inventory},
             plan::plan_down,
-            removal::Caller,
+            removal::DownOptions,
         },
         manifest::Manifest,
         up::{options::Options, plan::plan_up},
@@ -268,7 +268,7 @@ impl World {
             &self.profile.ids(),
             &self.installation(),
             inventory,
-            &Caller::default(),
+            &DownOptions::default(),
         )
     }
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::json;
 
@@ -10,82 +10,79 @@ use super::{gateway, options::Options, snapshot::Snapshot};
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, SandboxTemplate, keys},
-    apply::{Mode, Plan, Write, delete_if_ours, perform},
+    apply::{Mode, Plan, create, delete_own},
     cluster::{abilities::Abilities, existing::Existing, k3d},
     finding::{Finding, Reason},
     id::Id,
-    image::{archive, archive::Image, builtin, builtin::Builtin, cache, packages},
+    image::{archive, builtin, builtin::Builtin, cache, packages},
     install::observe::Install,
     k8s::{
-        ApiError, Connection, ContainerFacts, Detail, Meta, Object, PodFacts, Readiness, Source, StatusFacts, View,
-        Wait, health, kinds, names::random_suffix,
+        Connection, ContainerFacts, Detail, Meta, Object, PodFacts, Source, StatusFacts, View, health, kinds,
+        names::random_suffix,
     },
     pool::{file::PoolFile, profile::Remote, wanted::WantedPool},
-    sandbox::{exec::feed, handle::Handle},
-    sys::{invocation::quoted, progress::Activity, signal::Stop},
+    sandbox::{handle::Handle, runner::run_script},
+    sys::{child::Limit, invocation::quoted, progress::Activity, signal::Stop},
 };
 
 /// After this, a pod that a killed run left ends by itself.
 const LONGEST_LOAD: Duration = Duration::from_secs(3600);
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(10);
 
-/// Returns a refusal if the run cannot go on. A dry run installs the packages too, and loads nothing.
-pub(crate) async fn images(install: &Install, options: &Options, mode: Mode, stop: &mut Stop) -> Result<Option<Plan>> {
-    let Some(file) = &install.profile.file else { return Ok(None) };
+/// The built-in images, if the gateway needs them on a k3d cluster that runs upstream's. Its nodes are not marked, so its
+/// pools go on running those.
+pub(super) async fn for_gateway(install: &Install, options: &Options) -> Result<Option<Builtin>> {
     let cluster = &install.cluster;
-    let mut lacking = lacking_images(cluster, &file.pools).await?;
-    if lacking.is_empty() {
-        return Ok(None);
-    }
-    // Installing may take minutes, so a refusal comes first.
-    let snapshot = Snapshot::of(install, options).await?;
-    if is_refusal(&snapshot.plan) {
-        return Ok(Some(snapshot.plan));
-    }
-    let Some(loader) = Loader::of(cluster, &snapshot.abilities) else {
-        lacking.retain(|pool| !is_on_every_node(pool, &snapshot.abilities));
-        return Ok(cannot_load(&cluster.name, file, &lacking));
-    };
-    let images: Vec<_> =
-        lacking.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
-    if mode == Mode::Execute {
-        load(cluster, &loader, &images, stop).await?;
-    }
-    Ok(None)
-}
-
-/// For a k3d cluster that runs upstream's images. Its nodes are not marked, so its pools go on running those.
-pub(crate) async fn gateway_image(
-    install: &Install,
-    options: &mut Options,
-    mode: Mode,
-    stop: &mut Stop,
-) -> Result<Option<Plan>> {
-    let cluster = install.cluster.clone();
     if options.gateway_image.is_some() || !cfg!(target_os = "linux") || !needs_gateway(install, options).await? {
         return Ok(None);
     }
-    let abilities = Abilities::read(&cluster).await?;
-    if abilities.builtin().is_some() || !abilities.is_k3d() {
+    let abilities = Abilities::read(cluster).await?;
+    if abilities.builtin().is_some() || !abilities.is_k3d() || Loader::of(cluster, &abilities).is_none() {
         return Ok(None);
     }
-    let Some(loader) = Loader::of(&cluster, &abilities) else { return Ok(None) };
     let builtin = Builtin::of_this_binary()?;
     let running = cluster.get(&api::gateway_id(&kinds::DEPLOYMENT), Detail::Whole).await?;
     let running = running.as_ref().and_then(gateway::image_of);
-    if running.is_some_and(|image| image == builtin.runtime || !builtin::is_runtime(&image)) {
+    let stays = running.is_some_and(|image| image == builtin.runtime || !builtin::is_runtime(&image));
+    Ok(Some(builtin).filter(|_| !stays))
+}
+
+/// Returns a refusal if the run cannot go on. A dry run installs the packages too, and loads nothing.
+pub(super) async fn load(
+    install: &Install,
+    options: &Options,
+    for_gateway: Option<Builtin>,
+    mode: Mode,
+    stop: &mut Stop,
+) -> Result<Option<Plan>> {
+    let cluster = &install.cluster;
+    let mut lacking = lacking_images(cluster, install.profile.file_pools()).await?;
+    if lacking.is_empty() && for_gateway.is_none() {
         return Ok(None);
     }
-    options.gateway_image = Some(builtin.runtime.clone());
-    let plan = Snapshot::of(install, options).await?.plan;
-    if is_refusal(&plan) {
+    // Installing may take minutes, so a refusal comes first.
+    let Snapshot { plan, abilities, .. } = Snapshot::of(install, options).await?;
+    if plan.steps.is_empty() && !plan.problems.is_empty() {
         return Ok(Some(plan));
     }
-    if mode == Mode::Execute {
-        let [_, _, runtime] = builtin.images()?;
-        load(&cluster, &loader, &[runtime], stop).await?;
+    let Some(loader) = Loader::of(cluster, &abilities) else {
+        lacking.retain(|pool| !is_on_every_node(pool, &abilities));
+        return Ok(install.profile.file.as_ref().and_then(|file| cannot_load(&cluster.name, file, &lacking)));
+    };
+    let mut images: Vec<_> =
+        lacking.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
+    if mode == Mode::DryRun {
+        return Ok(None);
     }
-    Ok(None)
+    if let Some(builtin) = for_gateway {
+        let [_, _, runtime] = builtin.images()?;
+        images.push(runtime);
+    }
+    let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
+    let path = scratch.path().join("images.tar");
+    archive::write(&images, &mut std::fs::File::create(&path)?)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    loader.load(&cluster.afresh(), &path, stop).await.map(|()| None)
 }
 
 async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
@@ -101,18 +98,6 @@ async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
             Ok(template.is_some_and(is_remote))
         }
     }
-}
-
-fn is_refusal(plan: &Plan) -> bool {
-    plan.steps.is_empty() && !plan.problems.is_empty()
-}
-
-async fn load(cluster: &Connection, loader: &Loader, images: &[Image], stop: &mut Stop) -> Result<()> {
-    let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
-    let path = scratch.path().join("images.tar");
-    archive::write(images, &mut std::fs::File::create(&path)?)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    loader.load(&cluster.within(cluster.timeout()), &path, stop).await
 }
 
 /// An image was loaded before any template named it, and `image rm` leaves it while one does. A pod shows if it is gone
@@ -171,7 +156,7 @@ fn cannot_load(cluster: &str, file: &PoolFile, pools: &[&WantedPool]) -> Option<
     Some(plan)
 }
 
-pub(crate) enum Loader {
+enum Loader {
     /// A local node's socket is root's. Its administrator need not be root, and packages must not be installed as root,
     /// whose index settings are not the user's. So a pod runs the node's own command.
     Pod {
@@ -184,7 +169,7 @@ pub(crate) enum Loader {
 
 impl Loader {
     /// `None` for a cluster that k3d-gpu cannot load images into from here.
-    pub(crate) fn of(cluster: &Connection, abilities: &Abilities) -> Option<Self> {
+    fn of(cluster: &Connection, abilities: &Abilities) -> Option<Self> {
         if abilities.is_local() {
             let node = abilities.nodes.first()?.id.name.clone();
             return Some(Self::Pod { node, image: abilities.builtin()?.runtime, command: abilities.image_loader()? });
@@ -193,23 +178,26 @@ impl Loader {
         let Ok(Some(Existing::K3d(listed))) = Existing::find(name) else { return None };
         listed.require_ours().ok()?;
         // A context of that name may be another machine's cluster.
-        let here =
-            Connection::of_kubeconfig(&k3d::program::kubeconfig(name).ok()?, Duration::ZERO, Duration::ZERO).ok()?;
+        let here = Connection::of_kubeconfig(
+            &k3d::program::kubeconfig(name, Limit::Query).ok()?,
+            Duration::ZERO,
+            Duration::ZERO,
+        )
+        .ok()?;
         (here.server() == cluster.server()).then(|| Self::K3d(name.into()))
     }
 
-    pub(crate) async fn load(&self, cluster: &Connection, archive: &Path, stop: &mut Stop) -> Result<()> {
+    async fn load(&self, cluster: &Connection, archive: &Path, stop: &mut Stop) -> Result<()> {
         let (node, image, command) = match self {
             Self::K3d(name) => return k3d::images::import(name, archive),
             Self::Pod { node, image, command } => (node, image, command),
         };
         let id = kinds::POD.at("kube-system", &format!("k3d-gpu-loader-{}", random_suffix(5)));
         let step = Activity::start("loading the packages' image");
-        let outcome = tokio::select! {
-            outcome = through_pod(cluster, pod(id.clone(), node, image), command, archive) => outcome,
-            _ = stop.received() => Err(Finding::new(Reason::Interrupted, "interrupted; no pool was changed").into()),
-        };
-        let removed = delete_if_ours(&cluster.within(CLEAN_UP_WITHIN), &id).await;
+        let outcome = stop
+            .or_interrupted(through_pod(cluster, pod(id.clone(), node, image), command, archive), "no pool was changed")
+            .await;
+        let removed = delete_own(&cluster.within(CLEAN_UP_WITHIN), &id).await;
         outcome.and(removed)?;
         step.done();
         Ok(())
@@ -238,21 +226,21 @@ fn pod(id: Id, node: &str, image: &str) -> Object {
 
 async fn through_pod(cluster: &Connection, pod: Object, command: &[String], archive: &Path) -> Result<()> {
     let id = pod.id.clone();
-    match perform(cluster, &Write::create(pod)).await {
-        // Our own request, sent twice.
-        Ok(_) | Err(ApiError { code: 409, .. }) => {}
-        Err(rejection) => bail!(rejection.finding(Reason::WriteFailed, "create the pod that loads images")),
-    }
-    let watched = id.clone();
-    let running = Wait::new("the pod that loads images", vec![Source::one(&id)], move |view| {
-        view.read::<Pod>(&watched).map_or(Readiness::Vanished(watched.clone()), health::of_pod)
-    });
-    let view = running.discreet().met(cluster).await?;
-    let handle = Handle::new(view.read::<Pod>(&id).context("the pod that loads images is gone")?.clone(), None);
-    let words = Vec::from_iter(["chroot", "/node"].into_iter().chain(command.iter().map(String::as_str)));
+    create(cluster, pod)
+        .await
+        .map_err(|error| error.finding(Reason::WriteFailed, "create the pod that loads images"))?;
+    let view = health::pod_ready("the pod that loads images", id.clone()).discreet().met(cluster).await?;
+    let handle =
+        Handle::new(cluster, view.read::<Pod>(&id).context("the pod that loads images is gone")?.clone(), None);
+    let words = Vec::from_iter(command.iter().map(String::as_str));
     let archive = tokio::fs::File::open(archive).await?;
-    let loading =
-        feed(cluster, &handle, &words, tokio::io::BufReader::with_capacity(1 << 20, archive), tokio::io::sink());
+    let loading = run_script(
+        &handle,
+        r#"exec chroot /node "$@""#,
+        &words,
+        tokio::io::BufReader::with_capacity(1 << 20, archive),
+        tokio::io::sink(),
+    );
     let loaded =
         tokio::time::timeout(LONGEST_LOAD, loading).await.context("the node did not finish loading the image")?;
     loaded.context("cannot load the packages' image; check that the disk has room")

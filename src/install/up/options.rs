@@ -1,6 +1,7 @@
 //! The flags of `sandbox up`.
 
 use crate::{
+    cluster::advice::Approach,
     ownership::Installation,
     pool::{
         profile::{PoolFlags, Profile},
@@ -29,26 +30,6 @@ pub(crate) struct Options {
     pub(crate) gateway_image: Option<String>,
     pub(crate) pool: PoolFlags,
     pub(crate) user: String,
-}
-
-pub(crate) const UP: &str = "k3d-gpu sandbox up";
-
-/// How `sandbox up` treats an install that it finds.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Approach {
-    Plain,
-    Adopt,
-    Reclaim,
-}
-
-impl Approach {
-    pub(crate) fn command(self) -> String {
-        match self {
-            Self::Plain => UP.into(),
-            Self::Adopt => format!("{UP} --adopt"),
-            Self::Reclaim => format!("{UP} --reclaim"),
-        }
-    }
 }
 
 impl Options {

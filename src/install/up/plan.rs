@@ -20,11 +20,7 @@ use crate::{
     finding::{Finding, Reason},
     id::{Id, Kind},
     image::builtin,
-    install::{
-        crd,
-        manifest::Manifest,
-        observe::{labels, loan_endings},
-    },
+    install::{crd, manifest::Manifest},
     k8s::{Meta, Object, Wait, Workload, health, image_reference, kinds},
     ownership::{
         Holder, Installation, RECORDED_CRDS, RECORDED_IMAGE, RECORDED_VERSION, controller_position, image_asked_for,
@@ -78,7 +74,7 @@ pub(crate) fn plan_up(
     }
 
     let to_write = if options.adopt { of_profile } else { ids };
-    plan.write(labels(&to_write, &live));
+    plan.write(Write::labels(&to_write, &live));
     let mut planner = Planner { live: &live, abilities, options, holders, plan };
     let controller = if options.adopt {
         refusal::to_adopt(&live).context("there is no controller to adopt")?.clone()
@@ -230,7 +226,7 @@ impl Planner<'_> {
             }
         }
         // A widening ends with this anyway.
-        let mut endings = loan_endings(self.live);
+        let mut endings = Write::loan_endings(self.live);
         endings.retain(|ending| writes.iter().all(|write| write.id() != ending.id()));
         self.plan.write(writes.into_iter().chain(endings));
     }
@@ -257,7 +253,7 @@ impl Planner<'_> {
 
     fn await_controller(&mut self, controller: &Object) {
         if self.options.wait {
-            self.plan.wait(health::rolled_out(controller));
+            self.plan.wait(health::rolled_out("the controller", controller));
         }
     }
 
@@ -344,7 +340,7 @@ impl Planner<'_> {
         }
         self.apply(of_kinds(&[kinds::ROLE_BINDING, kinds::DEPLOYMENT]));
         if self.options.wait {
-            self.plan.wait(of_kinds(&[kinds::DEPLOYMENT]).first().map(|it| health::rollout_of("the gateway", it)));
+            self.plan.wait(of_kinds(&[kinds::DEPLOYMENT]).first().map(|it| health::rolled_out("the gateway", it)));
         }
         Ok(())
     }

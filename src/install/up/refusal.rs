@@ -1,9 +1,12 @@
 //! Why `sandbox up` must not go on, and the ways out.
 
-use super::options::{Approach, UP};
 use crate::{
     api,
     apply::{Plan, Report},
+    cluster::{
+        advice,
+        advice::{Approach, UP},
+    },
     finding::{Finding, Reason},
     install::{
         crd,
@@ -125,24 +128,10 @@ fn nothing_to_adopt(cluster: &str, live: &Installation) -> Plan {
     }
 }
 
-/// `None` where none would work.
-pub(crate) fn fit(report: &mut Report, approach: Option<Approach>) {
-    let Some(approach) = approach else {
-        for check in &mut report.checks {
-            check.fix.take_if(|command| command.starts_with(UP));
-        }
-        return;
-    };
-    report.rewrite_commands(|command| match command.strip_prefix(UP) {
-        Some(flags) => approach.command() + flags,
-        None => command.into(),
-    });
-}
-
 /// For the failure of a command that does not know whose the controller is.
 pub(crate) async fn fit_to_cluster(install: &Install, report: &mut Report) {
     // The failure stands, with or without this.
     if let Ok(live) = observe(install, &core_ids(), Detail::Metadata).await {
-        fit(report, working_approach(&live));
+        advice::use_approach(report, working_approach(&live));
     }
 }

@@ -5,18 +5,11 @@ use std::{cell::RefCell, time::Duration};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{
-    images,
-    options::{Options, UP},
-    snapshot::Snapshot,
-    trial,
-    trial::Trials,
-    validate,
-};
+use super::{images, options::Options, snapshot::Snapshot, trial, trial::Trials, validate};
 use crate::{
     api::{PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
     apply::{Mode, Plan, Report, converge},
-    cluster::abilities::Abilities,
+    cluster::{abilities::Abilities, advice},
     finding::Finding,
     id::Id,
     install::observe::Install,
@@ -25,15 +18,12 @@ use crate::{
         description::{FIELD_CHANGES, FieldChange},
         network::CHECK_CONTAINER,
     },
-    sys::{
-        invocation::{on_cluster, quoted},
-        signal::Stop,
-    },
+    sys::{invocation::on_cluster, signal::Stop},
 };
 
 const OPEN_NETWORK_FLAG: &str = "--allow-open-network";
 
-struct Up<'a> {
+struct Planner<'a> {
     install: &'a Install,
     options: &'a Options,
     mode: Mode,
@@ -43,33 +33,40 @@ struct Up<'a> {
 }
 
 impl Install {
-    /// Loads the images that packages and the gateway need. That may take minutes, so the deadline starts afresh. Returns the command's
-    /// result if it cannot go on.
-    pub(crate) async fn load_images(
-        &mut self,
-        options: &mut Options,
-        mode: Mode,
-        stop: &mut Stop,
-    ) -> Result<Option<Report>> {
-        let mut refusal = images::gateway_image(self, options, mode, stop).await?;
-        if refusal.is_none() {
-            self.cluster = self.cluster.within(self.cluster.timeout());
-            refusal = images::images(self, options, mode, stop).await?;
+    /// In this order:
+    /// 1. loads the images that the gateway and the pools' packages need (`images.rs`);
+    /// 2. observes the cluster (`snapshot.rs`), and plans or refuses (`plan.rs`);
+    /// 3. validates what the API server cannot yet (`validate.rs`), and tries a pod of each changed pool (`trial.rs`);
+    /// 4. has `apply` execute the plan, and goes back to 2 whenever the cluster has changed;
+    /// 5. adds the ways out of a failure.
+    pub(crate) async fn up(&mut self, mut options: Options, mode: Mode, stop: &mut Stop) -> Result<Report> {
+        let for_gateway = images::for_gateway(self, &options).await?;
+        if let Some(builtin) = &for_gateway {
+            options.gateway_image = Some(builtin.runtime.clone());
         }
-        self.cluster = self.cluster.within(self.cluster.timeout());
-        Ok(refusal.map(|plan| self.naming_file(Report::of_dry_run(plan))))
+        let refusal = images::load(self, &options, for_gateway, mode, stop).await?;
+        // That may have taken minutes.
+        self.cluster = self.cluster.afresh();
+        let mut report = match refusal {
+            Some(refusal) => Report::of_dry_run(refusal),
+            None => self.apply(&options, mode, stop).await,
+        };
+        if let Some(file) = &self.profile.file {
+            advice::name_pool_file(&mut report, &file.path);
+        }
+        Ok(report)
     }
 
-    pub(crate) async fn bring_up(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
-        let up = Up { install: self, options, mode, trials: Trials::default(), changes: RefCell::default() };
-        let mut report = converge(&self.cluster, mode, stop, async || up.plan().await).await;
-        up.trials.clean_up(&self.cluster).await;
-        up.trials.warnings.take().into_iter().for_each(|warning| report.warn(warning));
+    async fn apply(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
+        let planner = Planner { install: self, options, mode, trials: Trials::default(), changes: RefCell::default() };
+        let mut report = converge(&self.cluster, mode, stop, async || planner.plan().await).await;
+        planner.trials.clean_up(&self.cluster).await;
+        planner.trials.warnings.take().into_iter().for_each(|warning| report.warn(warning));
 
-        let mut changes = up.changes.take();
+        let mut changes = planner.changes.take();
         changes.retain(|change| report.changes.iter().any(|made| made.object.name == change.pool));
         // The failure stands, with or without the advice.
-        if let Ok(ways_out) = ways_out(self, options, &report).await {
+        if let Ok(ways_out) = ways_without_registry(self, options, &report).await {
             report.ways_out.extend(ways_out);
         }
         let is_of_a_sandbox = |id: &Id| id.kind == kinds::POD && id.is_in(PROFILE_NAMESPACE);
@@ -85,22 +82,11 @@ impl Install {
                 .ways_out
                 .push(("name the image in a pool file".into(), "if it serves no port 8888; see -f in --help".into()));
         }
-        self.naming_file(report.with(FIELD_CHANGES, changes))
-    }
-
-    /// Makes each `sandbox up` that the report offers one for the same pool file.
-    fn naming_file(&self, mut report: Report) -> Report {
-        if let Some(file) = &self.profile.file {
-            let flag = format!(" -f {}", quoted(&file.path.to_string_lossy()));
-            report.rewrite_commands(
-                |command| if command.starts_with(UP) { format!("{command}{flag}") } else { command.into() },
-            );
-        }
-        report
+        report.with(FIELD_CHANGES, changes)
     }
 }
 
-impl Up<'_> {
+impl Planner<'_> {
     /// Plans, and refuses what would fail part of the way or leave a pool with no sandbox.
     async fn plan(&self) -> Result<Plan> {
         let Self { install, options, mode, .. } = *self;
@@ -119,7 +105,7 @@ impl Up<'_> {
 
         let revisions = trial::revisions(&live, &plan);
         if self.changes.borrow().is_empty() {
-            self.changes.replace(trial::of(&revisions));
+            self.changes.replace(trial::field_changes(&revisions));
         }
         if mode == Mode::Execute && options.wait {
             let problems = self.trials.run(&install.cluster, &live, &plan, &revisions).await?;
@@ -135,7 +121,7 @@ impl Up<'_> {
 }
 
 /// Each way is a command and its effect. There are none unless one of the report's problems is a failed pull.
-pub(crate) async fn ways_out(install: &Install, options: &Options, report: &Report) -> Result<Vec<(String, String)>> {
+async fn ways_without_registry(install: &Install, options: &Options, report: &Report) -> Result<Vec<(String, String)>> {
     let cluster = install.cluster.within(Duration::from_secs(5));
     let blocked = report.problems.iter().filter_map(|problem| problem.object.as_ref()).find(|id| id.kind == kinds::POD);
     let Some(pod) = blocked else { return Ok(Vec::new()) };

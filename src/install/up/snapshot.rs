@@ -1,6 +1,7 @@
 //! One look at a cluster, and the plan of `sandbox up` that follows from it.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 
 use super::{gateway, key_holders, options::Options, plan::plan_up};
 use crate::{
@@ -8,9 +9,10 @@ use crate::{
     api::{PROFILE_NAMESPACE, keys},
     apply::Plan,
     cluster::abilities::Abilities,
+    finding::unless_forbidden,
     id::Kind,
-    install::observe::{Install, api_endpoints, limit_ranges, observe, service_ranges},
-    k8s::{Detail, Meta, Source, kinds},
+    install::observe::{Install, observe},
+    k8s::{Detail, Meta, Source, is_served, kinds},
     ownership::Installation,
 };
 
@@ -23,18 +25,28 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub(crate) async fn of(install: &Install, options: &Options) -> Result<Self> {
         let Install { cluster, manifest, profile } = install;
-        let mut ids = install.ids();
-        let (mut live, abilities, mut related) =
-            tokio::try_join!(observe(install, &ids, Detail::Whole), Abilities::read(cluster), limit_ranges(cluster))?;
+        // A user who may not read these can still install.
+        let if_allowed = async |source: Source| unless_forbidden(cluster.list_whole(&source).await);
+        let ids = install.ids();
+        let (mut live, abilities, mut related) = tokio::try_join!(
+            observe(install, &ids, Detail::Whole),
+            Abilities::read(cluster),
+            if_allowed(Source::within(&kinds::LIMIT_RANGE, api::SYSTEM_NAMESPACE))
+        )?;
         let pools = options.pools(profile, &live);
         if gateway::runs_as_pod(&pools, &abilities) {
-            ids.extend(api::gateway_ids());
-            live = observe(install, &ids, Detail::Whole).await?;
-            related.extend(service_ranges(cluster).await?);
+            let of_gateway =
+                try_join_all(api::gateway_ids().map(async |id| cluster.get(&id, Detail::Whole).await)).await?;
+            live.add(of_gateway.into_iter().flatten());
+            // It came with Kubernetes 1.33.
+            if is_served(cluster, &kinds::SERVICE_RANGE).await? {
+                related.extend(if_allowed(Source::all(&kinds::SERVICE_RANGE)).await?);
+            }
         }
         let is_public = pools.iter().any(|pool| pool.network.is_public);
         if is_public && !abilities.is_local() {
-            related.extend(api_endpoints(cluster).await?);
+            let api_server = kinds::ENDPOINT_SLICE.at("default", "kubernetes");
+            related.extend(if_allowed(Source::one(&api_server)).await?);
         }
         let leaves_remote = is_public && live.all_of(kinds::SECRET).any(|it| it.meta.label(keys::POOL).is_some());
         let kinds_to_list: &[Kind] = match &profile.file {

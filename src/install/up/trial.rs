@@ -12,13 +12,10 @@ use super::validate;
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, PoolSpec, SandboxTemplate, abilities::GPU},
-    apply::{Plan, Write, dry_run, perform},
+    apply::{Plan, Write, create, delete, dry_run},
     finding::{Finding, Reason},
     id::Id,
-    k8s::{
-        ApiError, Connection, ContainerFacts, Detail, Meta, Object, Quantity, Readiness, Source, Wait, health, kinds,
-        names::random_suffix, text,
-    },
+    k8s::{Connection, ContainerFacts, Detail, Meta, Object, Wait, amount, health, kinds, names::random_suffix, text},
     ownership::{Installation, Title, title_below},
     pool::{
         description,
@@ -61,7 +58,7 @@ fn state_of<'a>(pool: &Object, find: impl Fn(&Id) -> Option<&'a Object>) -> Opti
     Some(PoolState { template, replicas: spec.replicas })
 }
 
-pub(crate) fn of(revisions: &[Revision]) -> Vec<FieldChange> {
+pub(super) fn field_changes(revisions: &[Revision]) -> Vec<FieldChange> {
     revisions.iter().flat_map(|it| description::changes(it.pool, &it.old, &it.new)).collect()
 }
 
@@ -113,9 +110,10 @@ impl Trials {
         let pod = pod_for(new.template, old, owner, cluster.timeout());
         let id = pod.id.clone();
         self.pods.borrow_mut().push((id.clone(), owner.clone()));
-        let failure = match perform(cluster, &Write::create(pod)).await {
-            // Our own request, sent twice.
-            Ok(_) | Err(ApiError { code: 409, .. }) => ready(pool, id).met(cluster).await.err().map(Finding::from),
+        let failure = match create(cluster, pod).await {
+            Ok(()) => {
+                health::pod_ready(&format!("a trial of pool {pool}"), id).met(cluster).await.err().map(Finding::from)
+            }
             Err(rejection) => {
                 let as_before = Write::create(pod_for(old.template, old, owner, cluster.timeout()));
                 if dry_run(cluster, &as_before).await.is_ok() {
@@ -149,34 +147,17 @@ impl Trials {
     }
 }
 
-fn ready(pool: &str, id: Id) -> Wait {
-    Wait::new(format!("a trial of pool {pool}"), vec![Source::one(&id)], move |view| match view.read::<Pod>(&id) {
-        Some(pod) => health::of_pod(pod),
-        None => Readiness::Vanished(id.clone()),
-    })
-}
-
 /// Waits for one that holds room which the pool is about to need.
 async fn remove(cluster: &Connection, id: &Id, owner: &Title) -> Result<()> {
-    while let Some(live) = cluster.get(id, Detail::Whole).await? {
-        let Some(title) = title_below(owner, &live) else { break };
-        match perform(cluster, &Write::Delete(title)).await {
-            Err(ApiError { code: 409, .. }) => continue,
-            outcome => outcome?,
-        };
-        let containers = live.read::<Pod>()?.spec.unwrap_or_default().containers;
-        let holds_room =
-            containers.iter().any(|it| RESERVED.iter().any(|resource| amount(it.request_of(resource)) > 0.0));
-        if holds_room && let Some(gone) = Wait::gone(vec![(id.clone(), live.meta.uid().into())], false) {
-            gone.met(cluster).await?;
-        }
-        break;
+    let Some(live) = cluster.get(id, Detail::Whole).await? else { return Ok(()) };
+    let Some(title) = title_below(owner, &live) else { return Ok(()) };
+    delete(cluster, title, async |now| Ok(title_below(owner, &now))).await?;
+    let containers = live.read::<Pod>()?.spec.unwrap_or_default().containers;
+    let holds_room = containers.iter().any(|it| RESERVED.iter().any(|resource| amount(it.request_of(resource)) > 0.0));
+    if holds_room && let Some(gone) = Wait::gone(vec![(id.clone(), live.meta.uid().into())], false) {
+        gone.met(cluster).await?;
     }
     Ok(())
-}
-
-fn amount(text: Option<&str>) -> f64 {
-    text.and_then(|text| text.parse::<Quantity>().ok()).map_or(0.0, |quantity| quantity.value)
 }
 
 /// It reserves only what it needs beyond the room that the old sandboxes will leave. It does not check its network:

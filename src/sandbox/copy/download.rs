@@ -16,10 +16,10 @@ use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
 
 use super::{
     merge::Merge,
-    transfer::{Cancelled, PIPE, SharedRecord, anchored, last_part, resolved, transfer},
+    transfer::{Cancelled, PIPE, SharedRecord, anchored, last_part, resolved},
     unpack::unpack,
 };
-use crate::{k8s::Connection, sandbox::handle::Handle};
+use crate::sandbox::runner::{Runner, run_script};
 
 const ABSENT: &str = "there is no such file or folder";
 /// GNU tar also fails for a file that grows or goes while it is read, though its archive is sound.
@@ -73,8 +73,7 @@ fn is_stream(target: &Path) -> bool {
 /// Returns a note for each entry that was not safe to copy. A cancelled copy fails as `Cancelled`, unless it is in its
 /// last step.
 pub(crate) async fn download(
-    cluster: &Connection,
-    sandbox: &Handle,
+    runner: &impl Runner,
     remote: &str,
     local: &Path,
     record: SharedRecord,
@@ -84,12 +83,15 @@ pub(crate) async fn download(
     let target = target_of(remote, local)?;
     let staging = staging_for(&target).with_context(failed)?;
     let item = staging.path().join("item");
-    let room = sandbox.room_for_files().map_or(u64::MAX, |limit| limit.saturating_mul(LIMITS_IN_A_DOWNLOAD));
-    let mut notes = receive(cluster, sandbox, remote, &item, room, cancel).await.with_context(failed)?;
+    let room = runner.sandbox().room_for_files().map_or(u64::MAX, |limit| limit.saturating_mul(LIMITS_IN_A_DOWNLOAD));
+    let mut notes = receive(runner, remote, &item, room, cancel).await.with_context(failed)?;
     if is_stream(&target) {
         ensure!(item.is_file(), "{remote} is a folder, and {} is a device or a pipe", target.display());
-        let poured = cancel.run_until_cancelled(pour(&item, &target)).await.context("it was cut short").flatten();
-        return poured.map(|()| notes).with_context(|| format!("cannot write all of {remote} to {}", target.display()));
+        let written =
+            cancel.run_until_cancelled(write_to_stream(&item, &target)).await.context("it was cut short").flatten();
+        return written
+            .map(|()| notes)
+            .with_context(|| format!("cannot write all of {remote} to {}", target.display()));
     }
     let merge = spawn_blocking(move || Merge::plan(&item, &target, &mut record.blocking_lock(), room)).await?;
     let merge = if cancel.is_cancelled() { Err(Cancelled.into()) } else { merge }.with_context(failed)?;
@@ -107,8 +109,7 @@ fn staging_for(target: &Path) -> Result<TempDir> {
 }
 
 async fn receive(
-    cluster: &Connection,
-    sandbox: &Handle,
+    runner: &impl Runner,
     remote: &str,
     item: &Path,
     room: u64,
@@ -119,7 +120,7 @@ async fn receive(
     let item = item.to_owned();
     let unpacking = spawn_blocking(move || unpack(reader, &item, room));
     let arguments = [&anchored(remote), ABSENT];
-    let received = cancel.run_until_cancelled(transfer(cluster, sandbox, SEND, &arguments, empty(), writer)).await;
+    let received = cancel.run_until_cancelled(run_script(runner, SEND, &arguments, empty(), writer)).await;
     let unpacked = unpacking.await?;
     // A broken pipe only shows that unpacking gave up first.
     match received.ok_or(Cancelled)? {
@@ -128,7 +129,7 @@ async fn receive(
     }
 }
 
-async fn pour(file: &Path, stream: &Path) -> Result<()> {
+async fn write_to_stream(file: &Path, stream: &Path) -> Result<()> {
     let mut stream = tokio::fs::OpenOptions::new().write(true).open(stream).await?;
     let mut file = tokio::io::BufReader::with_capacity(PIPE, tokio::fs::File::open(file).await?);
     tokio::io::copy_buf(&mut file, &mut stream).await?;

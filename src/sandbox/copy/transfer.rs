@@ -8,21 +8,12 @@ use std::{
     io::Read,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    pin::pin,
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncRead, AsyncWrite, empty, sink};
-
-use crate::{
-    k8s::Connection,
-    sandbox::{
-        exec::{feed, with_lent_tools},
-        handle::Handle,
-        wrapper::NotStarted,
-    },
-};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) const PIPE: usize = 256 << 10;
 /// What a file or a folder takes of a disk is a multiple of this.
@@ -59,28 +50,24 @@ pub(crate) fn resolved(path: &Path) -> PathBuf {
     }
 }
 
-/// `script` gets `arguments` from `$1` on.
-pub(crate) async fn transfer(
-    cluster: &Connection,
-    sandbox: &Handle,
-    script: &str,
-    arguments: &[&str],
-    stdin: impl AsyncRead + Unpin,
-    stdout: impl AsyncWrite + Unpin,
-) -> Result<()> {
-    let script = with_lent_tools(script);
-    match feed(cluster, sandbox, &[&["sh", "-c", &script, "sh"], arguments].concat(), stdin, stdout).await {
-        Err(error) if error.is::<NotStarted>() => bail!("the image needs sh and tar"),
-        outcome => outcome,
+/// If `cause` comes first, cancels the `work` and waits for it all the same, since only that knows how far it got.
+pub(crate) async fn cancelling<T, C>(
+    work: impl Future<Output = T>,
+    cause: impl Future<Output = C>,
+    cancel: &CancellationToken,
+) -> (T, Option<C>) {
+    let mut work = pin!(work);
+    tokio::select! {
+        biased;
+        outcome = &mut work => (outcome, None),
+        cause = cause => {
+            cancel.cancel();
+            (work.await, Some(cause))
+        }
     }
 }
 
-pub(crate) async fn make_folder(cluster: &Connection, sandbox: &Handle, remote: &str) -> Result<()> {
-    let made = transfer(cluster, sandbox, r#"mkdir -p "$1""#, &[&anchored(remote)], empty(), sink()).await;
-    made.with_context(|| format!("cannot make {remote} in the sandbox; choose a folder below /app or /tmp"))
-}
-
-/// A copy holds the lock while its thread runs.
+/// What the earlier copies of one `run` or `cp` did, which a later download must not undo. A copy holds the lock while its thread runs.
 pub(crate) type SharedRecord = Arc<tokio::sync::Mutex<Record>>;
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    io::{BufWriter, Cursor, ErrorKind},
+    io::{BufWriter, ErrorKind},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -20,14 +20,15 @@ use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
 use super::{
     pack,
     pack::{Entry, FILE, FOLDER, LINK, TYPE},
-    transfer::{BLOCK, Cancelled, PIPE, SharedRecord, anchored, last_part, transfer},
+    transfer::{BLOCK, Cancelled, PIPE, SharedRecord, anchored, last_part},
 };
 use crate::{
-    k8s::{Connection, names::random_suffix},
-    sandbox::{command, handle::Handle},
+    k8s::names::random_suffix,
+    sandbox::runner::{Runner, read_script, run_script},
 };
 
 const SCRIPT: &str = include_str!("upload.sh");
+pub(crate) const COUNT_DISK: &str = "du -skx /app /tmp 2>/dev/null; true";
 /// A smaller copy is not worth a count of the sandbox's files.
 const LARGE: u64 = 1 << 20;
 /// How long the last step is waited for, once the copy is cancelled.
@@ -39,8 +40,7 @@ const FACTS: usize = 64;
 
 /// With a `record`, it learns what was sent. A cancelled copy fails as `Cancelled`, unless it is in its last step.
 pub(crate) async fn upload(
-    cluster: &Connection,
-    sandbox: &Handle,
+    runner: &impl Runner,
     local: &Path,
     remote: &str,
     record: Option<SharedRecord>,
@@ -49,9 +49,7 @@ pub(crate) async fn upload(
     let source = local.to_owned();
     let entries =
         cancel.run_until_cancelled(spawn_blocking(move || pack::list(&source))).await.ok_or(Cancelled)???;
-    // A short time limit must not keep the last step from starting.
-    let cluster = &cluster.within(cluster.timeout().max(GRACE));
-    let upload = Upload::new(cluster, sandbox, last_part(&local.to_string_lossy()), remote);
+    let upload = Upload::new(runner, last_part(&local.to_string_lossy()), remote);
     let staged = cancel.run_until_cancelled(upload.stage(entries, record)).await;
     if let Err(error) = staged.unwrap_or_else(|| Err(Cancelled.into())) {
         // If this fails too, a hidden folder is left.
@@ -69,26 +67,25 @@ pub(crate) async fn upload(
     moved.with_context(|| format!("{remote} in the sandbox may have only a part of the copy; copy again"))
 }
 
-struct Upload<'a> {
-    cluster: &'a Connection,
-    sandbox: &'a Handle,
+struct Upload<'a, R> {
+    runner: &'a R,
     /// Those of `upload.sh`, from the second on.
     arguments: [String; 3],
 }
 
-impl<'a> Upload<'a> {
-    fn new(cluster: &'a Connection, sandbox: &'a Handle, sources_name: &str, remote: &str) -> Self {
+impl<'a, R: Runner> Upload<'a, R> {
+    fn new(runner: &'a R, sources_name: &str, remote: &str) -> Self {
         let named = anchored(remote);
         let inside = PathBuf::from_iter(Path::new(&named).join(sources_name).components()).display().to_string();
         let is_folder = named.ends_with('/') || named.ends_with("/.");
         let target = if is_folder { inside.clone() } else { named };
         let arguments = [target, inside, format!(".k3d-gpu-{}", random_suffix(8))];
-        Self { cluster, sandbox, arguments }
+        Self { runner, arguments }
     }
 
     async fn step(&self, step: &str, stdin: impl AsyncRead + Unpin, stdout: impl AsyncWrite + Unpin) -> Result<()> {
         let [target, inside, stage] = &self.arguments;
-        transfer(self.cluster, self.sandbox, SCRIPT, &[step, target, inside, stage], stdin, stdout).await
+        run_script(self.runner, SCRIPT, &[step, target, inside, stage], stdin, stdout).await
     }
 
     async fn stage(&self, entries: Vec<Entry>, record: Option<SharedRecord>) -> Result<()> {
@@ -111,8 +108,9 @@ impl<'a> Upload<'a> {
     /// Most clusters end a sandbox that passes its limit, with all its files.
     async fn check_room(&self, entries: &[Entry]) -> Result<()> {
         let needed: u64 = entries.iter().map(|entry| entry.size.next_multiple_of(BLOCK)).sum();
-        let Some(limit) = self.sandbox.room_for_files().filter(|_| needed >= LARGE) else { return Ok(()) };
-        let free = limit.saturating_sub(command::disk(self.cluster, self.sandbox).await?);
+        let Some(limit) = self.runner.sandbox().room_for_files().filter(|_| needed >= LARGE) else { return Ok(()) };
+        let counts = read_script(self.runner, COUNT_DISK, &[], &[], 256).await?;
+        let free = limit.saturating_sub(counted_bytes(&String::from_utf8_lossy(&counts)));
         ensure!(
             needed <= free,
             "the copy takes {} MiB, and {} MiB of its disk limit of {} MiB are free; delete files there, those that the \
@@ -127,9 +125,9 @@ impl<'a> Upload<'a> {
     /// What the target has under the names of these entries, by `listed_name`.
     async fn look(&self, entries: &[Entry]) -> Result<HashMap<Vec<u8>, Existing>> {
         let names = Vec::from_iter(entries.iter().flat_map(|entry| listed_name(entry).into_iter().chain([0])));
-        let mut printed = Cursor::new(vec![0; names.len() + FACTS * (entries.len() + 1)].into_boxed_slice());
-        self.step("look", &names[..], &mut printed).await?;
-        let printed = &printed.get_ref()[..printed.position() as usize];
+        let [target, inside, stage] = &self.arguments;
+        let most_bytes = names.len() + FACTS * (entries.len() + 1);
+        let printed = &read_script(self.runner, SCRIPT, &["look", target, inside, stage], &names, most_bytes).await?;
         let mut lines = memmem::find_iter(printed, END_OF_LINE).scan(0, |start, end| {
             let line = &printed[*start..end];
             *start = end + END_OF_LINE.len();
@@ -138,6 +136,12 @@ impl<'a> Upload<'a> {
         let own = lines.next().unwrap_or_default();
         lines.map(|line| Existing::parse(line, own)).collect::<Option<_>>().context("its `stat` gave no list")
     }
+}
+
+/// The sum of what `COUNT_DISK` printed.
+pub(crate) fn counted_bytes(counts: &str) -> u64 {
+    let kibibytes = counts.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok());
+    kibibytes.fold(0, u64::saturating_add).saturating_mul(1024)
 }
 
 /// `.` for the source itself, and else `./NAME`.

@@ -20,7 +20,7 @@ use super::interpreter::Interpreter;
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, SandboxClaim},
-    apply::delete_if_ours,
+    apply::delete_own,
     id::Id,
     k8s::{Connection, Object, PodFacts, health, names},
     ownership::{LABEL, judge},
@@ -52,7 +52,7 @@ pub(super) struct Claimed {
 #[derive(Default)]
 pub(super) struct Claims(RefCell<HashMap<String, Rc<Claimed>>>);
 
-pub(super) struct Order {
+pub(super) struct NewSandbox {
     pub(super) pool: String,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) wait: Duration,
@@ -78,16 +78,17 @@ fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
 /// Claims a sandbox, sends its name, and renews it until it is given up. So it expires only once this process is gone.
 async fn claim_and_renew(
     cluster: Connection,
-    order: Order,
+    wanted: NewSandbox,
     cancelled: CancellationToken,
     name: oneshot::Sender<Result<String>>,
     is_given_up: CancellationToken,
 ) {
-    let claim =
-        Claim::on_terms(&cluster, &order.pool, ClaimOptions { name: None, labels: order.labels, maker: Maker::Mcp });
+    let options =
+        ClaimOptions { pool: Some(wanted.pool), labels: wanted.labels, maker: Maker::Mcp, ..ClaimOptions::default() };
+    let claim = Claim::new(&cluster, options);
     let making = async {
         claim.acquire().await?;
-        claim.keep_for(Some(order.life)).await
+        claim.keep_for(Some(wanted.life)).await
     };
     if let Err(error) = cancelled.run_until_cancelled(making).await.unwrap_or_else(|| Err(anyhow!("cancelled"))) {
         // One that cannot be released expires.
@@ -98,9 +99,9 @@ async fn claim_and_renew(
     if name.send(Ok(claim.name())).is_err() {
         return;
     }
-    while is_given_up.run_until_cancelled(sleep(order.life / RENEWALS_IN_A_LIFE)).await.is_some() {
+    while is_given_up.run_until_cancelled(sleep(wanted.life / RENEWALS_IN_A_LIFE)).await.is_some() {
         // If all tries in its life fail, the next call tells the model.
-        let _ = claim.keep_for(Some(order.life)).await;
+        let _ = claim.keep_for(Some(wanted.life)).await;
     }
 }
 
@@ -108,37 +109,37 @@ impl Claims {
     pub(super) async fn create(
         &self,
         cluster: &Connection,
-        order: Order,
+        wanted: NewSandbox,
         cancelled: &CancellationToken,
     ) -> Result<Rc<Claimed>> {
-        check_labels(&order.labels)?;
+        check_labels(&wanted.labels)?;
         let (name, named) = oneshot::channel();
         let is_given_up = CancellationToken::new();
-        let queueing = cluster.within(order.wait);
-        tokio::task::spawn_local(claim_and_renew(queueing, order, cancelled.clone(), name, is_given_up.clone()));
+        let queueing = cluster.within(wanted.wait);
+        tokio::task::spawn_local(claim_and_renew(queueing, wanted, cancelled.clone(), name, is_given_up.clone()));
         let name = named.await?.map_err(|error| {
             anyhow!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room")
         })?;
-        let holding = Rc::new(Claimed {
+        let claimed = Rc::new(Claimed {
             name: name.clone(),
             cluster: cluster.clone(),
             is_given_up,
             interpreter: Mutex::default(),
             idle_shell: Cell::default(),
         });
-        self.0.borrow_mut().insert(name, holding.clone());
-        Ok(holding)
+        self.0.borrow_mut().insert(name, claimed.clone());
+        Ok(claimed)
     }
 
     pub(super) fn get(&self, name: &str) -> Result<Rc<Claimed>> {
-        let holding = self.0.borrow().get(name).cloned();
-        holding.with_context(|| format!("this server has no sandbox {name:.80}; create_sandbox gives you one"))
+        let claimed = self.0.borrow().get(name).cloned();
+        claimed.with_context(|| format!("this server has no sandbox {name:.80}; create_sandbox gives you one"))
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<()> {
-        let holding = self.get(name)?;
-        holding.is_given_up.cancel();
-        delete_if_ours(&holding.cluster.within(RELEASE_WITHIN), &holding.id()).await?;
+        let claimed = self.get(name)?;
+        claimed.is_given_up.cancel();
+        delete_own(&claimed.cluster.within(RELEASE_WITHIN), &claimed.id()).await?;
         self.0.borrow_mut().remove(name);
         Ok(())
     }
@@ -157,7 +158,7 @@ impl Claimed {
     }
 
     pub(super) fn cluster(&self) -> Connection {
-        self.cluster.within(self.cluster.timeout())
+        self.cluster.afresh()
     }
 
     async fn claim(&self) -> Result<Option<SandboxClaim>> {

@@ -6,13 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::{
-    k8s::Connection,
-    sandbox::{
-        copy::transfer::{anchored, transfer},
-        handle::Handle,
-    },
-};
+use crate::sandbox::{copy::transfer::anchored, handle::Handle, runner::read_script};
 
 const MOST_BYTES: usize = 16 << 20;
 const MOST_TEXT: usize = 1 << 20;
@@ -45,22 +39,18 @@ names "$most" | xargs -0 -r stat -c '%s %Y %f %n//' || true"#;
 const EXISTS: &str = r#"[ ! -e "$1" ] || echo yes"#;
 
 /// One path in one sandbox.
-pub(super) struct Place<'a> {
-    pub(super) cluster: &'a Connection,
+pub(super) struct SandboxPath<'a> {
     pub(super) sandbox: &'a Handle,
     pub(super) path: &'a str,
 }
 
-impl Place<'_> {
+impl SandboxPath<'_> {
     /// Returns what the script printed, which fails past `room`.
     async fn run(&self, script: &str, number: usize, stdin: &[u8], room: usize) -> Result<Vec<u8>> {
         ensure!(!self.path.contains('\0') && self.path.len() < 4096, "that is no path");
-        let mut printed = std::io::Cursor::new(vec![0; room].into_boxed_slice());
-        let arguments = [anchored(self.path), number.to_string()];
-        let arguments = arguments.each_ref().map(String::as_str);
-        let running = transfer(self.cluster, self.sandbox, script, &arguments, stdin, &mut printed);
-        tokio::time::timeout(ANSWERS_WITHIN, running).await.context("the sandbox does not answer")??;
-        Ok(printed.get_ref()[..printed.position() as usize].to_vec())
+        let arguments = [&*anchored(self.path), &number.to_string()];
+        let running = read_script(self.sandbox, script, &arguments, stdin, room);
+        tokio::time::timeout(ANSWERS_WITHIN, running).await.context("the sandbox does not answer")?
     }
 
     fn failure(&self, verb: &str, error: &anyhow::Error, next_step: &str) -> anyhow::Error {

@@ -11,15 +11,12 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{
-    k8s::Connection,
-    sandbox::{
-        capped::{Capped, KEPT},
-        command,
-        command::{Command, EndReason, Tenure},
-        exec::Streams,
-        handle::Handle,
-    },
+use super::capped::{Capped, KEPT};
+use crate::sandbox::{
+    handle::Handle,
+    job::{Caller, Job},
+    result::EndReason,
+    runner::Streams,
 };
 
 const PROGRAM: &str = include_str!("interpreter.py");
@@ -27,7 +24,7 @@ const PIPE: usize = 256 << 10;
 /// It has room for the most figures that the program sends.
 const LONGEST_ANSWER: u64 = 40 << 20;
 /// Beyond the code's own time. The program keeps that itself, so this is for one that is stopped or cut off.
-const PATIENCE: Duration = Duration::from_secs(20);
+const GRACE_PERIOD: Duration = Duration::from_secs(20);
 const STATE_LOST: &str =
     "the interpreter ended, so all variables and imports are gone; files are not. Define them again";
 
@@ -67,23 +64,20 @@ pub(super) struct Cell {
 }
 
 impl Process {
-    async fn start(cluster: &Connection, sandbox: Handle) -> Result<Self> {
-        let (requests, mut stdin) = duplex(PIPE);
-        let (mut stdout, answers) = duplex(PIPE);
+    async fn start(sandbox: Handle) -> Result<Self> {
+        let (requests, stdin) = duplex(PIPE);
+        let (stdout, answers) = duplex(PIPE);
         let ending = CancellationToken::new();
         let mut process = Self { requests, answers: BufReader::new(answers), _ends_it: ending.clone().drop_guard() };
-        let cluster = cluster.clone();
         let running = tokio::task::spawn_local(async move {
             let words = ["python3", "-u", "-c", PROGRAM, &KEPT.to_string()].map(String::from).into();
-            let command = Command { words, variables: Vec::new(), terminal: false, time_limit: None };
             let mut stderr = Capped::default();
-            let streams = Streams { stdin: &mut stdin, stdout: &mut stdout, stderr: &mut stderr, sizes: None };
-            // The end of its input ends it, and leaves running what its code has started.
-            let aftermath =
-                command::run(&cluster, &sandbox, Tenure::Released, &command, None, streams, ending.cancelled());
-            (EndReason::of(&aftermath.await.ending), stderr.text())
+            // It is not killed: the end of its input ends it, and leaves running what its code has started.
+            let job = Job { words, ..Job::default() };
+            let result = job.run(&sandbox, Caller::quiet(Streams::new(stdin, stdout, &mut stderr), &ending)).await;
+            (result.reason, stderr.text())
         });
-        if timeout(PATIENCE, process.line()).await.is_ok_and(|line| line.is_ok()) {
+        if timeout(GRACE_PERIOD, process.line()).await.is_ok_and(|line| line.is_ok()) {
             return Ok(process);
         }
         drop(process);
@@ -109,7 +103,7 @@ impl Process {
             self.requests.write_all(request.as_bytes()).await?;
             self.line().await
         };
-        timeout(PATIENCE, taken).await?.map(drop)
+        timeout(GRACE_PERIOD, taken).await?.map(drop)
     }
 
     async fn finish(&mut self, cancelled: &CancellationToken) -> Result<Outcome> {
@@ -125,7 +119,6 @@ impl Interpreter {
     /// `find` gives the sandbox, if a process must be started in it.
     pub(super) async fn run(
         &mut self,
-        cluster: &Connection,
         find: impl Future<Output = Result<Handle>>,
         code: &str,
         time_limit: Duration,
@@ -139,12 +132,12 @@ impl Interpreter {
         let mut process = match begun {
             Some(process) => process,
             None => {
-                let mut process = Process::start(cluster, find.await?).await?;
+                let mut process = Process::start(find.await?).await?;
                 process.begin(code, time_limit).await.context("Python did not take the code; try again")?;
                 process
             }
         };
-        let Ok(Ok(outcome)) = timeout(time_limit + PATIENCE, process.finish(cancelled)).await else {
+        let Ok(Ok(outcome)) = timeout(time_limit + GRACE_PERIOD, process.finish(cancelled)).await else {
             self.has_lost_state = true;
             bail!("the code's end was not seen: {STATE_LOST}. get_sandbox_status tells whether the sandbox still runs");
         };

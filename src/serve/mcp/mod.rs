@@ -1,5 +1,6 @@
 //! A second front end: the tools of an MCP server.
 
+mod capped;
 pub(crate) mod claims;
 pub(crate) mod files;
 pub(crate) mod interpreter;

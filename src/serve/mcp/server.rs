@@ -105,8 +105,8 @@ pub(crate) async fn serve(
     let transport = AsyncRwTransport::new_server(from_client, output).with_max_line_length(LONGEST_MESSAGE);
     let speaking = async { anyhow::Ok(handler.serve(transport).await?.waiting().await?) };
     let is_over = CancellationToken::new();
-    let lasting_processes = LocalSet::new();
-    let mut working = pin!(lasting_processes.run_until(work(&session, incoming, &is_over)));
+    let interpreters = LocalSet::new();
+    let mut working = pin!(interpreters.run_until(work(&session, incoming, &is_over)));
     let outcome = tokio::select! {
         outcome = speaking => outcome.map(drop),
         () = async { reading.await; sleep(LAST_ANSWERS_WITHIN).await } => Ok(()),
@@ -125,17 +125,17 @@ async fn work(session: &Session<'_>, mut incoming: mpsc::UnboundedReceiver<Call>
     let mut running = FuturesUnordered::new();
     loop {
         tokio::select! {
-            Some(call) = incoming.recv() => running.push(attend(session, call, is_over)),
+            Some(call) = incoming.recv() => running.push(answer_call(session, call, is_over)),
             Some(()) = running.next() => {}
             () = is_over.cancelled() => return running.collect().await,
         }
     }
 }
 
-async fn attend(session: &Session<'_>, Call { params, cancelled, answer }: Call, is_over: &CancellationToken) {
+async fn answer_call(session: &Session<'_>, Call { params, cancelled, answer }: Call, is_over: &CancellationToken) {
     let mut working = pin!(async {
         let request = Request::read(&params.name, params.arguments.unwrap_or_default())?;
-        session.carry_out(request, &cancelled).await
+        session.call(request, &cancelled).await
     });
     let outcome = tokio::select! {
         outcome = &mut working => outcome,

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    claims::{Claimed, Claims, LASTS, Order, SHORTEST_LIFE},
-    files::Place,
+    capped::Capped,
+    claims::{Claimed, Claims, LASTS, NewSandbox, SHORTEST_LIFE},
+    files::SandboxPath,
     interpreter::Cell,
     tools::{Request, seconds},
 };
@@ -18,9 +19,10 @@ use crate::{
     ownership::US,
     pool::{description, description::ListedPool},
     sandbox::{
-        command::{Aftermath, CommandEnd, EndReason, TIMED_OUT},
-        handle::{ExceededLimit, Handle},
-        shell::{Halt, Printed, Shell, Turn},
+        job::{Caller, Job},
+        result::EndReason,
+        runner::{Streams, with_lent_tools},
+        shell::Shell,
     },
 };
 
@@ -49,10 +51,10 @@ impl<'a> Session<'a> {
 
     pub(super) fn cluster(&self) -> Result<Connection> {
         let cluster = self.cluster.take().map_or_else(self.connect, Ok).map_err(for_the_user)?;
-        Ok(self.cluster.borrow_mut().insert(cluster.within(cluster.timeout())).clone())
+        Ok(self.cluster.borrow_mut().insert(cluster.afresh()).clone())
     }
 
-    pub(super) async fn carry_out(&self, request: Request, cancelled: &CancellationToken) -> Result<Cell> {
+    pub(super) async fn call(&self, request: Request, cancelled: &CancellationToken) -> Result<Cell> {
         let time_limit = |given: Option<f64>| seconds("timeout", given, 60.0, LONGEST_CALL);
         match request {
             Request::ListPools {} => self.list_pools().await.map(plain),
@@ -61,10 +63,10 @@ impl<'a> Session<'a> {
                 let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
                 let life = life.max(SHORTEST_LIFE);
                 let pool = self.choose_pool(warmpool).await?;
-                let order = Order { pool: pool.clone(), labels, wait, life };
-                let holding = self.claims.create(&self.cluster()?, order, cancelled).await?;
+                let wanted = NewSandbox { pool: pool.clone(), labels, wait, life };
+                let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
                 Ok(plain(json!({
-                    "sandbox_claim_name": holding.name,
+                    "sandbox_claim_name": claimed.name,
                     "warmpool": pool,
                     "expires_in_seconds": life.as_secs(),
                     "note": format!("{LASTS}; it expires only if this server is killed"),
@@ -77,8 +79,8 @@ impl<'a> Session<'a> {
                 self.claims.get(&sandbox_claim_name)?.status().await.map(plain)
             }
             Request::ExecuteCommand { sandbox_claim_name, command, timeout } => {
-                let holding = self.claims.get(&sandbox_claim_name)?;
-                execute(&holding, &command, time_limit(timeout)?, cancelled).await.map(plain)
+                let claimed = self.claims.get(&sandbox_claim_name)?;
+                execute(&claimed, &command, time_limit(timeout)?, cancelled).await.map(plain)
             }
             Request::RunCode { code, sandbox_claim_name: Some(name), timeout, .. } => {
                 run_code(&*self.claims.get(&name)?, &code, time_limit(timeout)?, cancelled).await
@@ -87,17 +89,17 @@ impl<'a> Session<'a> {
                 self.run_code_once(warmpool, &code, time_limit(timeout)?, cancelled).await
             }
             Request::UploadFile { sandbox_claim_name, path, content, binary } => {
-                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.write(&content, binary).await).await
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.write(&content, binary).await).await
             }
             Request::DownloadFile { sandbox_claim_name, path, binary } => {
-                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.read(binary).await).await
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.read(binary).await).await
             }
             Request::ListFiles { sandbox_claim_name, path, max_entries } => {
                 let most = max_entries.unwrap_or(1000);
-                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.list(most).await).await
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.list(most).await).await
             }
             Request::FileExists { sandbox_claim_name, path } => {
-                self.at(&sandbox_claim_name, &path, cancelled, async |place| place.exists().await).await
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.exists().await).await
             }
         }
     }
@@ -107,11 +109,10 @@ impl<'a> Session<'a> {
         name: &str,
         path: &str,
         cancelled: &CancellationToken,
-        work: impl AsyncFnOnce(Place<'_>) -> Result<Value>,
+        work: impl AsyncFnOnce(SandboxPath<'_>) -> Result<Value>,
     ) -> Result<Cell> {
-        let holding = self.claims.get(name)?;
-        let working =
-            async { work(Place { cluster: &holding.cluster(), sandbox: &holding.find().await?, path }).await };
+        let claimed = self.claims.get(name)?;
+        let working = async { work(SandboxPath { sandbox: &claimed.find().await?, path }).await };
         cancelled.run_until_cancelled(working).await.unwrap_or_else(|| Err(anyhow!("cancelled"))).map(plain)
     }
 
@@ -168,11 +169,11 @@ impl<'a> Session<'a> {
     ) -> Result<Cell> {
         let pool = self.choose_pool(pool).await?;
         let wait = Duration::from_secs_f64(USUAL_WAIT);
-        let order = Order { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
-        let holding = self.claims.create(&self.cluster()?, order, cancelled).await?;
-        let cell = run_code(&holding, code, time_limit, cancelled).await;
+        let wanted = NewSandbox { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
+        let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
+        let cell = run_code(&claimed, code, time_limit, cancelled).await;
         // One that cannot be deleted expires.
-        let _ = self.claims.delete(&holding.name).await;
+        let _ = self.claims.delete(&claimed.name).await;
         cell
     }
 }
@@ -191,87 +192,44 @@ fn default_of(pools: &[ListedPool]) -> Option<&str> {
 }
 
 /// The cells of one sandbox take turns.
-async fn run_code(holding: &Claimed, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
-    let Some(mut interpreter) = cancelled.run_until_cancelled(holding.interpreter.lock()).await else {
+async fn run_code(claimed: &Claimed, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
+    let Some(mut interpreter) = cancelled.run_until_cancelled(claimed.interpreter.lock()).await else {
         bail!("cancelled")
     };
-    interpreter.run(&holding.cluster(), holding.find(), code, time_limit, cancelled).await
+    interpreter.run(claimed.find(), code, time_limit, cancelled).await
 }
 
-/// How a command ended, for a model to read.
-struct Ending {
-    code: u8,
-    reason: EndReason,
-    note: Option<String>,
-}
-
-pub(super) async fn execute(
-    holding: &Claimed,
-    line: &str,
-    time_limit: Duration,
-    cancelled: &CancellationToken,
-) -> Result<Value> {
-    let mut printed = Printed::default();
-    let turn = match in_idle_shell(holding, line, time_limit, &mut printed, cancelled).await? {
-        Some(turn) => turn,
-        None => {
-            let shell = Shell::start(holding.cluster(), holding.find().await?);
-            shell.run(line, time_limit, &mut printed, cancelled).await?
+async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Value> {
+    // By stdin, a line has no limit on its length.
+    let run_stdin = format!(r#"exec "$(command -v bash || command -v sh)" -c 'eval "$({})"'"#, with_lent_tools("cat"));
+    let words = vec!["sh".into(), "-c".into(), run_stdin];
+    let job = Job { words, time_limit: Some(time_limit), keeps_sandbox: true, ..Job::default() };
+    let shell = match claimed.idle_shell.take() {
+        Some(shell) if shell.is_reusable().await => shell,
+        _ => Shell::start(claimed.find().await?).await?,
+    };
+    let (mut stdout, mut stderr) = (Capped::default(), Capped::default());
+    let result =
+        job.run(&shell, Caller::quiet(Streams::new(line.as_bytes(), &mut stdout, &mut stderr), cancelled)).await;
+    if let Some(error) = result.error {
+        bail!("{error:#}; call get_sandbox_status before you try again, or else create_sandbox");
+    }
+    let note = match result.reason {
+        EndReason::NotStarted => bail!("this pool's image has no sh; choose another from list_pools"),
+        EndReason::Timeout if result.may_still_run.is_some() => Some("it may still run".into()),
+        EndReason::Timeout => Some("it was stopped; raise timeout, or run it in the background".into()),
+        _ => {
+            claimed.idle_shell.set(Some(shell));
+            result.note
         }
     };
-    let Ending { code, reason, note } = match turn {
-        Turn::Succeeded(shell) => {
-            holding.idle_shell.set(Some(shell));
-            Ending { code: 0, reason: EndReason::Exited, note: None }
-        }
-        Turn::Last { has_begun, aftermath, sandbox } => ending_of(*aftermath, has_begun, &sandbox)?,
-    };
-    let Printed { stdout, stderr } = printed;
     let mut answer = json!({
-        "exit_code": code,
+        "exit_code": result.exit_code,
         "stdout": stdout.text(),
         "stderr": stderr.text(),
-        "reason": reason,
+        "reason": result.reason,
         "truncated": stdout.is_cut() || stderr.is_cut(),
     });
     json_patch::merge(&mut answer, &json!({"note": note}));
     Ok(answer)
-}
-
-/// `None` if there is no such shell, or it ended by itself before the line began.
-async fn in_idle_shell(
-    holding: &Claimed,
-    line: &str,
-    time_limit: Duration,
-    printed: &mut Printed,
-    cancelled: &CancellationToken,
-) -> Result<Option<Turn>> {
-    let Some(shell) = holding.idle_shell.take() else { return Ok(None) };
-    Ok(match shell.run(line, time_limit, printed, cancelled).await? {
-        Turn::Last { has_begun: false, aftermath, .. } if !matches!(aftermath.ending, CommandEnd::Cancelled(_)) => None,
-        turn => Some(turn),
-    })
-}
-
-fn ending_of(aftermath: Aftermath<Halt>, has_begun: bool, sandbox: &Handle) -> Result<Ending> {
-    let reason = EndReason::of(&aftermath.ending);
-    let timed_out = |note: &str| Ending { code: TIMED_OUT, reason: EndReason::Timeout, note: Some(note.into()) };
-    Ok(match aftermath.ending {
-        CommandEnd::Exited { .. } if !has_begun => bail!("the shell ended before the command began; call again"),
-        CommandEnd::Exited { code, exceeded } => Ending {
-            code,
-            reason,
-            note: matches!(exceeded, Some(ExceededLimit::Memory)).then(|| sandbox.out_of_memory()),
-        },
-        CommandEnd::Cancelled(Halt::Cancelled) | CommandEnd::OutputClosed => bail!("cancelled"),
-        CommandEnd::Cancelled(Halt::Timeout) | CommandEnd::TimedOut => match aftermath.still_running {
-            Some(_) => timed_out("it may still run"),
-            None => timed_out("it was stopped; raise timeout, or run it in the background"),
-        },
-        CommandEnd::NotStarted(_) => bail!("this pool's image has no sh; choose another from list_pools"),
-        CommandEnd::Failed(error) => bail!("{error:#}; call get_sandbox_status before you try again"),
-        CommandEnd::SandboxDied(death) => {
-            bail!("the sandbox died during the command: {}; call get_sandbox_status, or create_sandbox", death.why)
-        }
-    })
 }

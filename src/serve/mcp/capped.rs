@@ -9,17 +9,17 @@ use std::{
 use tokio::io::AsyncWrite;
 
 /// Of each stream, at each end. The whole answer then fits what clients pass to a model.
-pub(crate) const KEPT: usize = 12 << 10;
+pub(super) const KEPT: usize = 12 << 10;
 
 #[derive(Default)]
-pub(crate) struct Capped {
+pub(super) struct Capped {
     start: Vec<u8>,
     end: Vec<u8>,
     total: usize,
 }
 
 impl Capped {
-    pub(crate) fn add(&mut self, data: &[u8]) {
+    pub(super) fn add(&mut self, data: &[u8]) {
         self.total += data.len();
         let (for_start, rest) = data.split_at(data.len().min(KEPT - self.start.len()));
         self.start.extend_from_slice(for_start);
@@ -27,11 +27,11 @@ impl Capped {
         self.end.drain(..self.end.len().saturating_sub(KEPT));
     }
 
-    pub(crate) fn is_cut(&self) -> bool {
+    pub(super) fn is_cut(&self) -> bool {
         self.total > 2 * KEPT
     }
 
-    pub(crate) fn text(&self) -> String {
+    pub(super) fn text(&self) -> String {
         let cut = if self.is_cut() { format!("\n[{} bytes are cut here]\n", self.total - 2 * KEPT) } else { "".into() };
         String::from_utf8_lossy(&[&self.start, cut.as_bytes(), &self.end].concat()).into_owned()
     }
