@@ -29,7 +29,7 @@ pub(crate) const FLAGS: &str = "k3d-gpu.io/flags";
 pub(crate) const APPLIED_BY: &str = "k3d-gpu.io/applied-by";
 /// On the template of a pool from a file: its packages, as a JSON list.
 pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
-/// On the pods of the pools of the flags, by which the profile's NetworkPolicy selects them.
+/// On the pods of the default pools, by which the profile's NetworkPolicy selects them.
 pub(crate) const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
 /// On a pool's objects: what it may reach, as JSON. The gateway reads the NetworkPolicy's.
 pub(crate) const NETWORK: &str = "k3d-gpu.io/network";

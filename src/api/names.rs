@@ -31,7 +31,7 @@ pub(crate) const RUNTIME_PORT: u16 = 8888;
 pub(crate) const SANDBOX_GROUP: u32 = 61_000;
 
 /// For how long a `run` renews its claim. It outlasts a process that is stopped or cut off for well over a minute.
-pub(crate) const LIFE_OF_A_RUN: Duration = Duration::from_secs(120);
+pub(crate) const RUN_TTL: Duration = Duration::from_secs(120);
 
 pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
@@ -61,7 +61,7 @@ pub(crate) fn secret_of_pool(name: &str) -> Id {
     Id { kind: kinds::SECRET, ..policy_of_pool(name) }
 }
 
-/// The profile's NetworkPolicy, which lets the pools of the flags out to public addresses.
+/// The profile's NetworkPolicy, which lets the default pools out to public addresses.
 pub(crate) fn shared_policy() -> Id {
     kinds::NETWORK_POLICY.at(PROFILE_NAMESPACE, SHARED_POLICY)
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use futures::StreamExt;
 
 use super::{
-    execute::{Executor, Progress, is_overtaken},
+    execute::{Executor, Progress, is_outdated},
     fence,
     fence::Fence,
     lock,
@@ -22,7 +22,7 @@ use crate::{
     sys::signal::Stop,
 };
 
-const MOST_RETRIES: u32 = 40;
+const MAX_RETRIES: u32 = 40;
 const CLEAN_UP_WITHIN: Duration = Duration::from_secs(15);
 const AT_ONCE: usize = 16;
 
@@ -66,11 +66,11 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
         if mode == Mode::DryRun {
             return self.dry_run().await;
         }
-        let (plan, standing, abandoned) =
-            tokio::join!((self.planner)(), fence::standing(self.cluster), lock::abandoned(self.cluster));
+        let (plan, existing, abandoned) =
+            tokio::join!((self.planner)(), fence::existing(self.cluster), lock::abandoned(self.cluster));
         let mut plan = plan?;
         // What a dead run left is removed under the lock, even when there is nothing else to write.
-        let must_tidy = !standing?.is_empty() || (abandoned && plan.problems.is_empty());
+        let must_tidy = !existing?.is_empty() || (abandoned && plan.problems.is_empty());
         let mut retries = 0;
         while !must_tidy && plan.writes().next().is_none() {
             match self.attempt(plan, &mut retries).await? {
@@ -84,7 +84,7 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
         tokio::select! {
             outcome = self.change() => outcome,
             loss = self.lock.keep(self.cluster) => Err(loss.into()),
-            never = self.fence.tend(self.cluster, &self.lock) => never,
+            never = self.fence.keep_alive(self.cluster, &self.lock) => never,
         }
     }
 
@@ -96,7 +96,7 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
 
     async fn change(&self) -> Result<()> {
         if fence::await_other_fences(self.cluster, &self.lock).await? {
-            self.warn(format!("lifted the admission policy {} that an earlier run left", fence::NAME));
+            self.warn(format!("removed the admission policy {} that an earlier run left", fence::NAME));
         }
         let mut plan = (self.planner)().await?;
         let mut is_checked = false;
@@ -124,7 +124,7 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
                 self.report.borrow_mut().conclude(plan);
                 return Ok(None);
             }
-            Progress::Retry(finding) if *retries == MOST_RETRIES => bail!(finding),
+            Progress::Retry(finding) if *retries == MAX_RETRIES => bail!(finding),
             Progress::Retry(_) => *retries += 1,
             Progress::Replan => {}
         }
@@ -164,7 +164,7 @@ pub(super) async fn preflight(cluster: &Connection, plan: Plan) -> Plan {
         return plan;
     }
     let summary = if problems.iter().any(|problem| problem.reason == Reason::Forbidden) {
-        "the cluster would reject some of the changes; ask its administrator for the rights that it names"
+        "the cluster would reject some of the changes; ask its administrator for the permissions named here"
     } else {
         "the cluster would reject some of the changes; correct what it names, and run the command again"
     };
@@ -181,7 +181,7 @@ fn worth_trying(plan: &Plan) -> Vec<&Write> {
         }
         _ => false,
     });
-    let or_stand_in = |write| plan.stand_ins.iter().find(|it| it.id() == Write::id(write)).unwrap_or(write);
+    let or_stand_in = |write| plan.dry_run_substitutes.iter().find(|it| it.id() == Write::id(write)).unwrap_or(write);
     writes.into_iter().map(or_stand_in).collect()
 }
 
@@ -191,7 +191,7 @@ async fn problem_with(cluster: &Connection, write: &Write) -> Option<Finding> {
     if error.code == 404 && matches!(write, Write::Create(_)) && !may(cluster, "create", write.id()).await {
         return Some(failure(write, &ApiError::new(403, "this user may not create its kind there")));
     }
-    if is_overtaken(cluster, write, &error).await {
+    if is_outdated(cluster, write, &error).await {
         return None;
     }
     Some(failure(write, &error))

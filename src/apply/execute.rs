@@ -23,7 +23,7 @@ use crate::{
     id::Id,
     k8s,
     k8s::{ApiError, Connection, Detail, Fault, Meta, is_served, kinds, may, write::Effect},
-    ownership::letting_go,
+    ownership::release_patch,
 };
 
 const AT_ONCE: usize = 16;
@@ -95,7 +95,7 @@ impl<'a> Executor<'a> {
         }
         if let Raised::InDoubt(why) = self.fence.raise(self.cluster, self.lock, scope).await? {
             self.report.borrow_mut().warn(format!(
-                "new objects cannot be held off ({why}), so k3d-gpu lists again before each delete; \
+                "new objects cannot be blocked ({why}), so k3d-gpu lists again before each delete; \
                  a short window remains in which a new object would be lost"
             ));
         }
@@ -104,7 +104,7 @@ impl<'a> Executor<'a> {
 
     async fn cascade_under_fence(&self, writes: &[Write]) -> Result<Progress> {
         if !self.fence.still_holds(self.cluster).await? {
-            let why = format!("someone keeps lifting the admission policy {}; run the command again", fence::NAME);
+            let why = format!("someone keeps removing the admission policy {}; run the command again", fence::NAME);
             return Ok(Progress::Retry(Finding::new(Reason::WriteFailed, why)));
         }
         self.write_all(writes).await
@@ -142,7 +142,7 @@ impl<'a> Executor<'a> {
             return Ok(());
         }
         let finding = failure(write, &error);
-        if is_overtaken(self.cluster, write, &error).await {
+        if is_outdated(self.cluster, write, &error).await {
             let pause = if error.code == 409 { PAUSE_AFTER_CONFLICT } else { PAUSE_AFTER_OTHER_FAILURE };
             return Err(WriteFailure { finding, replan_after: Some(pause) });
         }
@@ -161,7 +161,7 @@ impl<'a> Executor<'a> {
         let Some(written) = written else { return Ok(()) };
         let version = written.meta.resource_version.clone().unwrap_or_default();
         if let Write::Widen(loan, _) = write
-            && let Some(patch) = letting_go(&written)
+            && let Some(patch) = release_patch(&written)
         {
             send(self.cluster, &Write::Widen(loan.clone(), patch), Some(&version), Effect::Real).await?;
         }
@@ -180,7 +180,7 @@ impl<'a> Executor<'a> {
 }
 
 /// Whether the write failed because the cluster is no longer as it was observed.
-pub(super) async fn is_overtaken(cluster: &Connection, write: &Write, error: &ApiError) -> bool {
+pub(super) async fn is_outdated(cluster: &Connection, write: &Write, error: &ApiError) -> bool {
     if matches!(error.code, 404 | 409) || error.fault == Fault::NamespaceIsTerminating {
         return true;
     }

@@ -59,7 +59,7 @@ pub(super) enum Raised {
 }
 
 /// The objects of any run's fence, binding first. One that we may not read, we could not have made.
-pub(super) async fn standing(cluster: &Connection) -> Result<Vec<Object>> {
+pub(super) async fn existing(cluster: &Connection) -> Result<Vec<Object>> {
     let read = async |kind: Kind| unless_forbidden(cluster.get(&kind.named(NAME), Detail::Metadata).await);
     let (binding, policy) = tokio::try_join!(read(kinds::POLICY_BINDING), read(kinds::POLICY))?;
     Ok(binding.into_iter().chain(policy).filter(|object| judge(object).title().is_some()).collect())
@@ -71,7 +71,7 @@ async fn delete(cluster: &Connection, object: &Object) -> Result<()> {
     match perform(cluster, &Write::Delete(title)).await {
         Ok(_) | Err(ApiError { code: 409, .. }) => Ok(()),
         Err(rejection) => {
-            bail!(rejection.finding(Reason::WriteFailed, format!("lift {NAME} (`{}` does)", lift_command())))
+            bail!(rejection.finding(Reason::WriteFailed, format!("remove {NAME} (`{}` does)", lift_command())))
         }
     }
 }
@@ -83,12 +83,12 @@ async fn await_lifted(cluster: &Connection, probe: &Probe) {
 
 /// Waits until no other run's fence stands, and lifts one only when its run is shown to be dead. Returns whether it did.
 pub(super) async fn await_other_fences(cluster: &Connection, lock: &Lock) -> Result<bool> {
-    let step = progress::Activity::start("waiting for another run's admission policy to go");
+    let step = progress::Activity::start("waiting for another run's admission policy to be removed");
     let mut silence = Silence::default();
     let mut probe = None;
     let mut has_lifted = false;
     loop {
-        let objects = standing(cluster).await?;
+        let objects = existing(cluster).await?;
         let (Some(first), Some(policy)) = (objects.first(), objects.last()) else { break };
         probe = Probe::of(policy).or(probe);
         let holder = policy.meta.annotation(HOLDER).unwrap_or("another run");
@@ -114,24 +114,24 @@ pub(super) async fn await_other_fences(cluster: &Connection, lock: &Lock) -> Res
 }
 
 impl Fence {
-    fn height(&self) -> FenceState {
+    fn state(&self) -> FenceState {
         self.0.borrow().clone()
     }
 
     fn probe(&self) -> Option<Probe> {
-        match self.height() {
+        match self.state() {
             FenceState::Rising(probe) | FenceState::Unproven(probe, _) | FenceState::Up(probe, _) => Some(probe),
             FenceState::Down | FenceState::Unavailable => None,
         }
     }
 
     pub(super) fn is_up(&self) -> bool {
-        matches!(self.height(), FenceState::Up(..))
+        matches!(self.state(), FenceState::Up(..))
     }
 
     /// Whether raising it for `scope` would change nothing.
     pub(super) fn settled(&self, scope: &Scope) -> bool {
-        match self.height() {
+        match self.state() {
             FenceState::Up(_, raised) | FenceState::Unproven(_, raised) => raised.includes(scope),
             FenceState::Unavailable => true,
             FenceState::Down | FenceState::Rising(_) => false,
@@ -140,9 +140,9 @@ impl Fence {
 
     /// Anyone may have lifted it, as its own message tells them how. If so, it must be raised again.
     pub(super) async fn still_holds(&self, cluster: &Connection) -> Result<bool> {
-        let FenceState::Up(probe, _) = self.height() else { return Ok(false) };
-        let standing = standing(cluster).await?;
-        let is_whole = standing.iter().filter(|object| Probe::of(object).as_ref() == Some(&probe)).count() == 2;
+        let FenceState::Up(probe, _) = self.state() else { return Ok(false) };
+        let existing = existing(cluster).await?;
+        let is_whole = existing.iter().filter(|object| Probe::of(object).as_ref() == Some(&probe)).count() == 2;
         if !is_whole {
             self.0.replace(FenceState::Rising(probe));
         }
@@ -153,8 +153,8 @@ impl Fence {
         self.lift(cluster).await?;
         await_other_fences(cluster, lock).await?;
         lock.confirm(cluster).await?;
-        let step = progress::Activity::start("holding off new objects");
-        let failed = |rejection: ApiError| rejection.finding(Reason::WriteFailed, "hold off new objects");
+        let step = progress::Activity::start("blocking new objects");
+        let failed = |rejection: ApiError| rejection.finding(Reason::WriteFailed, "block new objects");
         let probe = Probe::new();
         self.0.replace(FenceState::Rising(probe.clone()));
         for object in probe.objects(scope, lock.is_held()) {
@@ -195,7 +195,7 @@ impl Fence {
         self.0.replace(FenceState::Rising(probe.clone()));
         let is_own = |object: &Object| Probe::of(object).as_ref() == Some(&probe);
         let mut has_stood = false;
-        while let Some(object) = standing(cluster).await?.into_iter().find(is_own) {
+        while let Some(object) = existing(cluster).await?.into_iter().find(is_own) {
             delete(cluster, &object).await?;
             has_stood = true;
         }
@@ -207,17 +207,17 @@ impl Fence {
     }
 
     /// Shows that this run lives, for as long as it is awaited.
-    pub(super) async fn tend<Never>(&self, cluster: &Connection, lock: &Lock) -> Never {
+    pub(super) async fn keep_alive<Never>(&self, cluster: &Connection, lock: &Lock) -> Never {
         loop {
             sleep(RENEW_EVERY).await;
             // If these fail, another run may lift the fence, and `still_holds` finds that out.
-            let _ = self.beat(&cluster.within(RENEW_EVERY), lock).await;
+            let _ = self.send_heartbeat(&cluster.within(RENEW_EVERY), lock).await;
         }
     }
 
-    async fn beat(&self, cluster: &Connection, lock: &Lock) -> Result<()> {
+    async fn send_heartbeat(&self, cluster: &Connection, lock: &Lock) -> Result<()> {
         let Some(probe) = self.probe() else { return Ok(()) };
-        let policy = standing(cluster).await?.pop().filter(|policy| Probe::of(policy) == Some(probe));
+        let policy = existing(cluster).await?.pop().filter(|policy| Probe::of(policy) == Some(probe));
         if let Some(title) = policy.and_then(|policy| judge(&policy).title().cloned()) {
             lock.confirm(cluster).await?;
             let patch = json!({"metadata": {"annotations": {HEARTBEAT: random_suffix(8)}}});

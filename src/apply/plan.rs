@@ -34,7 +34,7 @@ pub(crate) enum Step {
 pub(crate) struct Plan {
     pub(crate) steps: Vec<Step>,
     /// Cheaper writes that the preflight tries in place of those to the same objects.
-    pub(crate) stand_ins: Vec<Write>,
+    pub(crate) dry_run_substitutes: Vec<Write>,
     pub(crate) kept: Vec<Finding>,
     /// With no steps, a refusal. Otherwise the run fails after them.
     pub(crate) problems: Vec<Finding>,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::report::{Action, Change};
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     id::Id,
     k8s::{Meta, Object, covers, items, kinds},
     ownership::{APPLIED, Installation, LABEL, Loan, Title, US, Verdict, applied_fields, inherited_fields, labelled},
+    sys::digest::sha256,
 };
 
 #[derive(Clone, Debug)]
@@ -47,7 +48,9 @@ impl Write {
             Self::Create(_) => (Action::Created, "it did not exist"),
             Self::Update(title, _) | Self::Patch(title, _) => (Action::Configured, title.evidence()),
             Self::Label(title, _) => (Action::Labelled, title.evidence()),
-            Self::Widen(..) if self.only_marks() => (Action::Configured, "k3d-gpu gives up its hold on the versions"),
+            Self::Widen(..) if self.only_marks() => {
+                (Action::Configured, "k3d-gpu removes itself from the CRD's managedFields")
+            }
             Self::Widen(..) => (Action::Widened, "no other controller uses it, and it lacked fields"),
             Self::Delete(title) | Self::Collect(title) => (Action::Deleted, title.evidence()),
         };
@@ -113,9 +116,7 @@ fn stamped(mut object: Object) -> Object {
     object.meta.set_label(LABEL, US);
     // A Secret's hash would help to guess it, and CRDs are compared field by field.
     if ![kinds::SECRET, kinds::CRD].contains(&object.id.kind) {
-        let hash: String =
-            Sha256::digest(object.to_json().to_string()).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-        object.meta.set_annotation(APPLIED, &hash);
+        object.meta.set_annotation(APPLIED, &sha256(object.to_json().to_string())[..16]);
     }
     object
 }

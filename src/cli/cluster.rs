@@ -25,33 +25,33 @@ use crate::{
 };
 
 /// kubelet runs no more pods on a node.
-const MOST_SHARES: i64 = 110;
+const MAX_SHARES: i64 = 110;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
-    /// Bring the cluster up, or back after a reboot; one that runs is left as it is
+    /// Create the cluster, or start it after a stop or a reboot
     #[command(after_help = "Example:\n  k3d-gpu up --driver local --efficient-cpus 8-15")]
     Up {
-        /// [default: k3d where k3d and Docker answer, else local]
+        /// [default: k3d if k3d and Docker are available, else local]
         #[arg(long)]
         driver: Option<Driver>,
         /// The CPUs to treat as efficiency cores, instead of those detected; the cluster remembers them
         #[arg(long, value_name = "LIST")]
         efficient_cpus: Option<CpuSet>,
         /// Offer each GPU to this many sandboxes, which then share its memory and its faults; the cluster remembers it
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_SHARES))]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_SHARES))]
         gpu_share: Option<u16>,
-        /// Give a local cluster no way out, so that it pulls no image and no pool has a network; the cluster remembers it
+        /// Cut a local cluster off from the network: no image pulls, and no network access for pools; the cluster remembers it
         #[arg(long)]
         offline: bool,
-        /// Give an offline cluster a way out; a new one has it
+        /// Undo --offline; a new cluster is online
         #[arg(long, conflicts_with = "offline")]
         online: bool,
     },
-    /// Halt the cluster and keep it; `up` starts it again
+    /// Stop the cluster and keep its data; `up` starts it again
     #[command(after_help = "Example:\n  k3d-gpu stop --cluster lab")]
     Stop {
-        /// Also if kept sandboxes would lose their files
+        /// Stop even if kept sandboxes would lose their files
         #[arg(long)]
         force: bool,
     },
@@ -86,10 +86,10 @@ pub(crate) enum ClusterCommand {
     /// Print the cluster's kubeconfig
     #[command(after_help = "Example:\n  k3d-gpu kubeconfig > gpu.yaml")]
     Kubeconfig,
-    /// Load, list and remove the cluster's images, or build a pool's
+    /// Import, list and remove the cluster's images, or build a pool's image
     #[command(subcommand, after_help = "Example:\n  k3d-gpu image import python.tar")]
     Image(ImageCommand),
-    /// Print the manifest that `sandbox up` applies, as a start for --manifest
+    /// Print the manifest that `sandbox up` applies, as a starting point for --manifest
     #[command(after_help = "Example:\n  k3d-gpu manifest > agent-sandbox.yml")]
     Manifest,
     /// Print a shell's completion script
@@ -150,17 +150,17 @@ impl ClusterCommand {
 
 /// The shell makes the file behind a `>`, and usually lets everyone read it.
 fn make_stdout_private() -> Result<()> {
-    const OF_OTHERS: u32 = 0o077;
+    const GROUP_AND_OTHER_BITS: u32 = 0o077;
     let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    let facts = stdout.metadata()?;
-    if !facts.is_file() {
+    let metadata = stdout.metadata()?;
+    if !metadata.is_file() {
         return Ok(());
     }
     // Some file systems ignore this without an error, so the mode itself is checked.
-    let _ = stdout.set_permissions(Permissions::from_mode(facts.permissions().mode() & !OF_OTHERS));
+    let _ = stdout.set_permissions(Permissions::from_mode(metadata.permissions().mode() & !GROUP_AND_OTHER_BITS));
     ensure!(
-        stdout.metadata()?.permissions().mode() & OF_OTHERS == 0,
-        "the kubeconfig holds the administrator's credentials, and the file on stdout cannot be closed to other users; \
+        stdout.metadata()?.permissions().mode() & GROUP_AND_OTHER_BITS == 0,
+        "the kubeconfig holds the administrator's credentials, and the file on stdout cannot be made unreadable to other users; \
          write it to a file of your own, on a file system that has permissions"
     );
     Ok(())

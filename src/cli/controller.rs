@@ -53,6 +53,7 @@ struct Flags {
     sandbox_warm_pool_readiness_grace_period: Duration,
     #[arg(long, default_value = "1m", value_parser = values::timeout)]
     sandbox_warm_pool_unschedulable_recheck_interval: Duration,
+    // Short, since a run that finds the pool empty loses more than the runs before it gain from a quiet node.
     #[arg(long, default_value = "150ms", value_parser = values::duration)]
     sandbox_warm_pool_replenish_delay: Duration,
     #[arg(long, default_value_t = true)]

@@ -24,7 +24,7 @@ use crate::{
 
 const USAGE_ERROR: u8 = 2;
 
-/// A Kubernetes cluster on this machine, with a warm pool of agent sandboxes
+/// Run untrusted code in sandboxes, on a one-machine Kubernetes cluster
 ///
 /// k3d-gpu never overwrites or deletes what is not its own. Beside another installer's agent-sandbox, `sandbox up`
 /// refuses and `sandbox up --adopt` adds only the pool. `sandbox down` keeps what others own or use, and says why.
@@ -50,7 +50,7 @@ pub(crate) struct Cli {
 pub(super) enum AnyCommand {
     #[command(flatten)]
     Cluster(cluster::ClusterCommand),
-    /// Install agent-sandbox or adopt another's, run code in it, and remove only what is k3d-gpu's
+    /// Install agent-sandbox, manage its pools, and run code in sandboxes
     #[command(subcommand, long_about = sandbox::command::ABOUT, after_help = "Example:\n  k3d-gpu sandbox up --adopt --context prod")]
     Sandbox(sandbox::command::SandboxCommand),
     /// Serve sandboxes to an agent, as an MCP server on stdin and stdout

@@ -51,7 +51,7 @@ pub(crate) struct Global {
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text", action = ArgAction::Set, num_args = 1)]
     #[arg(value_parser = EnumValueParser::<Format>::new().map(OutputFlag::Format))]
     pub(crate) output: Vec<OutputFlag>,
-    /// Name every object, where the result would be cut to a count
+    /// List every object instead of a count
     #[arg(long, global = true)]
     pub(crate) verbose: bool,
 }

@@ -20,11 +20,11 @@ pub(super) const HELP: &str = r#"Example:
 In an MCP client's settings:
   {"mcpServers": {"k3d-gpu": {"command": "k3d-gpu", "args": ["mcp"]}}}
 
-The model gets only the sandboxes that it makes here. They go when the client does."#;
+The model gets only the sandboxes that it makes here. They are deleted when the client exits."#;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Offer this pool alone [default: k3d-gpu's, but for other users' with a network or a key]
+    /// Offer only this pool [default: all of k3d-gpu's, except other users' pools with network access or an API key]
     #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
     pool: Option<String>,
 }

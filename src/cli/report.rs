@@ -16,7 +16,7 @@ use crate::{
     sys::{progress::printable, stdio::Blocking},
 };
 
-const MOST_OF_A_KIND: usize = 8;
+const MAX_PER_KIND: usize = 8;
 /// Each with its heading in a real run and in a dry one.
 const ACTIONS: [(Action, &str, &str); 5] = [
     (Action::Labelled, "labelled", "would label"),
@@ -26,9 +26,8 @@ const ACTIONS: [(Action, &str, &str); 5] = [
     (Action::Deleted, "deleted", "would delete"),
 ];
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
-    #[default]
     Text,
     Json,
 }
@@ -203,7 +202,7 @@ fn findings(findings: &[Finding], headline: &str, length: Length, page: Page) ->
 
 /// A row for each object with its detail.
 fn listed<'a>(entries: impl Iterator<Item = (Option<&'a Id>, String)>, length: Length, page: Page) -> String {
-    let most = if length == Length::Whole { usize::MAX } else { MOST_OF_A_KIND };
+    let most = if length == Length::Whole { usize::MAX } else { MAX_PER_KIND };
     let mut rows = Vec::new();
     let mut counts = BTreeMap::<_, usize>::new();
     for (object, detail) in entries {

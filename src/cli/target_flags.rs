@@ -38,7 +38,7 @@ pub(super) fn resolve(command: &[&str], mut flags: TargetFlags) -> Result<(Targe
         Scope::Machine { is_destructive } => {
             require_name_alone(&command, &flags)?;
             if named.is_none() && !by_variables.is_by_name() {
-                question_default(&command, &by_variables, is_destructive)?;
+                check_default_cluster(&command, &by_variables, is_destructive)?;
             }
             if !by_variables.is_by_name() {
                 // A `sandbox` command that this one advises would follow those variables.
@@ -59,7 +59,7 @@ fn require_name_alone(command: &str, flags: &TargetFlags) -> Result<()> {
 }
 
 /// The user may believe that the variables have chosen the cluster.
-fn question_default(command: &str, by_variables: &Target, is_destructive: bool) -> Result<()> {
+fn check_default_cluster(command: &str, by_variables: &Target, is_destructive: bool) -> Result<()> {
     if by_variables.name_on_this_machine().as_deref() == Some(DEFAULT_CLUSTER) {
         return Ok(());
     }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use clap::{ValueEnum, builder::PossibleValue};
 use jiff::{Span, SpanRelativeTo};
 
-use super::report::Format;
 use crate::{
     cluster::driver::Driver,
     k8s::{
@@ -82,19 +81,6 @@ impl ValueEnum for Cores {
                 PossibleValue::new("efficient").help("Only efficiency cores, where the machine has them")
             }
             Self::Any => PossibleValue::new("any").help("All cores"),
-        })
-    }
-}
-
-impl ValueEnum for Format {
-    fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Text, Self::Json]
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(match self {
-            Self::Text => PossibleValue::new("text"),
-            Self::Json => PossibleValue::new("json"),
         })
     }
 }

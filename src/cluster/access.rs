@@ -15,12 +15,13 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::driver::Driver;
 use crate::{
     k8s::Kubeconfig,
     sys::{
+        digest::sha256,
         invocation,
         state::{roots_default_folder, state_folder},
         variables,
@@ -46,8 +47,8 @@ pub(crate) struct Grant {
 
 /// Two state folders may each hold a cluster of one name.
 fn folder_name(cluster: &str) -> Result<String> {
-    let hash = Sha256::digest(state_folder()?.components().as_path().as_os_str().as_encoded_bytes());
-    Ok(format!("{cluster}-{:02x}{:02x}{:02x}{:02x}", hash[0], hash[1], hash[2], hash[3]))
+    let hash = sha256(state_folder()?.components().as_path().as_os_str().as_encoded_bytes());
+    Ok(format!("{cluster}-{hash:.8}"))
 }
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
@@ -83,7 +84,7 @@ pub(super) fn grant(cluster: &str, driver: Driver, kubeconfig: &str) -> Result<S
             folder: Path::new(USERS).join(user.to_string()).join(&folder_name),
         };
         let written = grant.write(user, kubeconfig);
-        written.with_context(|| format!("cannot write {}, so the cluster takes sudo", grant.folder.display()))?;
+        written.with_context(|| format!("cannot write {}, so using the cluster needs sudo", grant.folder.display()))?;
         if variables::sudo_caller().is_some_and(|caller| caller.as_raw() == user) {
             for_caller = format!("\nYou can use it without sudo; your kubeconfig is {}", grant.kubeconfig().display());
         }

@@ -184,8 +184,8 @@ fn refuse_if_stopped(context: &str, server: &http::Uri) -> Result<()> {
     if Folder::of(name).is_ok_and(|folder| folder.init().is_some()) || is_listening(port) {
         return Ok(());
     }
-    match Found::look_up(name, Limit::Optional).ok().and_then(|found| found.way_to_start(name)) {
-        Some(way_to_start) => bail!(stopped(name, &way_to_start)),
+    match Found::look_up(name, Limit::Optional).ok().and_then(|found| found.start_command(name)) {
+        Some(start_command) => bail!(stopped(name, &start_command)),
         None => Ok(()),
     }
 }

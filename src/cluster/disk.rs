@@ -29,16 +29,19 @@ pub(crate) struct Disk {
 impl Disk {
     /// The folder need not exist yet.
     pub(crate) fn holding(folder: &Path) -> Option<Self> {
-        let facts = folder.ancestors().find_map(|path| statvfs(path).ok())?;
+        let metadata = folder.ancestors().find_map(|path| statvfs(path).ok())?;
         // The widths of these numbers differ between systems.
         #[allow(clippy::useless_conversion)]
-        let (blocks, block_size, inodes) =
-            (u64::from(facts.blocks_available()), u64::from(facts.fragment_size()), u64::from(facts.files_available()));
+        let (blocks, block_size, inodes) = (
+            u64::from(metadata.blocks_available()),
+            u64::from(metadata.fragment_size()),
+            u64::from(metadata.files_available()),
+        );
         // A file system that does not count blocks, or inodes, says that it has none at all.
-        (facts.blocks() > 0).then(|| Self {
+        (metadata.blocks() > 0).then(|| Self {
             folder: folder.into(),
             free_bytes: blocks.saturating_mul(block_size),
-            lacks_inodes: facts.files() > 0 && inodes < FULL_BELOW_INODES,
+            lacks_inodes: metadata.files() > 0 && inodes < FULL_BELOW_INODES,
         })
     }
 

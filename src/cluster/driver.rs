@@ -71,8 +71,8 @@ pub(crate) fn require(checks: Vec<Check>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn stopped(name: &str, way_to_start: &str) -> Finding {
-    Finding::new(Reason::ReadFailed, format!("cluster {name} is stopped; `{way_to_start}` starts it"))
+pub(super) fn stopped(name: &str, start_command: &str) -> Finding {
+    Finding::new(Reason::ReadFailed, format!("cluster {name} is stopped; `{start_command}` starts it"))
 }
 
 pub(super) fn missing(name: &str) -> anyhow::Error {

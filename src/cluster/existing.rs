@@ -73,10 +73,10 @@ impl Found {
     }
 
     /// The line that starts the cluster, if it is stopped.
-    pub(crate) fn way_to_start(&self, name: &str) -> Option<String> {
+    pub(crate) fn start_command(&self, name: &str) -> Option<String> {
         match self {
             Self::Managed(Existing::Local(folder)) if folder.init().is_none() => Some(invocation::as_root("up", name)),
-            Self::Managed(Existing::K3d(listed)) if !listed.running => Some(listed.way_to_start()),
+            Self::Managed(Existing::K3d(listed)) if !listed.running => Some(listed.start_command()),
             Self::Granted(grant) if !grant.runs() => Some(grant.with_sudo("up")),
             _ => None,
         }
@@ -133,9 +133,9 @@ impl Existing {
     pub(crate) async fn import(&self, target: &Target, archive: Option<&Path>) -> Result<Report> {
         if let Some(archive) = archive {
             let make_one = "make one with `docker save -o FILE IMAGE`";
-            let facts = archive.metadata().ok().filter(|facts| facts.is_file());
-            let facts = facts.with_context(|| format!("{} is not a file; {make_one}", archive.display()))?;
-            ensure!(facts.len() > 0, "{} is empty; {make_one}", archive.display());
+            let metadata = archive.metadata().ok().filter(|metadata| metadata.is_file());
+            let metadata = metadata.with_context(|| format!("{} is not a file; {make_one}", archive.display()))?;
+            ensure!(metadata.len() > 0, "{} is empty; {make_one}", archive.display());
         }
         if let Self::K3d(cluster) = self {
             cluster.require_ours()?;
@@ -143,7 +143,7 @@ impl Existing {
         let names = match (self, archive) {
             (Self::Local(folder), Some(archive)) => local::containerd::import(folder, archive)?,
             (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
-            (Self::K3d(cluster), _) if !cluster.running => bail!(stopped(&cluster.name, &cluster.way_to_start())),
+            (Self::K3d(cluster), _) if !cluster.running => bail!(stopped(&cluster.name, &cluster.start_command())),
             (Self::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
             (Self::K3d(_), None) => k3d::images::import_builtin(target).await?,
         };

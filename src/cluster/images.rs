@@ -59,8 +59,8 @@ impl Store {
     /// `arguments` are the command's, for a user who must call sudo.
     fn of(name: &str, arguments: &str) -> Result<Self> {
         let found = Found::look_up(name, Limit::Query)?;
-        if let Some(way_to_start) = found.way_to_start(name) {
-            bail!(stopped(name, &way_to_start));
+        if let Some(start_command) = found.start_command(name) {
+            bail!(stopped(name, &start_command));
         }
         let existing = found.managed(arguments)?.ok_or_else(|| missing(name))?;
         if let Existing::K3d(cluster) = &existing {

@@ -17,8 +17,8 @@ use crate::{
 };
 
 /// A cluster that is being removed may be broken, and must not hold that up for long.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_WITH_TIMEOUT: Duration = Duration::from_secs(60);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
+const LONGEST_GRACE_PERIOD: Duration = Duration::from_secs(60);
 const CLOCK_SLACK: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
@@ -84,8 +84,8 @@ pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
 }
 
 async fn ask(target: &Target, kubeconfig: &str, driver: Driver) -> Result<Vec<KeptClaim>> {
-    let patience = target.timeout.map_or(PATIENCE, |timeout| timeout.min(PATIENCE_WITH_TIMEOUT));
-    let cluster = target.connect_to(kubeconfig)?.within(patience);
+    let grace_period = target.timeout.map_or(GRACE_PERIOD, |timeout| timeout.min(LONGEST_GRACE_PERIOD));
+    let cluster = target.connect_to(kubeconfig)?.within(grace_period);
     let claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
     let pods: Vec<Pod> =
         cluster.list_as(&Source { labels: keys::NAME_HASH.into(), ..Source::all(&kinds::POD) }).await?;
@@ -106,7 +106,7 @@ fn is_kept(claim: &Object, cluster: &Connection) -> bool {
     let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
     let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
     // A kept sandbox with a persistent volume has no record of its pod either.
-    let is_renewed = time_left.unsigned_abs() <= api::LIFE_OF_A_RUN + CLOCK_SLACK;
+    let is_renewed = time_left.unsigned_abs() <= api::RUN_TTL + CLOCK_SLACK;
     let is_passing = is_of_run && is_renewed && claim.meta.annotation(keys::KEPT_POD).is_none();
     time_left.is_positive() && !is_passing
 }

@@ -88,11 +88,11 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
     let name = &target.cluster;
     let typed = if force { "stop --force" } else { "stop" };
     let existing = Found::look_up(name, Limit::Query)?.managed(typed)?.ok_or_else(|| missing(name))?;
-    let way_to_start = match &existing {
+    let start_command = match &existing {
         Existing::Local(_) => invocation::as_root("up", name),
         Existing::K3d(cluster) => {
             cluster.require_ours()?;
-            cluster.way_to_start()
+            cluster.start_command()
         }
     };
     let kept = kept::read(target, &existing).await;
@@ -107,7 +107,7 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
         Existing::K3d(cluster) => k3d::teardown::stop(cluster)?,
     };
     let state = if was_running { "is stopped" } else { "is already stopped" };
-    let mut report = Report::saying(format!("cluster {name} {state}; `{way_to_start}` starts it again"));
+    let mut report = Report::saying(format!("cluster {name} {state}; `{start_command}` starts it again"));
     match kept {
         Kept::These(claims) if was_running => {
             if let Err(error) = kept::remember(name, &claims) {

@@ -59,7 +59,7 @@ pub(super) async fn with_cores(check: Check, cluster: &Connection, abilities: &A
     };
     let strays = format!("may run on CPUs {allowed}, but the efficiency cores are {efficient}: {why}");
     if sandbox.is_from_pool_file() {
-        let advice = "`cores: any` in its pool file lets it, and `k3d-gpu doctor` checks the node";
+        let advice = "`k3d-gpu sandbox up -f FILE` replaces warm sandboxes, `cores: any` in that file allows any core, and `k3d-gpu doctor` checks the node";
         return Check { state: State::Fail, detail: format!("{strays}; {advice}"), ..check };
     }
     let advice = "`k3d-gpu sandbox up` replaces warm sandboxes, and `k3d-gpu doctor` checks the node";
@@ -106,7 +106,7 @@ pub(super) async fn isolation(cluster: &Connection, view: &View) -> Check {
         }
         let lack =
             if ready.len() < 2 { "two sandboxes (--replicas 2)" } else { "a sandbox with Python, and one that serves" };
-        return Check::ok("isolation", format!("not checked: it takes {lack}"));
+        return Check::ok("isolation", format!("not checked: it needs {lack}"));
     };
     let address = to.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or_default();
     let command = ["python3", "-I", "-S", "-c", CONNECT, address, &api::RUNTIME_PORT.to_string()];

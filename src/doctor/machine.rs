@@ -119,8 +119,8 @@ async fn of_target(target: &Target, wait_for_k3d: Limit) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     if target.is_by_name() {
         let found = Found::look_up(name, wait_for_k3d)?;
-        if let Some(way_to_start) = found.way_to_start(name) {
-            return Ok(vec![Check::new(State::Fail, "cluster", format!("{name} is stopped")).fix(way_to_start)]);
+        if let Some(start_command) = found.start_command(name) {
+            return Ok(vec![Check::new(State::Fail, "cluster", format!("{name} is stopped")).fix(start_command)]);
         }
         match found {
             Found::Nothing => {

@@ -28,7 +28,7 @@ use crate::{
 const SCRIPT: &str = include_str!("network_probe.sh");
 const NO_TOOL: u8 = 127;
 /// A gateway that has just started may not be behind its Service yet.
-const PATIENCE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 const POOLS_AT_ONCE: usize = 8;
 
 enum GatewayAddress {
@@ -98,14 +98,14 @@ fn pod_to_ask<'a>(template: &SandboxTemplate, view: &'a View) -> Option<(&'a Pod
 async fn of_pool(cluster: &Connection, template: &SandboxTemplate, beacon: &str, view: &View) -> Check {
     let row = |state: State, detail: String| Check::new(state, format!("network of {}", template.name()), detail);
     let Some((pod, gateway)) = pod_to_ask(template, view) else {
-        return row(State::Ok, "not checked: it takes a ready sandbox".into());
+        return row(State::Ok, "not checked: it needs a ready sandbox".into());
     };
     let sandbox = Handle::new(cluster, pod.clone(), None);
     let name = pod.name();
     let began = Instant::now();
     let seen = loop {
         match probe(&sandbox, &gateway, beacon).await {
-            Ok(Some(seen)) if seen.of_gateway.is_empty() && began.elapsed() < PATIENCE => {}
+            Ok(Some(seen)) if seen.of_gateway.is_empty() && began.elapsed() < GRACE_PERIOD => {}
             Ok(Some(seen)) => break seen,
             Ok(None) => return row(State::Warn, format!("not checked: {name} has neither bash nor nc")),
             Err(_) if sandbox.lost().await.is_some() => {
@@ -122,7 +122,7 @@ async fn of_pool(cluster: &Connection, template: &SandboxTemplate, beacon: &str,
     if seen.of_gateway.contains(" 403 ") && seen.of_gateway.contains(PROBE) {
         return row(
             State::Ok,
-            format!("enforced: {name} is refused a name that is not allowed, and has no direct way"),
+            format!("enforced: the gateway refuses {name} a host that is not allowed, and direct connections fail"),
         );
     }
     let why = if seen.of_gateway.is_empty() { "no answer" } else { &seen.of_gateway };

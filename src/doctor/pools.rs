@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Just after a hand-over, a pool has no new sandbox yet, or no room for it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 const SANDBOXES_AT_ONCE: usize = 8;
 /// Its image may have to be pulled.
 const STARTS_WITHIN: SignedDuration = SignedDuration::from_mins(5);
@@ -35,25 +35,25 @@ const ANSWERS_WITHIN: SignedDuration = SignedDuration::from_mins(1);
 const SPARE: f64 = 0.2;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Moment {
+pub(crate) enum CheckTime {
     /// What is not ready now is being claimed or replaced by someone else's job.
     JustFilled,
     Any,
 }
 
-pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Moment) -> Result<Vec<Check>> {
-    let view = match moment {
-        Moment::JustFilled => cluster.view(&readiness::sources()).await?,
-        Moment::Any => read_patiently(cluster, abilities).await?,
+pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, time: CheckTime) -> Result<Vec<Check>> {
+    let view = match time {
+        CheckTime::JustFilled => cluster.view(&readiness::sources()).await?,
+        CheckTime::Any => read_until_healthy(cluster, abilities).await?,
     };
     let mut checks = Vec::new();
     for pool in view.every::<SandboxWarmPool>() {
-        checks.push(failing_only_if(moment == Moment::Any, of_pool(pool, &view, abilities, cluster.now())));
+        checks.push(failing_only_if(time == CheckTime::Any, of_pool(pool, &view, abilities, cluster.now())));
     }
     if view.all(api::POOL).next().is_none() {
         checks.push(Check::new(State::Warn, "profile", "not installed").fix(UP));
     }
-    let sandboxes = living(&view).map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, moment));
+    let sandboxes = living(&view).map(|sandbox| of_sandbox(cluster, abilities, sandbox, &view, time));
     let (sandboxes, isolation, networks, limits) = tokio::join!(
         futures::stream::iter(sandboxes).buffered(SANDBOXES_AT_ONCE).collect::<Vec<_>>(),
         confinement::isolation(cluster, &view),
@@ -68,7 +68,7 @@ pub(crate) async fn rows(cluster: &Connection, abilities: &Abilities, moment: Mo
         checks.push(confinement::efficiency_cores(abilities));
         checks.push(isolation);
     }
-    checks.extend(networks.into_iter().map(|check| failing_only_if(moment == Moment::Any, check)));
+    checks.extend(networks.into_iter().map(|check| failing_only_if(time == CheckTime::Any, check)));
     checks.extend(limits);
     checks.extend(machine::withdrawn_gpus(abilities));
     checks.extend(view.all(api::TEMPLATE).filter_map(with_key_inside));
@@ -102,14 +102,14 @@ fn failing_only_if(counts: bool, check: Check) -> Check {
 }
 
 /// A view in which nothing of ours fails, unless it goes on failing.
-async fn read_patiently(cluster: &Connection, abilities: &Abilities) -> Result<View> {
+async fn read_until_healthy(cluster: &Connection, abilities: &Abilities) -> Result<View> {
     let began = Instant::now();
     loop {
         let view = cluster.view(&readiness::sources()).await?;
         let pools = view.every().map(|pool| of_pool(pool, &view, abilities, cluster.now()));
         let sandboxes = living(&view).map(|sandbox| readiness(sandbox, &view, cluster.now()));
         let has_failure = pools.chain(sandboxes).any(|check| check.state == State::Fail);
-        if !has_failure || began.elapsed() >= PATIENCE.min(cluster.timeout() / 2) {
+        if !has_failure || began.elapsed() >= GRACE_PERIOD.min(cluster.timeout() / 2) {
             return Ok(view);
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
@@ -157,9 +157,9 @@ async fn of_sandbox(
     abilities: &Abilities,
     sandbox: &Sandbox,
     view: &View,
-    moment: Moment,
+    time: CheckTime,
 ) -> Check {
-    let check = failing_only_if(moment == Moment::Any, readiness(sandbox, view, cluster.now()));
+    let check = failing_only_if(time == CheckTime::Any, readiness(sandbox, view, cluster.now()));
     let wants_pinning = |pod: &&Pod| pod.is_ready() && pod.metadata.label(keys::CORES) == Some("efficient");
     let pod = pod_of(sandbox, view);
     let mut check = match pod.filter(wants_pinning) {
@@ -172,7 +172,7 @@ async fn of_sandbox(
     check
 }
 
-/// One row for the pools of the flags, and one for each pool from a file.
+/// One row for the default pools, and one for each pool from a file.
 async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> Vec<Check> {
     let ours = view.every::<SandboxTemplate>().filter(|template| is_of_profile(&template.spec.blueprint));
     let (from_files, of_flags): (Vec<_>, Vec<_>) = ours.partition(|it| api::is_from_pool_file(&it.metadata));
@@ -222,7 +222,9 @@ fn cores_asked_by(blueprint: &Blueprint) -> f64 {
 
 /// The flag of `sandbox up` with which the pool would fit, if it is short of CPU and a lower `--cpu` can help.
 pub(super) fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> Option<String> {
-    members(pool, view).filter_map(|member| pod_of(member, view)).find(|pod| health::finds_no_room_for(pod, "cpu"))?;
+    members(pool, view)
+        .filter_map(|member| pod_of(member, view))
+        .find(|pod| health::is_unschedulable_for(pod, "cpu"))?;
     let blueprint = &template_of(pool, view)?.spec.blueprint;
     let mut share = cores_asked_by(blueprint) / 2.0;
     if !abilities.nodes.is_empty() {

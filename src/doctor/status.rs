@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::{pools, pools::Moment};
+use super::{pools, pools::CheckTime};
 use crate::{
     api,
     apply::Report,
@@ -19,17 +19,17 @@ use crate::{
         up::refusal::working_approach,
     },
     k8s::{Connection, Detail, Meta, View, health, is_served, pods_of},
-    ownership::{Holder, Installation, image_of},
+    ownership::{InstallOwner, Installation, image_of},
     sys::signal::Stop,
 };
 
 pub(crate) async fn status(install: &Install) -> Result<Report> {
-    report(install, Moment::Any).await
+    report(install, CheckTime::Any).await
 }
 
 /// Adds the rows of `status` to the report of an `up` that has waited for all to be ready.
 pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut Stop) -> Report {
-    match stop.or_signal(report(install, Moment::JustFilled)).await {
+    match stop.or_signal(report(install, CheckTime::JustFilled)).await {
         Ok(Ok(status)) => of_up.add_checks(status.checks),
         Ok(Err(error)) => of_up.fail(error),
         Err(_) => of_up.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
@@ -37,13 +37,13 @@ pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut
     of_up
 }
 
-async fn report(install: &Install, moment: Moment) -> Result<Report> {
+async fn report(install: &Install, time: CheckTime) -> Result<Report> {
     let cluster = &install.cluster;
     let ids = core_ids();
     // The inner failure counts only if the CRDs are sound.
     let of_profile = async {
         let abilities = Abilities::read(cluster).await?;
-        anyhow::Ok(pools::rows(cluster, &abilities, moment).await)
+        anyhow::Ok(pools::rows(cluster, &abilities, time).await)
     };
     // A CRD's status comes only with its whole schema, so discovery is asked instead whether it is served.
     let served = try_join_all(api::KINDS.map(async |kind| is_served(cluster, &kind).await));
@@ -60,7 +60,7 @@ async fn report(install: &Install, moment: Moment) -> Result<Report> {
     report.add_checks([Check::ok("owner", live.owner())]);
     report.add_checks(of_controllers);
     // Where nothing is installed, the controller's row has said so.
-    if live.holder() != Holder::Nobody || !live.crds().is_empty() {
+    if live.holder() != InstallOwner::Nobody || !live.crds().is_empty() {
         report.add_checks(of_crds);
     }
     if all_are_served {

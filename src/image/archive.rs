@@ -12,11 +12,11 @@ use std::{
 use anyhow::{Context, Result};
 use oci_spec::image::{Arch, ImageConfigurationBuilder, Os, RootFsBuilder};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use tar::{Builder, EntryType};
 
-use super::layer::{Layer, header, hex};
-use crate::k8s::items;
+use super::layer::{Layer, header};
+use crate::{k8s::items, sys::digest::sha256};
 
 const LARGEST_INDEX: u64 = 4 << 20;
 pub(crate) const HOW_TO_MAKE: &str = "it must be a tar file as `docker save NAME:TAG` writes it";
@@ -46,7 +46,7 @@ pub(crate) fn write(images: &[Image], to: &mut dyn Write) -> Result<()> {
             }
         }
         let configuration = configuration_of(image)?;
-        let file = format!("{}.json", hex(Sha256::new_with_prefix(&configuration)));
+        let file = format!("{}.json", sha256(&configuration));
         add(&file, configuration.len() as u64, &mut configuration.as_bytes())?;
         manifest.push(json!({"Config": file, "RepoTags": [image.name], "Layers": files}));
     }

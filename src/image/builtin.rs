@@ -4,18 +4,21 @@ use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path, process::Command,
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::{
     archive::Image,
     cache,
     cache::LayerKind,
     host_files::{add_libraries, require_public},
-    layer::{Layer, LayerWriter, hex},
+    layer::{Layer, LayerWriter},
     python::Python,
     system,
 };
-use crate::{api::SANDBOX_GROUP, sys::programs};
+use crate::{
+    api::SANDBOX_GROUP,
+    sys::{digest::sha256, programs},
+};
 
 pub const PAUSE: &str = "localhost/k3d-gpu/pause:1";
 pub(crate) const CONTROLLER: &str = "localhost/k3d-gpu/agent-sandbox-controller";
@@ -45,8 +48,7 @@ impl Builtin {
             cfg!(target_os = "linux"),
             "the built-in images are made of this machine's programs, so they need Linux; use upstream's images here"
         );
-        let tag =
-            format!("{}-{:.8}", crate::VERSION, hex(Sha256::new_with_prefix(stamp_of_sources(THIS_BINARY.as_ref()))));
+        let tag = format!("{}-{:.8}", crate::VERSION, sha256(stamp_of_sources(THIS_BINARY.as_ref())));
         Ok(Self { controller: format!("{CONTROLLER}:{tag}"), runtime: format!("{RUNTIME}:{tag}") })
     }
 
@@ -91,14 +93,14 @@ fn stamp_of_sources(binary: &Path) -> String {
     static OF_MACHINE: LazyLock<String> = LazyLock::new(|| {
         // Python writes its compiled files when it likes. If it is missing, making the layer says so.
         let of_python = Python::of_host().and_then(|python| python.files(|path| !path.ends_with("__pycache__")));
-        let files = [of_python.unwrap_or_default(), system::telling_files()].concat();
+        let files = [of_python.unwrap_or_default(), system::source_files()].concat();
         files.iter().map(|file| format!("{file:?} {}", stamp_of(file))).collect()
     });
     stamp_of(binary) + &OF_MACHINE
 }
 
 fn stamp_of(file: &Path) -> String {
-    let stamp = |facts: Metadata| format!("{} {} {}\n", facts.len(), facts.mtime(), facts.mtime_nsec());
+    let stamp = |metadata: Metadata| format!("{} {} {}\n", metadata.len(), metadata.mtime(), metadata.mtime_nsec());
     file.metadata().map(stamp).unwrap_or_default()
 }
 

@@ -9,11 +9,11 @@ use std::{
 };
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::layer::{Layer, LayerWriter, hex};
-use crate::sys::state;
+use super::layer::{Layer, LayerWriter};
+use crate::sys::{digest::sha256, state};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const UNUSED_FOR: Duration = Duration::from_secs(30 * DAY.as_secs());
@@ -54,7 +54,7 @@ pub(super) fn layer(
     key: &str,
     fill: impl FnOnce(&mut LayerWriter) -> Result<()>,
 ) -> Result<Rc<Layer>> {
-    let name = format!("{}{:.32}", kind.prefix(), hex(Sha256::new_with_prefix(key)));
+    let name = format!("{}{:.32}", kind.prefix(), sha256(key));
     let folder = folder();
     if let Some(layer) = folder.iter().flat_map(|folder| files_in(folder)).find_map(|file| open(&file, &name)) {
         return Ok(Rc::new(layer));
@@ -84,8 +84,8 @@ fn open(path: &Path, name: &str) -> Option<Layer> {
     let parts = Vec::from_iter(path.file_name()?.to_str()?.split('.'));
     let [key, digest, size, "tar"] = parts[..] else { return None };
     let file = File::open(path).ok().filter(|_| key == name)?;
-    let facts = file.metadata().ok()?;
-    if facts.len().to_string() != size || !state::is_trusted(&facts) {
+    let metadata = file.metadata().ok()?;
+    if metadata.len().to_string() != size || !state::is_trusted(&metadata) {
         return None;
     }
     // If this fails, it is only pruned sooner.
@@ -97,7 +97,8 @@ fn open(path: &Path, name: &str) -> Option<Layer> {
 fn prune(folder: &Path, kind: LayerKind) {
     for path in files_in(folder) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let age = path.metadata().ok().and_then(|facts| facts.modified().ok()?.elapsed().ok()).unwrap_or_default();
+        let age =
+            path.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok()).unwrap_or_default();
         let is_outdated = if name.starts_with(UNFINISHED) {
             age > DAY
         } else if name.starts_with(LayerKind::System.prefix()) {

@@ -11,13 +11,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::{
-    layer::{files_below, hex},
+    layer::files_below,
     settings::{Setting, in_home, text_of},
 };
-use crate::sys::{state, variables::variable};
+use crate::sys::{digest::sha256, state, variables::variable};
 
 const HIDDEN: &str = "****";
 /// A shorter text is hidden only as a part of a URL, since it would turn up in other words.
@@ -137,7 +137,7 @@ pub(super) fn users_key() -> Result<&'static str> {
         let files = [state::state_folder().ok(), state::cache_folder()].map(|folder| Some(folder?.join(KEY_FILE)));
         let mut stored = files.iter().flatten().filter_map(|file| state::read_trusted(file).ok()?);
         stored.find(|key| !key.is_empty()).unwrap_or_else(|| {
-            let key = hex(Sha256::new_with_prefix(random));
+            let key = sha256(random);
             files.iter().flatten().find(|file| store(&key, file).is_ok());
             key
         })

@@ -18,7 +18,7 @@ const OTHERS_ENTER: u32 = 0o001;
 const TRACE_EACH: &str = r#"ulimit -c 0; for file; do LD_TRACE_LOADED_OBJECTS=1 "$0" "$file"; done"#;
 
 fn allows(path: &Path, bits: u32) -> bool {
-    path.metadata().is_ok_and(|facts| facts.mode() & bits == bits)
+    path.metadata().is_ok_and(|metadata| metadata.mode() & bits == bits)
 }
 
 fn is_open(path: &Path) -> bool {

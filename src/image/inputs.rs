@@ -2,25 +2,25 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
-    io,
-    io::{BufRead, BufReader},
+    io::BufRead,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 use percent_encoding::percent_decode_str;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::{
     credentials,
     credentials::Credentials,
-    layer::hex,
     python::Python,
     requirements::Requirements,
     settings::{Installer, Setting, in_home, text_of},
 };
-use crate::sys::variables::variable;
+use crate::sys::{
+    digest::{sha256, sha256_of_file},
+    variables::variable,
+};
 
 pub(super) struct Inputs {
     pub(super) installer: Installer,
@@ -49,7 +49,7 @@ impl Inputs {
             record.add(&setting);
         }
         let key = if record.credentials.are_given { credentials::users_key()? } else { "" };
-        let digest = hex(Sha256::new_with_prefix(key).chain_update(&record.text));
+        let digest = sha256(key.to_owned() + &record.text);
         Ok(Self { installer, credentials: record.credentials, digest, files: record.files })
     }
 
@@ -168,7 +168,7 @@ impl Record {
         let is_new = path.is_file() && self.files.insert(path.canonicalize().unwrap_or(path.into()));
         if is_new {
             // The installer can have nothing of one that cannot be read.
-            let digest = digest_of(path).unwrap_or_default();
+            let digest = sha256_of_file(path).unwrap_or_default();
             self.note("file", &format!("{:?} {digest}", path.file_name()));
         }
         is_new
@@ -177,16 +177,6 @@ impl Record {
 
 fn is_wheel(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "whl")
-}
-
-fn digest_of(file: &Path) -> io::Result<String> {
-    let mut file = BufReader::with_capacity(1 << 18, File::open(file)?);
-    let mut hash = Sha256::new();
-    while !file.fill_buf()?.is_empty() {
-        hash.update(file.buffer());
-        file.consume(file.buffer().len());
-    }
-    Ok(hex(hash))
 }
 
 /// Whichever way the installer splits the value, its parts are among these. One too many does no harm.

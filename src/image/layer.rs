@@ -4,35 +4,21 @@ use std::{
     collections::BTreeSet,
     fs::File,
     io,
-    io::{BufWriter, Read, Write},
+    io::{BufWriter, Read},
     os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
     rc::Rc,
 };
 
 use anyhow::{Context, Result};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use tar::{Builder, EntryType, Header};
+
+use crate::sys::digest::Hashing;
 
 pub(super) struct Layer {
     pub(super) file: File,
     pub(super) digest: String,
-}
-
-struct Hashing(BufWriter<File>, Sha256);
-
-impl Write for Hashing {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|count| self.1.update(&bytes[..*count]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
-pub(super) fn hex(hash: Sha256) -> String {
-    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub(super) fn header(kind: EntryType, mode: u32, size: u64) -> Header {
@@ -67,7 +53,7 @@ pub(super) fn files_below(top: &Path, is_wanted: impl Fn(&Path) -> bool) -> Resu
 }
 
 pub(super) struct LayerWriter {
-    archive: Builder<Hashing>,
+    archive: Builder<Hashing<BufWriter<File>>>,
     present: BTreeSet<PathBuf>,
 }
 
@@ -78,7 +64,7 @@ impl LayerWriter {
 
     pub(super) fn to(file: File) -> Self {
         let file = BufWriter::with_capacity(1 << 18, file);
-        Self { archive: Builder::new(Hashing(file, Sha256::new())), present: BTreeSet::new() }
+        Self { archive: Builder::new(Hashing::new(file)), present: BTreeSet::new() }
     }
 
     /// The path inside the layer, with its folders added; `None` if something is there already.
@@ -100,14 +86,15 @@ impl LayerWriter {
     pub(super) fn copy(&mut self, source: &Path, path: &Path) -> Result<()> {
         let Some(path) = self.place(path)? else { return Ok(()) };
         let file = File::open(source).with_context(|| format!("cannot read {}", source.display()))?;
-        let facts = file.metadata()?;
-        let mut header = header(EntryType::Regular, if facts.mode() & 0o100 == 0 { 0o644 } else { 0o755 }, facts.len());
+        let metadata = file.metadata()?;
+        let mut header =
+            header(EntryType::Regular, if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 }, metadata.len());
         // Python trusts its compiled files only while their sources keep their times.
-        header.set_mtime(facts.mtime().unsigned_abs());
+        header.set_mtime(metadata.mtime().unsigned_abs());
         Ok(self.archive.append_data(
             &mut header,
             path,
-            io::BufReader::with_capacity(facts.len().min(1 << 18) as usize, file.take(facts.len())),
+            io::BufReader::with_capacity(metadata.len().min(1 << 18) as usize, file.take(metadata.len())),
         )?)
     }
 
@@ -146,7 +133,7 @@ impl LayerWriter {
     }
 
     pub(super) fn finish(self) -> Result<Rc<Layer>> {
-        let Hashing(file, hash) = self.archive.into_inner()?;
-        Ok(Rc::new(Layer { file: file.into_inner()?, digest: hex(hash) }))
+        let (file, digest) = self.archive.into_inner()?.finish();
+        Ok(Rc::new(Layer { file: file.into_inner()?, digest }))
     }
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::sys::text::read_text;
 
-const MOST_LINES: usize = 1000;
+const MAX_LINES: usize = 1000;
 const LONGEST_LINE: usize = 64 << 10;
-const MOST_FILES: usize = 20;
+const MAX_FILES: usize = 20;
 /// These say where to look and what to accept, and make nothing build.
 const INDEX_OPTIONS: [&str; 11] = [
     "-i",
@@ -87,7 +87,7 @@ impl Requirements {
     /// `included` counts the files so far, so that a circle of them ends.
     fn include(&mut self, file: &Path, included: &mut usize) -> Result<()> {
         *included += 1;
-        ensure!(*included <= MOST_FILES, "more than {MOST_FILES} files include each other; merge them");
+        ensure!(*included <= MAX_FILES, "more than {MAX_FILES} files include each other; merge them");
         let mut pending = String::new();
         for (index, line) in read_text(file)?.lines().chain([""]).enumerate() {
             let line = without_comment(line).trim_end();
@@ -134,8 +134,8 @@ impl Requirements {
 
     fn require_room(&self, line: &str) -> Result<()> {
         ensure!(
-            self.options.len() + self.packages.len() < MOST_LINES,
-            "the list is over the limit of {MOST_LINES}; shorten it"
+            self.options.len() + self.packages.len() < MAX_LINES,
+            "the list is over the limit of {MAX_LINES}; shorten it"
         );
         ensure!(
             line.len() <= LONGEST_LINE,

@@ -58,7 +58,7 @@ fn certificates() -> Option<&'static Path> {
 }
 
 /// One of these changes, comes or goes with any file that the image takes, but for Python's.
-pub(super) fn telling_files() -> Vec<PathBuf> {
+pub(super) fn source_files() -> Vec<PathBuf> {
     let mut files = Vec::from_iter(PROGRAMS.split(' ').filter_map(program));
     files.push("/etc/ld.so.cache".into());
     // If they cannot be listed, making the layer says so.
@@ -123,9 +123,9 @@ fn installed_libraries() -> BTreeMap<String, Library> {
 fn add_programs(layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
     let mut copied = HashMap::new();
     let mut add = |source: &Path, path: &Path| -> Result<()> {
-        let facts = source.metadata()?;
+        let metadata = source.metadata()?;
         let real = source.canonicalize()?;
-        let first: &PathBuf = copied.entry((facts.dev(), facts.ino())).or_insert(real);
+        let first: &PathBuf = copied.entry((metadata.dev(), metadata.ino())).or_insert(real);
         layer.copy(first, first)?;
         layer.link(path, first)
     };

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Other waiting reasons that time alone rarely mends.
-const HOPELESS: [&str; 5] =
+const FATAL_REASONS: [&str; 5] =
     ["InvalidImageName", "CrashLoopBackOff", "CreateContainerConfigError", "CreateContainerError", "RunContainerError"];
 
 fn stuck(pod: &Pod, why: &str) -> Readiness {
@@ -43,7 +43,7 @@ pub(crate) fn of_pod(pod: &Pod) -> Readiness {
         return waiting(pod, &format!("behind the scheduling gate {}", gate.name));
     }
     if pod.is_unschedulable() {
-        return stuck(pod, &format!("Unschedulable: {}", schedulers_word(pod)));
+        return stuck(pod, &format!("Unschedulable: {}", schedulers_message(pod)));
     }
     if let Some(trouble) = pod.all_statuses().find_map(|status| of_container(pod, status)) {
         return trouble;
@@ -51,13 +51,13 @@ pub(crate) fn of_pod(pod: &Pod) -> Readiness {
     waiting(pod, if pod.phase() == Phase::Running { "running, but its readiness probe fails" } else { "pending" })
 }
 
-fn schedulers_word(pod: &Pod) -> &str {
+fn schedulers_message(pod: &Pod) -> &str {
     pod.condition("PodScheduled").and_then(|condition| condition.message.as_deref()).unwrap_or_default()
 }
 
 /// The scheduler has no code for which resource is short, and names it only in its message.
-pub(crate) fn finds_no_room_for(pod: &Pod, resource: &str) -> bool {
-    pod.is_unschedulable() && schedulers_word(pod).contains(resource)
+pub(crate) fn is_unschedulable_for(pod: &Pod, resource: &str) -> bool {
+    pod.is_unschedulable() && schedulers_message(pod).contains(resource)
 }
 
 /// `None` if nothing is wrong with it.
@@ -83,7 +83,7 @@ fn of_container(pod: &Pod, status: &ContainerStatus) -> Option<Readiness> {
         "; load it with `k3d-gpu image import FILE`"
     } else if PULL_FAILURES.contains(&reason) {
         "; with no registry, `k3d-gpu image import FILE` loads an image into a cluster that k3d-gpu made"
-    } else if HOPELESS.contains(&reason) {
+    } else if FATAL_REASONS.contains(&reason) {
         ""
     } else {
         return Some(waiting(pod, reason));

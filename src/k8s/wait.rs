@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// How long `Stuck` must last: a pod is unschedulable for a moment while the one that it replaces ends.
-const PATIENCE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Readiness {
@@ -107,8 +107,8 @@ impl Wait {
     pub(crate) fn gone(objects: Vec<(Id, String)>, impatient: bool) -> Option<Self> {
         let label = match objects.as_slice() {
             [] => return None,
-            [(id, _)] => format!("{id} to go"),
-            [(id, _), rest @ ..] => format!("{id} and {} more to go", rest.len()),
+            [(id, _)] => format!("{id} to be deleted"),
+            [(id, _), rest @ ..] => format!("{id} and {} more to be deleted", rest.len()),
         };
         let mut sources = Vec::new();
         for (id, _) in &objects {
@@ -218,7 +218,7 @@ pub(crate) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
             }
             Readiness::Stuck(finding) => {
                 blocker = finding;
-                give_up.get_or_insert(Instant::now() + PATIENCE);
+                give_up.get_or_insert(Instant::now() + GRACE_PERIOD);
             }
         }
         step.detail(&blocker.to_string());
@@ -262,12 +262,12 @@ fn rejection(error: &watcher::Error) -> ApiError {
 
 /// The newest version of one object, kept at hand by a single watch. Nothing is retried, so it may fall behind: a write
 /// that rests on it must hold only for that version.
-pub(crate) struct Followed {
+pub(crate) struct Watched {
     newest: watch::Receiver<Object>,
     _watching: AbortOnDropHandle<Result<()>>,
 }
 
-impl Followed {
+impl Watched {
     /// `object` is as the server gave it.
     pub(crate) fn new(cluster: &Connection, object: Object) -> Self {
         let (changes, newest) = watch::channel(object);

@@ -46,7 +46,7 @@ pub(crate) fn documents_as<T: DeserializeOwned>(text: &str, source: &str) -> Res
         let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
         match error {
             Error::DuplicateMappingKey { key, .. } => {
-                anyhow!("{source}{line}: {} stands twice; keep one", key.as_deref().unwrap_or("a key"))
+                anyhow!("{source}{line}: {} appears twice; remove one", key.as_deref().unwrap_or("a key"))
             }
             error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     managers,
     marks::judge,
-    verdict::{Basis, Owner, Title, US, Verdict},
+    verdict::{EvidenceKind, Owner, Title, US, Verdict},
 };
 use crate::{
     api,
@@ -83,7 +83,7 @@ pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict 
             Verdict::Anothers(Owner {
                 name: format!("whoever changed its image ({by})"),
                 evidence: format!("k3d-gpu had applied {recorded}"),
-                basis: if by_hand { Basis::Edit } else { Basis::Takeover },
+                kind: if by_hand { EvidenceKind::Edit } else { EvidenceKind::Takeover },
                 removal: None,
             })
         }

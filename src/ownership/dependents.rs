@@ -19,14 +19,14 @@ use crate::{
 
 /// An object in a namespace, cut down so that many thousands fit in little memory.
 #[derive(Clone, Debug)]
-pub(crate) struct Resident {
+pub(crate) struct ObjectSummary {
     pub(crate) id: Id,
     pub(crate) uid: String,
     pub(crate) terminating: bool,
     pub(crate) ours: bool,
     /// Boxed: most have none.
     pub(crate) owner: Option<Box<Owner>>,
-    pub(crate) claim: Option<ClaimFacts>,
+    pub(crate) claim: Option<ClaimSummary>,
     /// The template of a pool.
     pub(crate) template: Option<String>,
     /// Who applied a pool's object, or made a claim.
@@ -98,38 +98,37 @@ fn has_volume(blueprint: &Blueprint) -> Result<bool> {
     Ok(!blueprint.volume_claim_templates.is_empty() || of_pod.iter().any(|volume| volume.ephemeral.is_some()))
 }
 
-/// Tells each claim among the residents of one namespace whether a volume would go with it, wherever that is declared.
-pub(crate) fn mark_volumes(residents: &mut [Resident]) {
-    let by_uid = HashMap::<_, _>::from_iter(residents.iter().map(|resident| (resident.uid.as_str(), resident)));
-    let mut open =
-        Vec::from_iter(residents.iter().filter(|it| it.declares_volume || it.id.kind == kinds::VOLUME_CLAIM));
+/// Tells each claim among the objects of one namespace whether a volume would go with it, wherever that is declared.
+pub(crate) fn mark_volumes(objects: &mut [ObjectSummary]) {
+    let by_uid = HashMap::<_, _>::from_iter(objects.iter().map(|object| (object.uid.as_str(), object)));
+    let mut open = Vec::from_iter(objects.iter().filter(|it| it.declares_volume || it.id.kind == kinds::VOLUME_CLAIM));
     let mut above_volume = HashSet::new();
-    while let Some(resident) = open.pop() {
-        if above_volume.insert(resident.uid.clone()) {
-            open.extend(resident.parents().filter_map(|uid| by_uid.get(uid)));
+    while let Some(object) = open.pop() {
+        if above_volume.insert(object.uid.clone()) {
+            open.extend(object.parents().filter_map(|uid| by_uid.get(uid)));
         }
     }
-    let templates = residents.iter().filter(|it| it.id.kind == api::TEMPLATE && it.declares_volume);
+    let templates = objects.iter().filter(|it| it.id.kind == api::TEMPLATE && it.declares_volume);
     let templates = HashSet::<_>::from_iter(templates.map(|template| template.id.name.clone()));
     let template_of_pool =
-        HashMap::<_, _>::from_iter(residents.iter().filter_map(|it| Some((it.id.name.clone(), it.template.clone()?))));
-    for resident in residents {
-        let Some(claim) = &mut resident.claim else { continue };
+        HashMap::<_, _>::from_iter(objects.iter().filter_map(|it| Some((it.id.name.clone(), it.template.clone()?))));
+    for object in objects {
+        let Some(claim) = &mut object.claim else { continue };
         // Where an earlier run removed the pool, its template has its name.
         let template = template_of_pool.get(&claim.pool).unwrap_or(&claim.pool);
-        claim.has_volume = above_volume.contains(&resident.uid) || templates.contains(template);
+        claim.has_volume = above_volume.contains(&object.uid) || templates.contains(template);
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct ClaimFacts {
+pub(crate) struct ClaimSummary {
     pub(crate) pool: String,
     pub(crate) has_volume: bool,
     /// For the claim of a `run` or an `mcp`, which renew it for as long as they live.
     pub(crate) renewed_until: Option<Timestamp>,
 }
 
-impl Resident {
+impl ObjectSummary {
     pub(crate) fn new(object: Object) -> Self {
         let verdict = judge(&object);
         let declared = Declared::read(&object).unwrap_or_else(|_| Declared::unknown(&object.id.kind));
@@ -137,7 +136,7 @@ impl Resident {
         let (command, maker) = meta.annotation(keys::MADE_BY).and_then(|mark| mark.split_once(" by ")).unzip();
         let is_renewed =
             verdict.title().is_some() && (command == Some("mcp") || meta.annotation(keys::KEPT_POD).is_none());
-        let claim = ClaimFacts {
+        let claim = ClaimSummary {
             pool: declared.pool.unwrap_or_default(),
             has_volume: declared.volume,
             renewed_until: declared.expiry.filter(|_| is_renewed),
@@ -213,20 +212,24 @@ pub(crate) fn title_below(owner: &Title, object: &Object) -> Option<Title> {
     (is_below && labelled(object)).then(|| Title::new(object, format!("k3d-gpu made it below {}", owner.id())))
 }
 
-/// The residents of one namespace that the garbage collector removes once some titled objects are gone.
+/// The objects of one namespace that the garbage collector removes once some titled objects are gone.
 pub(crate) struct Cascade<'a> {
     uids: HashSet<&'a str>,
 }
 
 impl<'a> Cascade<'a> {
-    /// `listed` are the kinds that `residents` holds in full: an owner of such a kind that is not there is gone.
-    pub(crate) fn new(residents: &'a [Resident], listed: &[Kind], titles: impl IntoIterator<Item = &'a Title>) -> Self {
-        let present: HashSet<_> = residents.iter().map(|resident| resident.uid.as_str()).collect();
+    /// `listed` are the kinds that `objects` holds in full: an owner of such a kind that is not there is gone.
+    pub(crate) fn new(
+        objects: &'a [ObjectSummary],
+        listed: &[Kind],
+        titles: impl IntoIterator<Item = &'a Title>,
+    ) -> Self {
+        let present: HashSet<_> = objects.iter().map(|object| object.uid.as_str()).collect();
         let mut uids: HashSet<_> = titles.into_iter().map(Title::uid).collect();
         let mut children = HashMap::<_, Vec<_>>::new();
-        for resident in residents {
-            for parent in &resident.parents {
-                children.entry(parent.uid.as_str()).or_default().push(resident);
+        for object in objects {
+            for parent in &object.parents {
+                children.entry(parent.uid.as_str()).or_default().push(object);
                 if !present.contains(parent.uid.as_str()) && listed.iter().any(|kind| parent.is_a(kind)) {
                     uids.insert(&parent.uid);
                 }
@@ -243,13 +246,13 @@ impl<'a> Cascade<'a> {
         Self { uids }
     }
 
-    pub(crate) fn contains(&self, resident: &Resident) -> bool {
-        self.uids.contains(resident.uid.as_str())
+    pub(crate) fn contains(&self, object: &ObjectSummary) -> bool {
+        self.uids.contains(object.uid.as_str())
     }
 
     /// The right to do the garbage collector's work for it.
-    pub(crate) fn title(&self, resident: &Resident) -> Option<Title> {
-        (self.contains(resident) && !resident.parents.is_empty()).then(|| resident.title("its owner is deleted".into()))
+    pub(crate) fn title(&self, object: &ObjectSummary) -> Option<Title> {
+        (self.contains(object) && !object.parents.is_empty()).then(|| object.title("its owner is deleted".into()))
     }
 }
 
@@ -288,10 +291,10 @@ mod tests {
             (&[("a", &["/Secret/b"]), ("b", &["/Secret/a"])], &[]),
         ];
         for (objects, expected) in cases {
-            let resident = |(name, owners): &Named| Resident::new(object(&kinds::SECRET, name, owners, json!({})));
-            let residents = Vec::from_iter(objects.iter().map(resident));
-            let doomed = Cascade::new(&residents, &[kinds::SECRET], [&ours]);
-            let going = Vec::from_iter(residents.iter().filter(|it| doomed.contains(it)).map(|it| it.id.name.as_str()));
+            let object = |(name, owners): &Named| ObjectSummary::new(object(&kinds::SECRET, name, owners, json!({})));
+            let objects = Vec::from_iter(objects.iter().map(object));
+            let doomed = Cascade::new(&objects, &[kinds::SECRET], [&ours]);
+            let going = Vec::from_iter(objects.iter().filter(|it| doomed.contains(it)).map(|it| it.id.name.as_str()));
             assert_eq!(going, expected, "{objects:?}");
         }
     }
@@ -313,9 +316,9 @@ mod tests {
             (vec![sandbox(json!({"spec": {"newerShape": {}}}))], true),
         ] {
             let claim = object(&api::CLAIM, "c", &[], json!({"spec": {"warmPoolRef": {"name": "pool"}}}));
-            let mut residents = Vec::from_iter([claim].into_iter().chain(others.clone()).map(Resident::new));
-            mark_volumes(&mut residents);
-            assert_eq!(residents[0].claim.as_ref().unwrap().has_volume, expected, "{others:?}");
+            let mut objects = Vec::from_iter([claim].into_iter().chain(others.clone()).map(ObjectSummary::new));
+            mark_volumes(&mut objects);
+            assert_eq!(objects[0].claim.as_ref().unwrap().has_volume, expected, "{others:?}");
         }
     }
 }

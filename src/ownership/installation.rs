@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     controller::{RECORDED_CRDS, RECORDED_IMAGE, image_of, judge_controller, judge_other_controller},
-    managers::letting_go,
+    managers::release_patch,
     marks::judge,
-    verdict::{APPLIED, Basis, Loan, Title, US, Verdict},
+    verdict::{APPLIED, EvidenceKind, Loan, Title, US, Verdict},
 };
 use crate::{
     api,
@@ -27,7 +27,7 @@ pub(crate) struct Installation {
 
 /// Whose agent-sandbox is on a cluster.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Holder {
+pub(crate) enum InstallOwner {
     Nobody,
     Us,
     Another,
@@ -47,7 +47,7 @@ impl Installation {
             all.judged.insert(other.id.clone(), (other, verdict));
         }
         if all.has_shell_controller() {
-            all.claim_unmarked(manifest, "stands beside the shell k3d-gpu's controller");
+            all.claim_unmarked(manifest, "was installed with the shell k3d-gpu's controller");
         }
         all.claim_unmarked(&all.shell_profile(), "part of the shell k3d-gpu's profile");
         all
@@ -119,7 +119,7 @@ impl Installation {
         let foreign = self.controllers().into_iter().filter(|(_, verdict)| verdict.title().is_none());
         let findings = foreign.map(|(controller, verdict)| {
             let owner = verdict.owner();
-            let taken = owner.is_some_and(|owner| matches!(owner.basis, Basis::Edit | Basis::Takeover));
+            let taken = owner.is_some_and(|owner| matches!(owner.kind, EvidenceKind::Edit | EvidenceKind::Takeover));
             let why = owner.map_or("k3d-gpu did not install it", |owner| &owner.evidence);
             let reason = if taken { Reason::TakenOver } else { Reason::ForeignController };
             Finding::about(&controller.id, reason, format!("runs {}; {why}", image_of(controller)))
@@ -138,8 +138,10 @@ impl Installation {
     /// Whether a CRD that only a field manager speaks for is ours to use, by `--reclaim` now or in an earlier run.
     pub(crate) fn reclaimed(&self, crd: &Object, reclaim: bool) -> bool {
         let asked = reclaim || self.was_reclaimed(crd);
-        let leftover =
-            self.get(&crd.id).and_then(|(_, verdict)| verdict.owner()).is_some_and(|it| it.basis == Basis::Manager);
+        let leftover = self
+            .get(&crd.id)
+            .and_then(|(_, verdict)| verdict.owner())
+            .is_some_and(|it| it.kind == EvidenceKind::Manager);
         asked && leftover && self.foreign_controllers().is_empty()
     }
 
@@ -153,7 +155,7 @@ impl Installation {
     pub(crate) fn loans_to_end(&self) -> Vec<(Loan, Value)> {
         let borrowed =
             self.crds().into_iter().filter(|(crd, verdict)| verdict.title().is_none() && !crd.meta.terminating());
-        let ending = |crd: &Object| Some((Loan(Title::new(crd, "k3d-gpu had widened it")), letting_go(crd)?));
+        let ending = |crd: &Object| Some((Loan(Title::new(crd, "k3d-gpu had widened it")), release_patch(crd)?));
         borrowed.filter_map(|(crd, _)| ending(crd)).collect()
     }
 
@@ -189,27 +191,27 @@ impl Installation {
     /// Takes our controller back from an edit by hand, and returns the image that it had been given.
     pub(crate) fn revert_edit(&mut self) -> Option<String> {
         let (controller, verdict) = self.judged.get_mut(&api::controller_id())?;
-        verdict.owner().filter(|owner| owner.basis == Basis::Edit)?;
+        verdict.owner().filter(|owner| owner.kind == EvidenceKind::Edit)?;
         *verdict = Verdict::Ours(Title::new(controller, "--reclaim"));
         Some(image_of(controller))
     }
 
-    pub(crate) fn holder(&self) -> Holder {
+    pub(crate) fn holder(&self) -> InstallOwner {
         if !self.foreign_controllers().is_empty() || !self.foreign_crds(false).is_empty() {
-            Holder::Another
+            InstallOwner::Another
         } else if self.controllers().into_iter().chain(self.crds()).any(|(_, verdict)| verdict.title().is_some()) {
-            Holder::Us
+            InstallOwner::Us
         } else {
-            Holder::Nobody
+            InstallOwner::Nobody
         }
     }
 
     /// `none`, `k3d-gpu` or `other`.
     pub(crate) fn owner(&self) -> &'static str {
         match self.holder() {
-            Holder::Nobody => "none",
-            Holder::Us => US,
-            Holder::Another => "other",
+            InstallOwner::Nobody => "none",
+            InstallOwner::Us => US,
+            InstallOwner::Another => "other",
         }
     }
 }

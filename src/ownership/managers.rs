@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 
-use super::verdict::{Basis, Owner, US, labelled};
+use super::verdict::{EvidenceKind, Owner, US, labelled};
 use crate::{api, id::Kind, k8s::Object};
 
 /// A name that ends in `*` matches as a prefix.
@@ -113,7 +113,7 @@ pub(super) fn owner(object: &Object) -> Option<Owner> {
             None if paths.is_empty() => (installer?, format!("written by {manager}")),
             None => return None,
         };
-        Some(Owner { name, evidence, basis: Basis::Manager, removal: None })
+        Some(Owner { name, evidence, kind: EvidenceKind::Manager, removal: None })
     })
 }
 
@@ -145,7 +145,7 @@ pub(crate) fn applied_fields(object: &Object) -> &Value {
 
 /// The merge patch that ends our hold on a CRD that we widened and did not make. While we hold its versions, a
 /// server-side apply of any others conflicts.
-pub(crate) fn letting_go(crd: &Object) -> Option<Value> {
+pub(crate) fn release_patch(crd: &Object) -> Option<Value> {
     let we_hold = |path: &[&str]| entries(crd).any(|(manager, fields)| manager == US && holds(fields, path));
     if !we_hold(&["spec", "versions"]) || we_hold(&["spec", "group"]) || labelled(crd) {
         return None;

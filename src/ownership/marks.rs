@@ -4,7 +4,7 @@ use kube::api::ObjectMeta;
 
 use super::{
     managers,
-    verdict::{Basis, LABEL, Owner, Title, US, Verdict, labelled},
+    verdict::{EvidenceKind, LABEL, Owner, Title, US, Verdict, labelled},
 };
 use crate::k8s::{Meta, Object, names::is_dns_label};
 
@@ -55,7 +55,7 @@ pub(crate) fn owner(meta: &ObjectMeta) -> Option<Owner> {
         let mut owner = Owner {
             name: name.replace("{}", short),
             evidence: format!("{place} {key}={value:.100}"),
-            basis: Basis::Mark,
+            kind: EvidenceKind::Mark,
             removal: None,
         };
         if let Some(namespace) = meta.annotation("meta.helm.sh/release-namespace").filter(|_| *mark == HELM_RELEASE) {
@@ -69,7 +69,7 @@ pub(crate) fn owner(meta: &ObjectMeta) -> Option<Owner> {
     marked.or_else(|| {
         let parent = meta.owner_references.as_ref()?.first()?;
         let name = format!("{} \"{}\"", parent.kind, parent.name);
-        Some(Owner { evidence: format!("owner reference to {name}"), name, basis: Basis::Mark, removal: None })
+        Some(Owner { evidence: format!("owner reference to {name}"), name, kind: EvidenceKind::Mark, removal: None })
     })
 }
 

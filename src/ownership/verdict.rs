@@ -67,7 +67,7 @@ impl Loan {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Basis {
+pub(crate) enum EvidenceKind {
     /// A label, an annotation or an owner reference.
     Mark,
     /// Only a field manager, which outlives an uninstall.
@@ -82,7 +82,7 @@ pub(crate) enum Basis {
 pub(crate) struct Owner {
     pub(crate) name: String,
     pub(crate) evidence: String,
-    pub(crate) basis: Basis,
+    pub(crate) kind: EvidenceKind,
     /// The command that uninstalls it, where the marks tell.
     pub(crate) removal: Option<String>,
 }

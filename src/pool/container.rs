@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    template::{CONTAINER, POD_MARKS, POD_SPEC, append, init_container, literal, merge_at, set_variable},
+    template::{CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_variable},
     wanted::WantedPool,
 };
 use crate::{
@@ -18,7 +18,7 @@ pub(super) const SHELL_VARIABLE: &str = "SANDBOX_SHELL";
 const UPSTREAMS_IMAGE: &str = "python-runtime-sandbox";
 /// An image from `image build` has the runtime under any name. `wait` reaps orphans, and `read` stands in for a missing
 /// `sleep`.
-const STAY: &str = "[ ! -x /usr/local/bin/k3d-gpu ] || exec /usr/local/bin/k3d-gpu runtime
+const KEEP_RUNNING: &str = "[ ! -x /usr/local/bin/k3d-gpu ] || exec /usr/local/bin/k3d-gpu runtime
 trap 'exit 0' TERM
 while sleep 3600 & wait $!; do :; done
 read -r _";
@@ -26,7 +26,7 @@ const DEFAULT_DISK: &str = "10Gi";
 /// The runtime and `sandbox run` make it the limit on one file, which `fallocate` could pass before anyone looks.
 pub(super) const LARGEST_FILE: &str = "SANDBOX_MAX_FILE_BYTES";
 /// The init containers see the volumes below this folder, where they hide nothing of the image.
-const ASIDE: &str = "/k3d-gpu";
+const VOLUME_ROOT: &str = "/k3d-gpu";
 const TOOLS: &str = "k3d-gpu-tools";
 const LEND_TOOLS: &str = include_str!("lend_tools.sh");
 /// For an image that is known to have a shell. What it cannot read is left out, as the sandbox could not read it either.
@@ -68,7 +68,9 @@ pub(super) fn set_command(template: &mut Object, wanted: &WantedPool, abilities:
         _ if !wanted.is_from_file() => return,
         Server::BuiltIn | Server::Upstreams => return,
         Server::Lent => json!({"command": [format!("{LENT_TOOLS}/bin/serve")]}),
-        Server::Absent => json!({"command": ["sh", "-c", literal(STAY)], "stdin": true, "readinessProbe": null}),
+        Server::Absent => {
+            json!({"command": ["sh", "-c", literal(KEEP_RUNNING)], "stdin": true, "readinessProbe": null})
+        }
     };
     merge_at(template, CONTAINER, &start);
     merge_at(template, CONTAINER, &json!({"workingDir": "/app"}));
@@ -79,7 +81,7 @@ pub(super) fn set_limits(template: &mut Object, wanted: &WantedPool) {
         merge_at(template, CONTAINER, &json!({"resources": {"limits": {DISK: disk.text}, "requests": {DISK: "0"}}}));
     }
     if let Some(count) = wanted.processes {
-        merge_at(template, POD_MARKS, &json!({"annotations": {keys::PROCESSES: count.to_string()}}));
+        merge_at(template, POD_METADATA, &json!({"annotations": {keys::PROCESSES: count.to_string()}}));
     }
     let resources = template.at(CONTAINER)["resources"].clone();
     if resources["limits"][DISK].is_null() && resources["requests"][DISK].is_null() {
@@ -162,7 +164,8 @@ fn aided_filler(container: &Value, folders: &[(&str, &str)]) -> Value {
 
 /// `program` gets the folders as its last arguments.
 fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Value {
-    let aside = folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": format!("{ASIDE}{folder}")}));
+    let aside =
+        folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": format!("{VOLUME_ROOT}{folder}")}));
     let command = Vec::from_iter(program.iter().chain(folders.iter().map(|(folder, _)| folder)));
     let own = json!({
         "name": "k3d-gpu-fill-volumes",

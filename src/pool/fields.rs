@@ -54,12 +54,12 @@ pub(super) const OWN_VARIABLES: [&str; 6] = [
 /// Fewer would not leave room for the sandbox's own, and the kernel has no more ids.
 const PROCESSES: RangeInclusive<u32> = 16..=1 << 22;
 /// Each sandbox carries its variables, and the API server takes no object over 1.5 MB.
-const MOST_VARIABLE_BYTES: usize = 100_000;
-const MOST_VARIABLES: usize = 200;
+const MAX_VARIABLE_BYTES: usize = 100_000;
+const MAX_VARIABLES: usize = 200;
 /// They stand in an annotation, and an object's may have 256 kB in all.
-const MOST_ENTRIES: usize = 500;
+const MAX_ENTRIES: usize = 500;
 /// They also stand in one variable, which Linux limits to 128 kB.
-const MOST_BYTES: usize = 100_000;
+const MAX_BYTES: usize = 100_000;
 const MODEL_FIELDS: [&str; 4] = ["url", "keyFrom", "name", "paths"];
 pub(super) const MODEL_SHAPE: &str =
     "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
@@ -223,8 +223,8 @@ fn texts(map: &Value) -> BTreeMap<String, String> {
 
 fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     ensure!(
-        variables.len() <= MOST_VARIABLES,
-        "it is over the limit of {MOST_VARIABLES} variables; upload a file instead"
+        variables.len() <= MAX_VARIABLES,
+        "it is over the limit of {MAX_VARIABLES} variables; upload a file instead"
     );
     for (name, value) in &variables {
         ensure!(
@@ -235,7 +235,7 @@ fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, Str
         ensure!(!value.contains('\0'), "{name}: no variable can hold a NUL; remove it");
     }
     let size: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
-    ensure!(size <= MOST_VARIABLE_BYTES, "it is over the limit of {MOST_VARIABLE_BYTES} bytes; upload a file instead");
+    ensure!(size <= MAX_VARIABLE_BYTES, "it is over the limit of {MAX_VARIABLE_BYTES} bytes; upload a file instead");
     Ok(variables)
 }
 
@@ -281,17 +281,14 @@ fn network(pool: &Value, project: &str) -> Result<WantedNetwork> {
         ..WantedNetwork::default()
     };
     let size = serde_json::to_string(&network.rules())?.len();
-    ensure!(
-        size <= MOST_BYTES,
-        "its network is over the limit of {MOST_BYTES} bytes; shorten allow, as with wildcards"
-    );
+    ensure!(size <= MAX_BYTES, "its network is over the limit of {MAX_BYTES} bytes; shorten allow, as with wildcards");
     Ok(network)
 }
 
 /// With each item once.
 fn list<T: PartialEq>(value: &Value, example: &str, read: impl Fn(&Value) -> Result<T>) -> Result<Vec<T>> {
     let stated = value.as_array().with_context(|| format!("write a list, such as {example}"))?;
-    ensure!(stated.len() <= MOST_ENTRIES, "it is over the limit of {MOST_ENTRIES} entries; shorten it");
+    ensure!(stated.len() <= MAX_ENTRIES, "it is over the limit of {MAX_ENTRIES} entries; shorten it");
     let mut items = Vec::new();
     for (index, value) in stated.iter().enumerate() {
         // By its place, since a URL may hold a login.

@@ -16,7 +16,7 @@ use crate::{
     sys::text::read_text,
 };
 
-const MOST_POOLS: usize = 100;
+const MAX_POOLS: usize = 100;
 /// A sandbox's name is its pool's and a suffix, and must fit a host name.
 const LONGEST_NAME: usize = 50;
 const LONGEST_PROJECT: usize = 255;
@@ -98,12 +98,12 @@ fn stated_pools(text: &str, source: &str) -> Result<Map<String, Value>> {
             _ => bail!("{source}: pools is not a map; {SHAPE}"),
         };
         for (name, pool) in pools {
-            ensure!(!all.contains_key(&name), "{source}: pool {name:.80} stands twice; keep one");
+            ensure!(!all.contains_key(&name), "{source}: pool {name:.80} appears twice; remove one");
             all.insert(name, pool);
         }
     }
     ensure!(!all.is_empty(), "{source} holds no pool; {SHAPE}");
-    ensure!(all.len() <= MOST_POOLS, "{source} is over the limit of {MOST_POOLS} pools; split it");
+    ensure!(all.len() <= MAX_POOLS, "{source} is over the limit of {MAX_POOLS} pools; split it");
     Ok(all)
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     container::Server,
-    template::{CONTAINER, POD_MARKS, POD_SPEC, append, init_container, literal, merge_at, set_variable},
+    template::{CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_variable},
     wanted::{WantedNetwork, WantedPool},
 };
 use crate::{
@@ -88,7 +88,7 @@ pub(super) fn is_for_gateway(name: &str, value: &str) -> bool {
 pub(super) fn check_at_start(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
     hide_from_machines_users(template);
     if wanted.network.may_be_open {
-        merge_at(template, POD_MARKS, &json!({"annotations": {keys::OPEN_NETWORK: "true"}}));
+        merge_at(template, POD_METADATA, &json!({"annotations": {keys::OPEN_NETWORK: "true"}}));
         return;
     }
     let container = template.at(CONTAINER).clone();

@@ -40,7 +40,7 @@ pub(crate) fn ids_of_pool(name: &str) -> [Id; 4] {
     [api::policy_of_pool(name), api::secret_of_pool(name), template, pool]
 }
 
-/// What the pools of the flags share.
+/// What the default pools share.
 pub(crate) fn shared_ids() -> [Id; 2] {
     [api::old_remote_secret(), api::shared_policy()]
 }

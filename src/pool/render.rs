@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     container, network,
     profile::Profile,
-    template::{CONTAINER, POD_MARKS, POD_SPEC, append, literal, merge_at, set_variable},
+    template::{CONTAINER, POD_METADATA, POD_SPEC, append, literal, merge_at, set_variable},
     wanted::{Cores, PoolOrigin, WantedPool},
 };
 use crate::{
@@ -128,7 +128,7 @@ impl Renderer<'_> {
     fn fit_template(&self, template: &mut Object, wanted: &WantedPool) {
         template.merge(&json!({"spec": {"podTemplate": {"metadata": {"labels": {keys::POOL: wanted.name}}}}}));
         if wanted.is_from_file() {
-            merge_at(template, POD_MARKS, &json!({"labels": {keys::SHARES_POLICY: null}}));
+            merge_at(template, POD_METADATA, &json!({"labels": {keys::SHARES_POLICY: null}}));
         }
         if !wanted.packages.is_empty() {
             template.meta.set_annotation(keys::PACKAGES, &json!(wanted.packages.shown()).to_string());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::k8s::Object;
 
-pub(super) const POD_MARKS: &str = "/spec/podTemplate/metadata";
+pub(super) const POD_METADATA: &str = "/spec/podTemplate/metadata";
 pub(super) const POD_SPEC: &str = "/spec/podTemplate/spec";
 pub(super) const CONTAINER: &str = "/spec/podTemplate/spec/containers/0";
 

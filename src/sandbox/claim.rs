@@ -19,7 +19,7 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     k8s::{
-        ApiError, Connection, Detail, Followed, Meta, Object, PodFacts, Readiness, Source, Typed, Wait, controller_of,
+        ApiError, Connection, Detail, Meta, Object, PodFacts, Readiness, Source, Typed, Wait, Watched, controller_of,
         health, kinds, names::random_suffix,
     },
     ownership::judge,
@@ -40,7 +40,7 @@ const FINAL_REASONS: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Maker {
+pub(crate) enum MadeBy {
     #[default]
     Run,
     Mcp,
@@ -54,7 +54,7 @@ pub(crate) struct ClaimOptions {
     pub(crate) gpu: bool,
     pub(crate) name: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) maker: Maker,
+    pub(crate) maker: MadeBy,
 }
 
 pub(crate) struct Claim<'a> {
@@ -66,7 +66,7 @@ pub(crate) struct Claim<'a> {
     request: String,
     id: RefCell<Option<Id>>,
     /// Spares the release a read.
-    followed: RefCell<Option<Followed>>,
+    watched: RefCell<Option<Watched>>,
     /// What `keep` records of the pod that `acquire` gave.
     record: RefCell<Value>,
 }
@@ -76,10 +76,10 @@ impl<'a> Claim<'a> {
         Self {
             cluster,
             options,
-            life: Cell::new(api::LIFE_OF_A_RUN),
+            life: Cell::new(api::RUN_TTL),
             request: random_suffix(12),
             id: RefCell::default(),
-            followed: RefCell::default(),
+            watched: RefCell::default(),
             record: RefCell::new(json!({})),
         }
     }
@@ -129,12 +129,12 @@ impl<'a> Claim<'a> {
     async fn create(&self, pool: &str) -> Result<Object> {
         let name = self.options.name.clone().unwrap_or_else(|| format!("sb-{}", random_suffix(8)));
         let id = api::CLAIM.at(PROFILE_NAMESPACE, &name);
-        let spec = json!({"warmPoolRef": {"name": pool}, "lifecycle": self.lifecycle(api::LIFE_OF_A_RUN)});
+        let spec = json!({"warmPoolRef": {"name": pool}, "lifecycle": self.lifecycle(api::RUN_TTL)});
         let mut claim = Object::new(id.clone(), json!({"spec": spec}));
         claim.meta.labels = Some(self.options.labels.clone());
         let command = match self.options.maker {
-            Maker::Run => "run",
-            Maker::Mcp => "mcp",
+            MadeBy::Run => "run",
+            MadeBy::Mcp => "mcp",
         };
         claim.meta.set_annotation(keys::MADE_BY, &format!("{command} by {}", invocation::user_name()));
         let is_taken =
@@ -168,9 +168,9 @@ impl<'a> Claim<'a> {
     async fn sandbox(&self, created: Object, pool: &Id) -> Result<Option<String>> {
         let ready_one = |claim: &SandboxClaim| claim.sandbox_name().filter(|_| claim.is(READY)).map(String::from);
         let id = &created.id.clone();
-        let followed = Followed::new(self.cluster, created);
-        let answered = followed.once(|claim| claim.condition(READY).is_some(), HAND_OVER).await;
-        self.followed.replace(Some(followed));
+        let watched = Watched::new(self.cluster, created);
+        let answered = watched.once(|claim| claim.condition(READY).is_some(), HAND_OVER).await;
+        self.watched.replace(Some(watched));
         if let Some(name) = answered.and_then(|claim| ready_one(&claim.read().ok()?)) {
             return Ok(Some(name));
         }
@@ -200,12 +200,12 @@ impl<'a> Claim<'a> {
     }
 
     /// Renews it for `life`, and calls `pause`, during which nothing else will.
-    pub(crate) async fn outlast(&self, life: Duration, pause: impl FnOnce()) {
+    pub(crate) async fn extend_during(&self, life: Duration, pause: impl FnOnce()) {
         self.life.set(life);
         // If it fails, the last renewal still holds.
         let _ = self.renew().await;
         pause();
-        self.life.set(api::LIFE_OF_A_RUN);
+        self.life.set(api::RUN_TTL);
     }
 
     /// With no `life`, until it is removed.
@@ -232,8 +232,8 @@ impl<'a> Claim<'a> {
     pub(crate) async fn release(&self) -> Result<()> {
         let Some(id) = self.id.take() else { return Ok(()) };
         let cluster = self.cluster.within(RENEW_EVERY);
-        let seen = match self.followed.take() {
-            Some(followed) => Some(followed.newest()),
+        let seen = match self.watched.take() {
+            Some(watched) => Some(watched.newest()),
             None => cluster.get(&id, Detail::Metadata).await?.filter(|live| self.is_ours(live)),
         };
         let Some(seen) = seen else { return Ok(()) };

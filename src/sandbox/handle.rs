@@ -27,7 +27,7 @@ pub(crate) enum ExceededLimit {
     Disk,
 }
 
-pub(crate) struct Death {
+pub(crate) struct Termination {
     pub(crate) why: String,
     pub(crate) limit: Option<ExceededLimit>,
 }
@@ -90,11 +90,11 @@ impl Handle {
     }
 
     /// As `lost`, for one that seems to have died, whose status follows a moment later.
-    pub(super) async fn cause_of_death(&self) -> Option<Death> {
+    pub(super) async fn await_termination(&self) -> Option<Termination> {
         let asking = async {
             for _ in 0..8 {
-                if let Some(death) = self.lost().await {
-                    return Some(death);
+                if let Some(termination) = self.lost().await {
+                    return Some(termination);
                 }
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
@@ -104,14 +104,14 @@ impl Handle {
     }
 
     /// Why the pod no longer runs as it did when it was found.
-    pub(crate) async fn lost(&self) -> Option<Death> {
+    pub(crate) async fn lost(&self) -> Option<Termination> {
         let now = self.cluster.within(ANSWERS_WITHIN).get_as::<Pod>(&self.pod.id()).await.ok()?;
         let Some(now) = now.filter(|now| now.metadata.uid == self.pod.metadata.uid && !now.metadata.terminating())
         else {
-            return Some(Death { why: "its pod was deleted".into(), limit: None });
+            return Some(Termination { why: "its pod was deleted".into(), limit: None });
         };
         if let Some(why) = now.why_stopped() {
-            return Some(Death { why, limit: now.passed_disk_limit().then_some(ExceededLimit::Disk) });
+            return Some(Termination { why, limit: now.passed_disk_limit().then_some(ExceededLimit::Disk) });
         }
         let status = now.status_of(&self.container);
         if status.and_then(|it| it.started_at()) == self.status().and_then(|it| it.started_at()) {
@@ -119,9 +119,9 @@ impl Handle {
         }
         let end = status.and_then(|status| status.terminated().or(status.last_terminated()));
         if end.is_some_and(|end| end.reason.as_deref() == Some("OOMKilled")) {
-            return Some(Death { why: self.out_of_memory(), limit: Some(ExceededLimit::Memory) });
+            return Some(Termination { why: self.out_of_memory(), limit: Some(ExceededLimit::Memory) });
         }
-        Some(Death { why: "its container ended".into(), limit: None })
+        Some(Termination { why: "its container ended".into(), limit: None })
     }
 }
 

@@ -214,7 +214,7 @@ impl Job {
             runner.exec(&command, streams).await
         });
         let fate = if self.keeps_sandbox { "kept" } else { "released" };
-        let cut_short = |why: &str| format!("{why}; it is ended, and the sandbox is {fate}");
+        let cut_short = |why: &str| format!("{why}; it is killed, and the sandbox is {fate}");
         let mut result = tokio::select! {
             outcome = &mut running => self.result_of(outcome, runner.sandbox()),
             () = time_is_up(began, self.time_limit.unwrap_or(Duration::MAX)) => {
@@ -226,11 +226,13 @@ impl Job {
 
         let was_killed = result.reason == EndReason::Exited && result.exit_code == KILLED;
         if (was_killed || result.reason == EndReason::SandboxLost)
-            && let Some(death) = runner.sandbox().cause_of_death().await
+            && let Some(termination) = runner.sandbox().await_termination().await
         {
-            let error =
-                anyhow!("the sandbox died during the command: {}; `k3d-gpu sandbox status` shows the pool", death.why);
-            let reason = death.limit.map_or(EndReason::SandboxLost, EndReason::from);
+            let error = anyhow!(
+                "the sandbox died during the command: {}; `k3d-gpu sandbox status` shows the pool",
+                termination.why
+            );
+            let reason = termination.limit.map_or(EndReason::SandboxLost, EndReason::from);
             return JobResult { run_seconds, ..JobResult::failed(reason, error) };
         }
         let is_cut_short =
@@ -325,7 +327,7 @@ async fn save_variables(runner: &impl Runner, variables: &[(String, String)], fi
     match capture(runner, &["sh", "-c", &with_lent_tools(r#"umask 077; cat >"$0""#), file], script.as_bytes()).await {
         Ok((0, _)) => Ok(()),
         Err(error) if !error.is::<NotStarted>() => Err(error),
-        _ => bail!("cannot pass the variables; the image needs sh, cat, and a writable /dev/shm and /tmp"),
+        _ => bail!("cannot pass the environment variables; the image needs sh, cat, and a writable /dev/shm and /tmp"),
     }
 }
 
@@ -341,8 +343,8 @@ async fn read_usage(runner: &impl Runner, has_failed: bool) -> Usage {
     let sandbox = runner.sandbox();
     let script = with_lent_tools(&format!("{READ_PEAK}\n{}", if has_failed { COUNT_DISK } else { "" }));
     let Ok((0, answer)) = capture(runner, &["sh", "-c", &script], &[]).await else {
-        let death = if has_failed { sandbox.cause_of_death().await } else { None };
-        return Usage { peak_memory: None, exceeded: death.and_then(|death| death.limit) };
+        let termination = if has_failed { sandbox.await_termination().await } else { None };
+        return Usage { peak_memory: None, exceeded: termination.and_then(|termination| termination.limit) };
     };
     let (peak, counts) = answer.split_once('\n').unwrap_or_default();
     let is_full = |limit: u64| counted_bytes(counts) as f64 >= limit as f64 * AS_GOOD_AS_FULL;

@@ -11,7 +11,7 @@ use crate::{
     finding::{Finding, Reason},
     id::{Id, Kind},
     k8s::{Connection, Detail, Object, Source, kinds},
-    ownership::{Resident, Title, Verdict, judge, mark_volumes},
+    ownership::{ObjectSummary, Title, Verdict, judge, mark_volumes},
 };
 
 enum Permission {
@@ -34,7 +34,7 @@ pub(crate) async fn remove(cluster: &Connection, names: &[String]) -> Result<Rep
         }
     }
     if !report.problems.is_empty() {
-        let summary = "k3d-gpu removes only its own sandboxes, and plain claims on its own pools; ask their owner";
+        let summary = "k3d-gpu removes only its own sandboxes, and claims on its own pools that have no volume and no other installer; ask their owner";
         return Ok(Report { outcome: Outcome::Refused, summary: Some(summary.into()), ..report });
     }
     let judge_again = async |live: Object| match permission_for(cluster, &live).await? {
@@ -65,20 +65,20 @@ async fn as_use_of_our_pool(cluster: &Connection, id: &Id, otherwise: Finding) -
     let kinds = api::KINDS.into_iter().chain([kinds::POD, kinds::VOLUME_CLAIM]);
     let sources = Vec::from_iter(kinds.map(|kind| Source::within(&kind, PROFILE_NAMESPACE)));
     let objects = try_join_all(sources.iter().map(|source| cluster.list_whole(source))).await?.concat();
-    let mut residents = Vec::from_iter(objects.iter().cloned().map(Resident::new));
-    mark_volumes(&mut residents);
-    let Some((claim, facts)) = residents.iter().find(|it| it.id == *id).and_then(|it| Some((it, it.claim.as_ref()?)))
+    let mut summaries = Vec::from_iter(objects.iter().cloned().map(ObjectSummary::new));
+    mark_volumes(&mut summaries);
+    let Some((claim, summary)) = summaries.iter().find(|it| it.id == *id).and_then(|it| Some((it, it.claim.as_ref()?)))
     else {
         return Ok(Permission::Gone);
     };
-    if facts.has_volume {
+    if summary.has_volume {
         return Ok(Permission::Refused(Finding::about(
             id,
             Reason::ClaimHasVolume,
-            "has a volume, which would go with it",
+            "has a volume, which would be deleted with it",
         )));
     }
-    let named = |kind: Kind| objects.iter().find(|it| it.id == kind.at(PROFILE_NAMESPACE, &facts.pool));
+    let named = |kind: Kind| objects.iter().find(|it| it.id == kind.at(PROFILE_NAMESPACE, &summary.pool));
     let pool = named(api::POOL).or_else(|| named(api::TEMPLATE)).map(judge);
     let title = pool.as_ref().and_then(Verdict::title).and_then(|ours| claim.as_use_of(ours));
     Ok(title.map_or(Permission::Refused(otherwise), Permission::Granted))

@@ -155,7 +155,7 @@ impl Deadline {
 struct Running {
     child: Child,
     group: Pid,
-    patience: Deadline,
+    deadline: Deadline,
 }
 
 impl Running {
@@ -170,7 +170,7 @@ impl Running {
         if let Ok(mut groups) = RUNNING.lock() {
             groups.push(group);
         }
-        Ok(Self { child, group, patience: Deadline::new(name, limit) })
+        Ok(Self { child, group, deadline: Deadline::new(name, limit) })
     }
 
     fn output(mut self) -> Result<Output> {
@@ -193,7 +193,7 @@ impl Running {
             {
                 return Ok(status);
             }
-            self.patience.pause()?;
+            self.deadline.pause()?;
         }
     }
 

@@ -74,7 +74,7 @@ const STEPS: [(&str, f64); 3] = [(MAX_FREQUENCY, 1.2), (HIGHEST_PERF, 1.25), (CA
 type Figures = BTreeMap<u32, u64>;
 
 /// A file that cannot be understood, or that only some CPUs have.
-struct Garbled;
+struct Unreadable;
 
 struct Machine<'a> {
     root: &'a Path,
@@ -96,13 +96,13 @@ pub(crate) fn detect(root: &Path) -> Efficiency {
     match machine.efficient() {
         Ok(cpus) if cpus.is_empty() || cpus == machine.online.0 => Efficiency::Uniform,
         Ok(cpus) => Efficiency::Cpus(CpuSet(cpus)),
-        Err(Garbled) => Efficiency::Unknown,
+        Err(Unreadable) => Efficiency::Unknown,
     }
 }
 
-fn number(text: &str) -> Result<u64, Garbled> {
+fn number(text: &str) -> Result<u64, Unreadable> {
     let text = text.trim();
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).map_err(|_| Garbled)
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).map_err(|_| Unreadable)
 }
 
 fn cpus_where(figures: &Figures, test: impl Fn(u64) -> bool) -> BTreeSet<u32> {
@@ -121,15 +121,15 @@ impl Machine<'_> {
         Some(String::from_utf8_lossy(&fs::read(self.root.join(path)).ok()?).into_owned())
     }
 
-    fn complete(&self, figures: Figures) -> Result<Option<Figures>, Garbled> {
+    fn complete(&self, figures: Figures) -> Result<Option<Figures>, Unreadable> {
         match figures.len() {
             0 => Ok(None),
             count if count == self.online.0.len() => Ok(Some(figures)),
-            _ => Err(Garbled),
+            _ => Err(Unreadable),
         }
     }
 
-    fn figures(&self, file: &str) -> Result<Option<Figures>, Garbled> {
+    fn figures(&self, file: &str) -> Result<Option<Figures>, Unreadable> {
         let texts = self
             .online
             .0
@@ -141,12 +141,12 @@ impl Machine<'_> {
         self.complete(figures)
     }
 
-    fn efficient(&self) -> Result<BTreeSet<u32>, Garbled> {
+    fn efficient(&self) -> Result<BTreeSet<u32>, Unreadable> {
         let lists = ["cpu_atom", "cpu_lowpower"].map(|kind| self.read(&format!("sys/devices/{kind}/cpus")));
         if lists.iter().any(Option::is_some) {
             let mut cpus = BTreeSet::new();
             for list in lists.iter().flatten().filter(|list| !list.trim().is_empty()) {
-                cpus.extend(list.parse::<CpuSet>().map_err(|_| Garbled)?.0);
+                cpus.extend(list.parse::<CpuSet>().map_err(|_| Unreadable)?.0);
             }
             return Ok(&cpus & &self.online.0);
         }
@@ -165,12 +165,12 @@ impl Machine<'_> {
             }
             any_evidence = true;
         }
-        if any_evidence { Ok(BTreeSet::new()) } else { Err(Garbled) }
+        if any_evidence { Ok(BTreeSet::new()) } else { Err(Unreadable) }
     }
 
     /// No one figure is enough. Xeons give cores of one design different base frequencies, and some hybrid parts
     /// peak almost alike. So two figures must single out the same CPUs, unless the base frequency is all there is.
-    fn by_intel_figures(&self, base: &Figures) -> Result<BTreeSet<u32>, Garbled> {
+    fn by_intel_figures(&self, base: &Figures) -> Result<BTreeSet<u32>, Unreadable> {
         let mut opinions = vec![below_step(base, 1.1)];
         for (file, ratio) in [(MAX_FREQUENCY, 1.1), (HIGHEST_PERF, 1.25)] {
             if let Some(figures) = self.figures(file)? {
@@ -188,7 +188,7 @@ impl Machine<'_> {
     }
 
     /// Each CPU's implementer and part, as `implementer << 12 | part`.
-    fn arm_designs(&self) -> Result<Option<Figures>, Garbled> {
+    fn arm_designs(&self) -> Result<Option<Figures>, Unreadable> {
         if let Some(registers) = self.figures("regs/identification/midr_el1")? {
             return Ok(Some(
                 registers.into_iter().map(|(cpu, id)| (cpu, (id >> 24 & 0xff) << 12 | id >> 4 & 0xfff)).collect(),
@@ -210,7 +210,7 @@ impl Machine<'_> {
         self.complete(designs)
     }
 
-    fn smallest_design(&self, designs: &Figures) -> Result<BTreeSet<u32>, Garbled> {
+    fn smallest_design(&self, designs: &Figures) -> Result<BTreeSet<u32>, Unreadable> {
         let all = BTreeSet::from_iter(designs.values().copied());
         let little = |design: u64| design >> 12 == ARM_LIMITED && LITTLE_ARM_PARTS.contains(&(design & 0xfff));
         let by_part = designs.iter().map(|(cpu, design)| (*cpu, u64::from(!little(*design)))).collect();
@@ -222,7 +222,7 @@ impl Machine<'_> {
                 return Ok(cpus_where(designs, |design| design == *smallest));
             }
         }
-        Err(Garbled)
+        Err(Unreadable)
     }
 }
 

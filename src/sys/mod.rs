@@ -2,6 +2,7 @@
 
 pub(crate) mod child;
 pub(crate) mod cpus;
+pub(crate) mod digest;
 pub(crate) mod gpus;
 pub(crate) mod invocation;
 pub(crate) mod programs;

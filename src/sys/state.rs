@@ -54,25 +54,25 @@ pub(crate) fn cache_folder() -> Option<PathBuf> {
 
 /// Whether root owns the path, or else the nearest folder above it that exists.
 fn lies_with_root(path: &Path) -> bool {
-    path.ancestors().find_map(|path| path.metadata().ok()).is_some_and(|facts| facts.uid() == 0)
+    path.ancestors().find_map(|path| path.metadata().ok()).is_some_and(|metadata| metadata.uid() == 0)
 }
 
 /// Root acts on what a state file says, so it believes none that another user could have written.
-pub(crate) fn is_trusted(facts: &Metadata) -> bool {
-    let group_may_write = facts.mode() & 0o020 != 0 && facts.gid() != 0;
-    let anyone_may_write = facts.mode() & 0o002 != 0;
-    !geteuid().is_root() || (facts.uid() == 0 && !group_may_write && !anyone_may_write)
+pub(crate) fn is_trusted(metadata: &Metadata) -> bool {
+    let group_may_write = metadata.mode() & 0o020 != 0 && metadata.gid() != 0;
+    let anyone_may_write = metadata.mode() & 0o002 != 0;
+    !geteuid().is_root() || (metadata.uid() == 0 && !group_may_write && !anyone_may_write)
 }
 
 /// `None` if the file is missing, closed to this user, or not to be trusted.
 pub(crate) fn read_trusted(path: &Path) -> Result<Option<String>> {
     let open = || -> std::io::Result<Option<File>> {
         let file = File::open(path)?;
-        let facts = file.metadata()?;
+        let metadata = file.metadata()?;
         // Another user's link could lead to any file of root's.
         let link = path.symlink_metadata()?;
         let is_planted = geteuid().is_root() && link.uid() != 0;
-        if !facts.is_file() || !is_trusted(&facts) || is_planted {
+        if !metadata.is_file() || !is_trusted(&metadata) || is_planted {
             return Ok(None);
         }
         Ok(Some(file))

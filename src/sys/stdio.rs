@@ -63,7 +63,7 @@ fn read_piece(mut stdin: &File) -> io::Result<Bytes> {
 }
 
 fn is_device(file: &File) -> bool {
-    file.metadata().is_ok_and(|facts| facts.file_type().is_char_device())
+    file.metadata().is_ok_and(|metadata| metadata.file_type().is_char_device())
 }
 
 /// std's stdout searches every write for a line end, and holds a lock that a stalled reader would never release.

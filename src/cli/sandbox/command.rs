@@ -15,13 +15,13 @@ use crate::{
 };
 
 pub(crate) const ABOUT: &str = "\
-Install agent-sandbox or adopt another's, run code in it, and remove only what is k3d-gpu's
+Install agent-sandbox, manage its pools, and run code in sandboxes
 
-k3d-gpu owns what carries the label app.kubernetes.io/managed-by=k3d-gpu and no other installer's mark. Where another \
+k3d-gpu owns what carries the label app.kubernetes.io/managed-by=k3d-gpu and no sign of another installer. Where another \
 installer (Helm, Argo CD, kubectl) owns the controller or the CRDs, `up` refuses and changes nothing; `up --adopt` \
 borrows that controller and adds only the profile, a template and a warm pool in namespace agent-sandbox.
 
-`down` removes the profile. It keeps the controller and the CRDs if they are another's, if anyone else has sandbox \
+`down` removes the profile. It keeps the controller and the CRDs if another installer owns them, if anyone else has sandbox \
 objects, or if other pods run beside the controller, and it says what it kept and why.";
 
 #[derive(Subcommand)]
@@ -33,9 +33,9 @@ pub(crate) enum SandboxCommand {
     Up(Box<up::Flags>),
     /// Remove what k3d-gpu owns; keeps what others own or use, and says why
     ///
-    /// Every pool of k3d-gpu's goes first, with the claims on it. The controller and the CRDs go only if they are
-    /// k3d-gpu's, no other sandbox object exists, and nothing else runs in agent-sandbox-system. A namespace goes only
-    /// if nothing else is in it. Keeping something is no failure, unless --strict.
+    /// Deletes k3d-gpu's pools and their claims first. Deletes the controller and the CRDs only if k3d-gpu owns them, no
+    /// other sandbox object exists, and nothing else runs in agent-sandbox-system. Deletes a namespace only if nothing
+    /// else is in it. Exits 0 even if it keeps something, unless you give --strict.
     #[command(after_help = "Examples:\n  k3d-gpu sandbox down --dry-run\n  k3d-gpu sandbox down --pool data")]
     Down(down::Flags),
     /// Show who owns each part and whether it works; exits 1 if something is wrong
@@ -47,7 +47,7 @@ pub(crate) enum SandboxCommand {
     /// List the connections that the gateway allowed and refused
     #[command(after_help = "Example:\n  k3d-gpu sandbox traffic --pool data")]
     Traffic {
-        /// Only those of this pool's sandboxes
+        /// Show only this pool's connections
         #[arg(long, value_name = "NAME", value_parser = values::pool_name)]
         pool: Option<String>,
     },
@@ -65,7 +65,7 @@ pub(crate) enum SandboxCommand {
         after_help = "Examples:\n  k3d-gpu sandbox cp ./project sb-4k2m9x1q:/app\n  k3d-gpu sandbox cp sb-4k2m9x1q:/app/out.csv ."
     )]
     Cp(copy::Flags),
-    /// Carry a port of a kept sandbox to this machine's loopback, and print the address
+    /// Forward a port on localhost to a kept sandbox, and print the address
     #[command(after_help = "Example:\n  k3d-gpu sandbox forward sb-4k2m9x1q 9000:8000")]
     Forward(forward::Flags),
     /// List the sandboxes in use
@@ -80,7 +80,7 @@ pub(crate) enum SandboxCommand {
     /// Serve the sandbox router's protocol on loopback, for the SDK's SandboxDirect mode
     #[command(after_help = "Example:\n  k3d-gpu sandbox proxy --port 8080")]
     Proxy {
-        /// 0 takes a free one
+        /// The port to listen on; 0 picks a free port
         #[arg(long, value_name = "N", default_value_t = 8080)]
         port: u16,
     },

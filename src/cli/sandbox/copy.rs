@@ -29,7 +29,7 @@ use crate::{
 pub(crate) struct Flags {
     /// A local path, or NAME:PATH in a sandbox. Write a local name that has a colon as ./NAME
     source: String,
-    /// The same, on the other side. The copy goes into it if it is a folder, and otherwise takes its name. For several
+    /// A local path or NAME:PATH, on the other side. The copy goes into it if it is a folder, and otherwise takes its name. For several
     /// sources it is a folder, and is made if need be
     #[arg(required = true, value_name = "TARGET")]
     further_paths: Vec<String>,

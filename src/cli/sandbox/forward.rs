@@ -27,7 +27,7 @@ pub(crate) struct Flags {
     /// As `sandbox ls` shows it
     #[arg(value_parser = values::sandbox_name)]
     name: String,
-    /// The sandbox's port, after the one to listen on; 0 takes a free one [default LOCAL: the same, if it is free]
+    /// The local port and the sandbox's port; LOCAL 0 picks a free port [default LOCAL: the same, if it is free]
     #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
     ports: Ports,
 }

@@ -35,7 +35,7 @@ const SUSPENSION: Duration = Duration::from_secs(60 * 60);
 const DETACH: &str = r#"command -v -- "$1" >/dev/null || { echo "error: $1: the sandbox has no such command" >&2; exit 127; }
 log=/tmp/k3d-gpu-$K3D_GPU_EXEC.log; : >"$log" || exit 125
 "$@" </dev/null >"$log" 2>&1 &
-echo "it runs on, with its output in $log" >&2; echo $!"#;
+echo "it keeps running; its output goes to $log" >&2; echo $!"#;
 pub(crate) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
@@ -50,7 +50,7 @@ struct ExecOptions {
     /// Give the command a terminal
     #[arg(short, long)]
     tty: bool,
-    /// Set a variable; K alone passes on this shell's, and so keeps a secret off the command line
+    /// Set an environment variable; K alone copies yours, which keeps a secret off the command line
     #[arg(short, long, value_name = "K[=V]")]
     env: Vec<String>,
     /// Run the command in this folder; `run` makes it if need be
@@ -72,7 +72,7 @@ pub(crate) struct RunFlags {
     /// Take the sandbox from pool python-gpu
     #[arg(long, conflicts_with = "pool")]
     gpu: bool,
-    /// Wait this long for a sandbox; --timeout then bounds only the command
+    /// Wait this long for a sandbox; --timeout then limits only the command
     #[arg(long, value_name = "DURATION", value_parser = values::timeout)]
     wait: Option<Duration>,
     /// Copy a file or folder into the working folder first
@@ -84,7 +84,7 @@ pub(crate) struct RunFlags {
     /// Keep the sandbox, with the variables of -e, and print its name: on stderr, or on stdout if there is no command
     #[arg(long)]
     keep: bool,
-    /// Call the kept sandbox this
+    /// The name of the kept sandbox
     #[arg(long, requires = "keep", value_parser = values::new_name)]
     name: Option<String>,
     /// Remove the kept sandbox after this time
@@ -92,7 +92,7 @@ pub(crate) struct RunFlags {
     ttl: Option<Duration>,
     #[command(flatten)]
     options: ExecOptions,
-    /// The command and its arguments; no shell reads them
+    /// The command and its arguments; they are not passed through a shell
     #[arg(value_name = "CMD", trailing_var_arg = true, required_unless_present = "keep")]
     words: Vec<String>,
 }
@@ -107,7 +107,7 @@ pub(crate) struct ExecFlags {
     detach: bool,
     #[command(flatten)]
     options: ExecOptions,
-    /// The command and its arguments; no shell reads them
+    /// The command and its arguments; they are not passed through a shell
     #[arg(value_name = "CMD", trailing_var_arg = true, required = true)]
     words: Vec<String>,
 }
@@ -153,7 +153,7 @@ impl ExecOptions {
         let inode = Inode::of(&file.metadata()?);
         let result = work(Some(inode)).await.unwrap_or_else(not_started);
         // A folder or a link on the way to it may have been replaced.
-        if path.metadata().ok().map(|facts| Inode::of(&facts)) != Some(inode) {
+        if path.metadata().ok().map(|metadata| Inode::of(&metadata)) != Some(inode) {
             file = File::create(path).with_context(unwritable)?;
         }
         file.write_all((serde_json::to_string(&result)? + "\n").as_bytes()).with_context(unwritable)?;
@@ -211,7 +211,7 @@ impl RunFlags {
         loop {
             tokio::select! {
                 result = &mut running => return Ok(result),
-                _ = suspensions.recv() => claim.outlast(SUSPENSION, signal::suspend).await,
+                _ = suspensions.recv() => claim.extend_during(SUSPENSION, signal::suspend).await,
             }
         }
     }

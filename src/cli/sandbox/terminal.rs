@@ -23,7 +23,7 @@ pub(super) fn caller(stop: Stop, reads_stdin: bool, has_terminal: bool) -> Resul
     // The command must not see an end of its input where there was none, so it waits until it is killed.
     let input = input.then(move |piece| {
         if let Err(error) = &piece {
-            let advice = "the command is ended. For one that needs no input, add </dev/null";
+            let advice = "the command is killed. For one that needs no input, add </dev/null";
             let _ = failure.unbounded_send(Err(anyhow!("cannot read stdin: {error}; {advice}")));
         }
         async { if piece.is_ok() { piece } else { pending().await } }

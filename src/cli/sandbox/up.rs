@@ -28,8 +28,8 @@ use crate::{
     sys::{invocation::user_name, signal::Stop, text::read_text, variables},
 };
 
-const POOL_HEADING: &str = "The pool (a flag that is left out keeps its last value)";
-const FLAGS_OF_THE_POOL: [&str; 8] = ["replicas", "cpu", "memory", "cores", "image", "gpu", "remote", "no_remote"];
+const POOL_HEADING: &str = "The default pool (an omitted flag keeps its last value)";
+const DEFAULT_POOL_FLAGS: [&str; 8] = ["replicas", "cpu", "memory", "cores", "image", "gpu", "remote", "no_remote"];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Choice {
@@ -41,8 +41,8 @@ enum Choice {
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// Make or change the pools of this file, and no other
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = FLAGS_OF_THE_POOL)]
+    /// Create or update the pools in this pool file; other pools are left alone
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = DEFAULT_POOL_FLAGS)]
     file: Option<PathBuf>,
     /// The built-in image in your registry, for pools with a network on a cluster that is neither local nor k3d
     #[arg(long, value_name = "REF", value_parser = values::image)]
@@ -53,7 +53,7 @@ pub(crate) struct Flags {
     /// Let sandboxes start on a cluster that does not enforce NetworkPolicy; the pool remembers it until `=false`
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     allow_open_network: Option<bool>,
-    /// Borrow another installer's controller: write only the profile, and take nothing over
+    /// Use another installer's controller as it is, and add only k3d-gpu's pools
     #[arg(long, conflicts_with_all = ["reclaim", "controller", "controller_image"])]
     adopt: bool,
     /// Revert a hand edit of k3d-gpu's controller image, or use CRDs that an uninstall left behind

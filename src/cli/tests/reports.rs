@@ -19,7 +19,7 @@ use crate::{
 const FOR_A_PIPE: Page = Page { width: None };
 const TERMINAL: Page = Page { width: Some(100) };
 
-fn made_by(maker: Maker) -> World {
+fn made_by(maker: MadeBy) -> World {
     World::new(&[maker; 16], &[])
 }
 
@@ -53,10 +53,10 @@ fn adopting() -> Options {
 #[test]
 fn up() {
     let plain = Options::default();
-    pin("up_from_nothing", made_by(Maker::Nobody).up(&plain));
-    pin("up_again", made_by(Maker::Us).up(&plain));
+    pin("up_from_nothing", made_by(MadeBy::Nobody).up(&plain));
+    pin("up_again", made_by(MadeBy::Us).up(&plain));
 
-    let mut theirs = made_by(Maker::Helm);
+    let mut theirs = made_by(MadeBy::Helm);
     theirs.objects.retain(|id, _| !id.is_in(PROFILE) && id.name != PROFILE);
     pin("up_adopting", theirs.up(&adopting()));
 }
@@ -64,17 +64,17 @@ fn up() {
 #[test]
 fn refusals_for_anothers_install() {
     let plain = Options::default();
-    pin("refusal_helm", made_by(Maker::Helm).up(&plain));
-    pin("refusal_kubectl", made_by(Maker::Kubectl).up(&plain));
-    pin("refusal_argo", made_by(Maker::ArgoOverUs).up(&plain));
+    pin("refusal_helm", made_by(MadeBy::Helm).up(&plain));
+    pin("refusal_kubectl", made_by(MadeBy::Kubectl).up(&plain));
+    pin("refusal_argo", made_by(MadeBy::ArgoOverUs).up(&plain));
 
-    let mut leftovers = made_by(Maker::TerraformOverUs);
+    let mut leftovers = made_by(MadeBy::TerraformOverUs);
     leftovers.objects.retain(|id, _| id.kind == kinds::CRD);
     pin("refusal_leftover_crds", leftovers.up(&plain));
     pin("refusal_adopting_leftover_crds", leftovers.up(&adopting()));
 
-    let mut with_their_template = made_by(Maker::Nobody);
-    with_their_template.put(Object::parse(template(PROFILE, api::CPU_POOL)).unwrap(), Maker::Kubectl);
+    let mut with_their_template = made_by(MadeBy::Nobody);
+    with_their_template.put(Object::parse(template(PROFILE, api::CPU_POOL)).unwrap(), MadeBy::Kubectl);
     pin("refusal_foreign_object", with_their_template.up(&plain));
 }
 
@@ -82,7 +82,7 @@ fn refusals_for_anothers_install() {
 fn refusals_for_the_state_of_our_own() {
     let plain = Options::default();
     let with = |id: &Id, edit: &dyn Fn(&mut Object)| {
-        let mut world = made_by(Maker::Us);
+        let mut world = made_by(MadeBy::Us);
         change(&mut world, id, edit);
         world
     };
@@ -103,7 +103,7 @@ fn refusals_for_the_state_of_our_own() {
 
     let bare = with(&controller, &|it| it.merge(&container(json!({"name": api::CONTROLLER, "image": THEIR_IMAGE}))));
     pin("refusal_no_extensions", bare.up(&adopting()));
-    pin("refusal_nothing_to_adopt", made_by(Maker::Nobody).up(&adopting()));
+    pin("refusal_nothing_to_adopt", made_by(MadeBy::Nobody).up(&adopting()));
 
     let crd = api::crd_id(&api::POOL);
     let stored = with(&crd, &|it| it.merge(&json!({"status": {"storedVersions": ["v1alpha1"]}})));
@@ -115,12 +115,12 @@ fn refusals_for_the_state_of_our_own() {
 
     let mut for_gpu = Options::default();
     for_gpu.pool.gpu = true;
-    pin("refusal_no_gpu", made_by(Maker::Us).up(&for_gpu));
+    pin("refusal_no_gpu", made_by(MadeBy::Us).up(&for_gpu));
 }
 
 #[test]
 fn a_finished_up_is_brief_unless_asked_and_fits_a_terminal() {
-    let mut report = Report::of_dry_run(made_by(Maker::Nobody).up(&Options::default()));
+    let mut report = Report::of_dry_run(made_by(MadeBy::Nobody).up(&Options::default()));
     report.outcome = Outcome::Done;
     let long =
         "a detail that is far too long for one row of a terminal, however narrow the other columns are, and so breaks";
@@ -132,7 +132,9 @@ fn a_finished_up_is_brief_unless_asked_and_fits_a_terminal() {
 
 #[test]
 fn no_row_is_wider_than_a_terminal_or_loses_a_word() {
-    for maker in [Maker::Nobody, Maker::Us, Maker::Helm, Maker::Kubectl, Maker::ArgoOverUs, Maker::TerraformOverUs] {
+    for maker in
+        [MadeBy::Nobody, MadeBy::Us, MadeBy::Helm, MadeBy::Kubectl, MadeBy::ArgoOverUs, MadeBy::TerraformOverUs]
+    {
         let world = World::new(&[maker; 16], &[true; 6]);
         for report in [world.up(&Options::default()), world.up(&adopting()), world.down()].map(Report::of_dry_run) {
             let [wrapped, whole] = [TERMINAL, FOR_A_PIPE]
@@ -146,26 +148,26 @@ fn no_row_is_wider_than_a_terminal_or_loses_a_word() {
 
 #[test]
 fn down() {
-    pin("down_of_nothing", made_by(Maker::Nobody).down());
-    pin("down_of_all", made_by(Maker::Us).down());
-    pin("down_beside_helm", made_by(Maker::Helm).down());
-    pin("down_among_others", World::new(&[Maker::Us; 16], &[true; 6]).down());
-    pin("down_with_notes", World::new(&[Maker::Us; 16], &[false, false, false, false, true, true]).down());
+    pin("down_of_nothing", made_by(MadeBy::Nobody).down());
+    pin("down_of_all", made_by(MadeBy::Us).down());
+    pin("down_beside_helm", made_by(MadeBy::Helm).down());
+    pin("down_among_others", World::new(&[MadeBy::Us; 16], &[true; 6]).down());
+    pin("down_with_notes", World::new(&[MadeBy::Us; 16], &[false, false, false, false, true, true]).down());
 
-    let mut with_volume = made_by(Maker::Us);
+    let mut with_volume = made_by(MadeBy::Us);
     with_volume.add_claim(Volume::Sandbox);
     pin("down_with_volume", with_volume.down());
 
-    let mut crowded = made_by(Maker::Us);
+    let mut crowded = made_by(MadeBy::Us);
     for index in 0..12 {
-        crowded.put(Object::parse(sandbox("team", &format!("s-{index:02}"))).unwrap(), Maker::Kubectl);
+        crowded.put(Object::parse(sandbox("team", &format!("s-{index:02}"))).unwrap(), MadeBy::Kubectl);
     }
     pin("down_among_many", crowded.down());
 }
 
 #[test]
 fn down_with_a_failed_read() {
-    let world = made_by(Maker::Us);
+    let world = made_by(MadeBy::Us);
     let failure = || Finding::new(Reason::Forbidden, "cannot list them: not allowed");
 
     let mut inventory = world.inventory();

@@ -17,7 +17,7 @@ use crate::{
     sys::{invocation, variables},
 };
 
-const OF_CHART: &str = "helmcharts.helm.cattle.io/chart";
+const CHART_LABEL: &str = "helmcharts.helm.cattle.io/chart";
 /// The job often fails once or twice while the cluster's DNS is starting.
 const TRIES_OF_JOB: i32 = 3;
 const EFFECT: &str = "the balloons policy does not run, so sandboxes are not kept on the efficiency cores";
@@ -51,7 +51,7 @@ fn state(chart: &Id, view: &View) -> Readiness {
         let pods = view.every::<Pod>().filter(|pod| pod.metadata.controller() == Some(set.meta.uid()));
         return health::of_pods(pods).unwrap_or(Readiness::Waiting(set.id.clone(), "it has no ready pod".into()));
     }
-    let Some(job) = view.every::<Pod>().find(|pod| pod.metadata.label(OF_CHART) == Some(&chart.name)) else {
+    let Some(job) = view.every::<Pod>().find(|pod| pod.metadata.label(CHART_LABEL) == Some(&chart.name)) else {
         return Readiness::Waiting(chart.clone(), "no job is installing it".into());
     };
     let will_try_again = job.container_statuses().first().is_some_and(|status| {
@@ -66,7 +66,7 @@ fn state(chart: &Id, view: &View) -> Readiness {
 }
 
 /// Removes our chart if it never installed.
-fn way_to_go_without(cluster: &str) -> String {
+fn command_to_go_without(cluster: &str) -> String {
     let line = invocation::as_now("up", cluster);
     // sudo drops a variable that stands before it.
     match line.strip_prefix("sudo ") {
@@ -92,7 +92,7 @@ pub(super) async fn await_running(cluster: &Connection, chart: &Id) -> Result<()
     }
     evidence += &format!(
         "\nThe cluster runs. The chart comes from the internet; to go without it, run `{}` and give `sandbox up` --cores any",
-        way_to_go_without(cluster_name(cluster))
+        command_to_go_without(cluster_name(cluster))
     );
     Err(Finding { evidence, ..finding }.into())
 }
@@ -107,5 +107,5 @@ pub(crate) async fn check(cluster: &Connection, sets: &[Object]) -> Result<Optio
         cluster.list_whole(&Source::within(&kinds::POD, chart.id.namespace.as_deref().unwrap_or_default())).await?;
     let why = state(&chart.id, &pods.into_iter().collect()).reason();
     let check = Check::new(State::Fail, chart.id.to_string(), format!("{EFFECT}: {why}"));
-    Ok(Some(Check { object: Some(chart.id), ..check }.fix(way_to_go_without(cluster_name(cluster)))))
+    Ok(Some(Check { object: Some(chart.id), ..check }.fix(command_to_go_without(cluster_name(cluster)))))
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{
     listed::Listed,
     program,
-    program::{Complaint, k3d},
+    program::{K3dError, k3d},
 };
 use crate::{
     apply::mark_node,
@@ -33,7 +33,7 @@ pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
     // k3d exits 0 when a node has refused the file. It also logs a failure to tidy up as an error.
     let errors = program::errors_in(&String::from_utf8_lossy(&output.stderr));
     let (untidy, failures): (Vec<_>, Vec<_>) =
-        errors.into_iter().partition(|error| Complaint::of(error) == Complaint::Untidy);
+        errors.into_iter().partition(|error| K3dError::of(error) == K3dError::Untidy);
     ensure!(
         failures.is_empty(),
         "cannot import {}; {}. The cause:\n{}",

@@ -119,7 +119,7 @@ impl Listed {
         )
     }
 
-    pub(crate) fn way_to_start(&self) -> String {
+    pub(crate) fn start_command(&self) -> String {
         if !self.is_ours().unwrap_or(false) {
             format!("k3d cluster start {}", self.name)
         } else {

@@ -38,13 +38,13 @@ pub(super) fn require_success(output: &Output, doing: &str) -> Result<()> {
 /// The messages that k3d logged as errors, whatever its exit code.
 pub(super) fn errors_in(log: &str) -> Vec<String> {
     let errors = log.lines().filter_map(entry).filter(|entry| entry.is_error);
-    let errors = errors.filter(|entry| Complaint::of(&entry.message) != Complaint::NoRollback);
+    let errors = errors.filter(|entry| K3dError::of(&entry.message) != K3dError::NoRollback);
     errors.map(|entry| without_secret(&entry.message)).collect()
 }
 
 /// k3d has no codes for its errors, so this is the one place that reads its words.
 #[derive(PartialEq)]
-pub(super) enum Complaint {
+pub(super) enum K3dError {
     /// We roll back ourselves, after reading the node's log.
     NoRollback,
     /// The work was done, and something was left lying about.
@@ -53,7 +53,7 @@ pub(super) enum Complaint {
     Other,
 }
 
-impl Complaint {
+impl K3dError {
     pub(super) fn of(message: &str) -> Self {
         if message.contains("rollback deactivated") {
             Self::NoRollback

@@ -1,6 +1,6 @@
 //! What the k3d driver needs of the machine, as rows of `doctor`. A fix is a line that can be pasted.
 
-use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::Complaint};
+use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::K3dError};
 use crate::{
     finding::{Check, State},
     sys::{child, child::Limit, invocation::sudo, programs, programs::Version},
@@ -36,7 +36,7 @@ fn docker() -> Check {
         return Check::new(State::Fail, "Docker", cause);
     }
     let check = Check::new(State::Fail, "Docker", format!("start Docker, and let this user reach it: {cause}"));
-    if Complaint::of(&cause) == Complaint::NoAccessToDocker {
+    if K3dError::of(&cause) == K3dError::NoAccessToDocker {
         check.fix(format!("{} && newgrp docker", sudo("usermod -aG docker \"$(id -un)\"")))
     } else if cfg!(target_os = "macos") {
         check.fix("open -a Docker")

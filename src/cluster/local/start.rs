@@ -50,7 +50,7 @@ use crate::{
 
 const CONTAINERD_RETURNS_WITHIN: Duration = Duration::from_secs(15);
 const PODS_RETURN_WITHIN: Duration = Duration::from_secs(60);
-const OF_CERTIFICATES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     driver::require(requirements::checks())?;
@@ -101,7 +101,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         Ok(_) => "is up",
         Err(error) => {
             // Before the removal frees the disk.
-            let error = blaming_disk(error);
+            let error = with_disk_as_cause(error);
             let left = match (before.complete, was_running) {
                 (false, _) => remove(&folder).await.map(|()| "Nothing of the cluster is left")?,
                 (true, false) => halt(&folder).await.map(|()| "The cluster is stopped and keeps its objects")?,
@@ -133,7 +133,7 @@ async fn await_pods(target: &Target, folder: &Folder, stop: &mut Stop, report: &
 }
 
 /// On a disk that is too small the services fail or hang, each in its own way.
-fn blaming_disk(error: anyhow::Error) -> anyhow::Error {
+fn with_disk_as_cause(error: anyhow::Error) -> anyhow::Error {
     let Some(disk) =
         Disk::of_state_folder().filter(|disk| disk.is_short() && Reason::of(&error) != Reason::Interrupted)
     else {
@@ -284,7 +284,7 @@ fn save_proxy_settings(folder: &Folder, online: bool) -> Result<bool> {
     if !online {
         return state::remove_if_there(&file).map(|()| false);
     }
-    let names = proxy::VARIABLES.into_iter().chain(OF_CERTIFICATES);
+    let names = proxy::VARIABLES.into_iter().chain(CERTIFICATE_VARIABLES);
     let settings = serde_json::to_vec(&BTreeMap::from_iter(names.filter_map(|name| Some((name, variable(name)?)))))?;
     if fs::read(&file).is_ok_and(|saved| saved == settings) {
         return Ok(false);

@@ -15,7 +15,7 @@ use crate::{
         observe::{Install, core_ids, observe},
     },
     k8s::{Connection, Detail, Meta, Object, Source, deletable_kinds, kinds},
-    ownership::{Installation, LABEL, Resident},
+    ownership::{Installation, LABEL, ObjectSummary},
     pool::profile::ids_of_pool,
 };
 
@@ -23,8 +23,8 @@ const BELOW_CLAIMS: [Kind; 2] = [kinds::POD, kinds::VOLUME_CLAIM];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Contents {
-    pub(crate) residents: Vec<Resident>,
-    /// The kinds that `residents` holds in full.
+    pub(crate) objects: Vec<ObjectSummary>,
+    /// The kinds that `objects` holds in full.
     pub(crate) listed: Vec<Kind>,
     pub(crate) failures: Vec<Finding>,
 }
@@ -32,9 +32,9 @@ pub(crate) struct Contents {
 impl Contents {
     /// What these and `more` hold of one namespace.
     pub(crate) fn joined_with(&self, more: &Self, namespace: &str) -> Self {
-        let residents = self.residents.iter().chain(&more.residents).filter(|resident| resident.id.is_in(namespace));
+        let objects = self.objects.iter().chain(&more.objects).filter(|object| object.id.is_in(namespace));
         let listed = [&self.listed[..], &more.listed].concat();
-        Self { residents: residents.cloned().collect(), listed, failures: Vec::new() }
+        Self { objects: objects.cloned().collect(), listed, failures: Vec::new() }
     }
 }
 
@@ -65,10 +65,10 @@ pub(crate) struct Snapshot {
 }
 
 pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
-    let ((mut live, inventory), Traces { pools: mut names, has_gateway }) =
-        tokio::try_join!(list_all(install), traces(&install.cluster))?;
-    let marked = inventory.beside_profile.residents.iter().filter(|resident| resident.is_marked_as_pool());
-    names.extend(marked.map(|resident| resident.id.name.clone()));
+    let ((mut live, inventory), PolicyHints { pools: mut names, has_gateway }) =
+        tokio::try_join!(list_all(install), policy_hints(&install.cluster))?;
+    let marked = inventory.beside_profile.objects.iter().filter(|object| object.is_marked_as_pool());
+    names.extend(marked.map(|object| object.id.name.clone()));
     let mut profile = BTreeSet::from_iter(install.profile.ids());
     profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));
     profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway));
@@ -82,7 +82,7 @@ pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
 /// Enough for one pool, whose objects are `ids`: nothing outside its namespace goes with it.
 pub(crate) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result<Snapshot> {
     let cluster = &install.cluster;
-    if traces(cluster).await?.has_gateway {
+    if policy_hints(cluster).await?.has_gateway {
         ids.extend(api::gateway_ids());
     }
     let live = observe(install, &[core_ids(), ids.clone()].concat(), Detail::Whole).await?;
@@ -100,20 +100,20 @@ pub(crate) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result
 
 /// What the policies show. A run that was killed may have left no more of a pool or of the gateway than its policy.
 #[derive(Default)]
-struct Traces {
+struct PolicyHints {
     pools: BTreeSet<String>,
     has_gateway: bool,
 }
 
 /// Whoever may not list policies finds the pools by their templates.
-async fn traces(cluster: &Connection) -> Result<Traces> {
+async fn policy_hints(cluster: &Connection) -> Result<PolicyHints> {
     let source = Source { labels: LABEL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
     let policies = unless_forbidden(cluster.list(&source, Detail::Metadata, Some).await)?;
     let pool_of = |policy: &Object| {
         let name = policy.meta.label(keys::POOL)?;
         (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())
     };
-    Ok(Traces {
+    Ok(PolicyHints {
         pools: policies.iter().filter_map(pool_of).collect(),
         has_gateway: policies.iter().any(|policy| policy.id == api::gateway_id(&kinds::NETWORK_POLICY)),
     })
@@ -185,14 +185,15 @@ async fn list_namespaces(cluster: &Connection, live: &Installation) -> Inventory
 }
 
 async fn contents(cluster: &Connection, sources: Vec<Source>, detail: Detail) -> Contents {
-    let list =
-        async |source: Source| (cluster.list(&source, detail, |object| Some(Resident::new(object))).await, source.kind);
+    let list = async |source: Source| {
+        (cluster.list(&source, detail, |object| Some(ObjectSummary::new(object))).await, source.kind)
+    };
     let mut lists = futures::stream::iter(sources).map(list).buffered(16);
     let mut contents = Contents::default();
     while let Some((outcome, kind)) = lists.next().await {
         match outcome {
-            Ok(residents) => {
-                contents.residents.extend(residents);
+            Ok(objects) => {
+                contents.objects.extend(objects);
                 contents.listed.push(kind);
             }
             Err(error) => contents.failures.push(error.into()),

@@ -11,7 +11,7 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     k8s::{Meta, Object, kinds},
-    ownership::{Cascade, Installation, Resident, Title, US, Verdict, mark_volumes},
+    ownership::{Cascade, Installation, ObjectSummary, Title, US, Verdict, mark_volumes},
 };
 
 const WAY_OUT: &str = "--force removes it";
@@ -43,7 +43,7 @@ pub(crate) struct Observed<'a> {
 /// One of the two namespaces, as it will be once our objects in it are gone.
 struct Leftovers<'a> {
     namespace: &'a str,
-    staying: Vec<&'a Resident>,
+    staying: Vec<&'a ObjectSummary>,
     /// Of those, these have a finding of their own.
     named: &'a [Id],
     was_read_whole: bool,
@@ -58,7 +58,7 @@ impl<'a> Observed<'a> {
         options: &'a DownOptions,
     ) -> Self {
         let mut beside = inventory.beside_profile.joined_with(&inventory.profile_namespace, PROFILE_NAMESPACE);
-        mark_volumes(&mut beside.residents);
+        mark_volumes(&mut beside.objects);
         Self { manifest, profile, live, inventory, options, beside }
     }
 }
@@ -70,8 +70,8 @@ impl Removal {
         removal.take_profile(observed);
 
         let titles = [removal.users.clone(), removal.parts.clone()].concat();
-        let going = Cascade::new(&observed.beside.residents, &observed.beside.listed, &titles);
-        let staying = Vec::from_iter(observed.beside.residents.iter().filter(|resident| !going.contains(resident)));
+        let going = Cascade::new(&observed.beside.objects, &observed.beside.listed, &titles);
+        let staying = Vec::from_iter(observed.beside.objects.iter().filter(|object| !going.contains(object)));
         let was_read_whole = observed.inventory.profile_namespace.failures.is_empty();
         let leftovers = Leftovers { namespace: PROFILE_NAMESPACE, staying, named: observed.profile, was_read_whole };
         removal.take_namespace(observed, &leftovers);
@@ -85,19 +85,19 @@ impl Removal {
         let mut removal = Self::default();
         removal.take_profile(observed);
         let titles = [removal.users.clone(), removal.parts.clone()].concat();
-        let going = Cascade::new(&observed.beside.residents, &observed.beside.listed, &titles);
+        let going = Cascade::new(&observed.beside.objects, &observed.beside.listed, &titles);
         if observed.live.title(&api::TEMPLATE.at(PROFILE_NAMESPACE, pool)).is_none() {
             return removal;
         }
-        for resident in
-            observed.beside.residents.iter().filter(|it| !going.contains(it) && !observed.profile.contains(&it.id))
+        for object in
+            observed.beside.objects.iter().filter(|it| !going.contains(it) && !observed.profile.contains(&it.id))
         {
-            let is_claim_on_it = resident.claim.as_ref().is_some_and(|claim| claim.pool == pool);
-            let is_loose = resident.parents().next().is_none() && resident.made_from() == Some(pool);
-            if is_claim_on_it && resident.claim.as_ref().is_some_and(|claim| claim.has_volume) {
-                removal.kept.push(why_it_needs_its_crd(resident));
-            } else if is_claim_on_it || is_loose || resident.template.as_deref() == Some(pool) {
-                removal.kept.push(about(resident, Reason::SandboxObject, "uses this pool or its template"));
+            let is_claim_on_it = object.claim.as_ref().is_some_and(|claim| claim.pool == pool);
+            let is_loose = object.parents().next().is_none() && object.made_from() == Some(pool);
+            if is_claim_on_it && object.claim.as_ref().is_some_and(|claim| claim.has_volume) {
+                removal.kept.push(why_it_needs_its_crd(object));
+            } else if is_claim_on_it || is_loose || object.template.as_deref() == Some(pool) {
+                removal.kept.push(about(object, Reason::SandboxObject, "uses this pool or its template"));
             }
         }
         removal.name_each_once();
@@ -141,7 +141,7 @@ impl Removal {
         let titles = self.titles_or_keep(observed.live, observed.profile);
         let templates = Vec::from_iter(titles.iter().map(Title::id).filter(|id| id.kind == api::TEMPLATE));
         let objects = titles.iter().filter_map(|title| observed.live.object(title.id()));
-        let spared = Vec::from_iter(objects.filter_map(|part| observed.options.spares_part(part)));
+        let spared = Vec::from_iter(objects.filter_map(|part| observed.options.why_part_stays(part)));
         let is_spared = |id: &Id| spared.iter().any(|finding| finding.object.as_ref() == Some(id));
         self.kept.extend_from_slice(&spared);
 
@@ -164,16 +164,16 @@ impl Removal {
     /// A pool stays with a claim that is spared, which may still wait for its sandbox. `staying` names other pools that do.
     fn take_pools_and_claims<'a>(&mut self, observed: &'a Observed, pools: Vec<Title>, mut staying: HashSet<&'a str>) {
         let mut claims = Vec::new();
-        for resident in &observed.beside.residents {
-            let Some((claim, title)) = resident.claim.as_ref().zip(title_to_claim(observed, resident)) else {
+        for object in &observed.beside.objects {
+            let Some((claim, title)) = object.claim.as_ref().zip(title_to_claim(observed, object)) else {
                 continue;
             };
-            match observed.options.spares_claim(resident) {
+            match observed.options.why_claim_stays(object) {
                 Some(finding) => {
                     self.kept.push(finding);
                     staying.insert(&claim.pool);
                 }
-                None => claims.push((resident, claim, title)),
+                None => claims.push((object, claim, title)),
             }
         }
         for pool in pools {
@@ -186,7 +186,7 @@ impl Removal {
         // A list that failed may hide a claim's volume.
         if observed.inventory.profile_namespace.failures.is_empty() {
             // A claim that names no user, as the SDK's, goes only with its pool.
-            claims.retain(|(resident, claim, _)| resident.user.is_some() || !staying.contains(claim.pool.as_str()));
+            claims.retain(|(object, claim, _)| object.user.is_some() || !staying.contains(claim.pool.as_str()));
             self.users.extend(claims.into_iter().map(|(_, _, title)| title));
         }
     }
@@ -216,7 +216,7 @@ impl Removal {
     }
 
     /// The manifest goes whole or not at all: only if nothing needs it, and every read has worked.
-    fn take_manifest(&mut self, observed: &Observed, staying_beside: &[&Resident]) {
+    fn take_manifest(&mut self, observed: &Observed, staying_beside: &[&ObjectSummary]) {
         let Observed { live, inventory, .. } = observed;
         // With no controller left, CRDs that an uninstall left behind stay without holding back what is ours.
         let foreign = [live.foreign_controllers(), live.foreign_crds(live.controllers().is_empty())].concat();
@@ -224,11 +224,11 @@ impl Removal {
         let titles = self.titles_or_keep(live, observed.manifest);
 
         let system = inventory.elsewhere.joined_with(&inventory.system_namespace, SYSTEM_NAMESPACE);
-        let going = Cascade::new(&system.residents, &system.listed, &titles);
-        let staying = Vec::from_iter(system.residents.iter().filter(|resident| !going.contains(resident)));
-        let sandbox_objects = staying_beside.iter().copied().filter(|resident| api::KINDS.contains(&resident.id.kind));
-        let mut users = Vec::from_iter(sandbox_objects.chain(&inventory.elsewhere.residents).map(why_it_needs_its_crd));
-        let of_controller = controllers_own(live, &system.residents);
+        let going = Cascade::new(&system.objects, &system.listed, &titles);
+        let staying = Vec::from_iter(system.objects.iter().filter(|object| !going.contains(object)));
+        let sandbox_objects = staying_beside.iter().copied().filter(|object| api::KINDS.contains(&object.id.kind));
+        let mut users = Vec::from_iter(sandbox_objects.chain(&inventory.elsewhere.objects).map(why_it_needs_its_crd));
+        let of_controller = controllers_own(live, &system.objects);
         for workload in
             staying.iter().filter(|it| kinds::WORKLOADS.contains(&it.id.kind) && !of_controller.contains(&it.uid))
         {
@@ -256,66 +256,66 @@ impl Removal {
 }
 
 /// A pool may have a policy and a key of its own, and the gateway serves those with a network. Any other part that is no
-/// template serves the pools of the flags.
+/// template serves the default pools.
 fn serves(observed: &Observed, part: &Id, template: &Id) -> bool {
     let is_own_part_of = |pool: &str| [api::policy_of_pool(pool), api::secret_of_pool(pool)].contains(part);
-    let resident = observed.beside.residents.iter().find(|resident| resident.id == *template);
+    let object = observed.beside.objects.iter().find(|object| object.id == *template);
     if part.kind == api::TEMPLATE {
         part == template
     } else if api::gateway_ids().contains(part) {
-        resident.is_some_and(Resident::has_network)
+        object.is_some_and(ObjectSummary::has_network)
     } else if observed.profile.iter().any(|id| id.kind == api::POOL && is_own_part_of(&id.name)) {
         is_own_part_of(&template.name)
     } else {
-        !resident.is_some_and(Resident::is_from_pool_file)
+        !object.is_some_and(ObjectSummary::is_from_pool_file)
     }
 }
 
-fn pool_named<'a>(observed: &'a Observed, name: &str) -> Option<&'a Resident> {
-    observed.beside.residents.iter().find(|resident| resident.id.kind == api::POOL && resident.id.name == name)
+fn pool_named<'a>(observed: &'a Observed, name: &str) -> Option<&'a ObjectSummary> {
+    observed.beside.objects.iter().find(|object| object.id.kind == api::POOL && object.id.name == name)
 }
 
 /// `None` unless it is a claim that goes with a pool of ours. Where an earlier run removed the pool, its template stands
 /// for it.
-fn title_to_claim(observed: &Observed, resident: &Resident) -> Option<Title> {
-    let pool = &resident.claim.as_ref()?.pool;
+fn title_to_claim(observed: &Observed, object: &ObjectSummary) -> Option<Title> {
+    let pool = &object.claim.as_ref()?.pool;
     let kind = if pool_named(observed, pool).is_some() { api::POOL } else { api::TEMPLATE };
-    resident.as_use_of(observed.live.title(&kind.at(PROFILE_NAMESPACE, pool))?)
+    object.as_use_of(observed.live.title(&kind.at(PROFILE_NAMESPACE, pool))?)
 }
 
 /// Those of `templates` that something needs after `users` have gone.
 fn templates_needed(observed: &Observed, users: &[Title], templates: &[&Id]) -> Vec<Id> {
-    let going = Cascade::new(&observed.beside.residents, &observed.beside.listed, users);
+    let going = Cascade::new(&observed.beside.objects, &observed.beside.listed, users);
     let deleted = HashSet::<_>::from_iter(users.iter().map(Title::uid));
     let mut names = HashSet::new();
-    for resident in observed.beside.residents.iter().filter(|resident| !deleted.contains(resident.uid.as_str())) {
-        if resident.is_unread() && !going.contains(resident) {
+    for object in observed.beside.objects.iter().filter(|object| !deleted.contains(object.uid.as_str())) {
+        if object.is_unread() && !going.contains(object) {
             return templates.iter().copied().cloned().collect();
         }
-        if let Some(claim) = &resident.claim {
+        if let Some(claim) = &object.claim {
             names.insert(
                 pool_named(observed, &claim.pool).and_then(|pool| pool.template.as_deref()).unwrap_or(&claim.pool),
             );
         }
-        names.extend(resident.template.as_deref());
+        names.extend(object.template.as_deref());
         // A Sandbox that was cut loose from its claim is confined by the same policy.
-        if !going.contains(resident) && !resident.terminating {
-            names.extend(resident.made_from());
+        if !going.contains(object) && !object.terminating {
+            names.extend(object.made_from());
         }
     }
     templates.iter().copied().filter(|template| names.contains(template.name.as_str())).cloned().collect()
 }
 
-fn why_it_needs_its_crd(resident: &Resident) -> Finding {
-    if resident.claim.as_ref().is_some_and(|claim| claim.has_volume) {
-        return about(resident, Reason::ClaimHasVolume, "has a volume, which would go with it");
+fn why_it_needs_its_crd(object: &ObjectSummary) -> Finding {
+    if object.claim.as_ref().is_some_and(|claim| claim.has_volume) {
+        return about(object, Reason::ClaimHasVolume, "has a volume, which would be deleted with it");
     }
-    about(resident, Reason::SandboxObject, "would be lost with its CRD")
+    about(object, Reason::SandboxObject, "would be lost with its CRD")
 }
 
-fn about(resident: &Resident, reason: Reason, evidence: &str) -> Finding {
-    let owner = resident.owner.as_ref().map(|owner| owner.name.clone()).or(resident.ours.then(|| US.into()));
-    Finding { owner, ..Finding::about(&resident.id, reason, evidence) }
+fn about(object: &ObjectSummary, reason: Reason, evidence: &str) -> Finding {
+    let owner = object.owner.as_ref().map(|owner| owner.name.clone()).or(object.ours.then(|| US.into()));
+    Finding { owner, ..Finding::about(&object.id, reason, evidence) }
 }
 
 /// What Kubernetes or the controller puts in a namespace unasked. `ours` are the objects that we name.
@@ -330,11 +330,11 @@ fn is_created_by_default(id: &Id, ours: &[Id]) -> bool {
 }
 
 /// The UIDs of another's controller and of its ReplicaSets and pods, which its one finding stands for.
-fn controllers_own(live: &Installation, residents: &[Resident]) -> Vec<String> {
+fn controllers_own(live: &Installation, objects: &[ObjectSummary]) -> Vec<String> {
     let foreign = live.controllers().into_iter().filter(|(_, verdict)| verdict.title().is_none());
     let mut uids = Vec::from_iter(foreign.map(|(controller, _)| controller.meta.uid().to_owned()));
     for _generation in ["ReplicaSets", "pods"] {
-        let children = residents.iter().filter(|it| it.parents().any(|parent| uids.iter().any(|uid| uid == parent)));
+        let children = objects.iter().filter(|it| it.parents().any(|parent| uids.iter().any(|uid| uid == parent)));
         uids.extend(Vec::from_iter(children.map(|child| child.uid.clone())));
     }
     uids
@@ -350,13 +350,13 @@ pub(crate) struct DownOptions {
 
 impl DownOptions {
     /// Why a part of a pool stays. One that names no user is anybody's.
-    pub(crate) fn spares_part(&self, part: &Object) -> Option<Finding> {
+    pub(crate) fn why_part_stays(&self, part: &Object) -> Option<Finding> {
         let user = part.meta.annotation(keys::APPLIED_BY).filter(|user| *user != self.user && !self.force)?;
         Some(Finding::about(&part.id, Reason::OtherUser, format!("{user} applied this pool; {WAY_OUT}")).owned_by(US))
     }
 
     /// Why a claim stays.
-    pub(crate) fn spares_claim(&self, claim: &Resident) -> Option<Finding> {
+    pub(crate) fn why_claim_stays(&self, claim: &ObjectSummary) -> Option<Finding> {
         if self.force || claim.terminating {
             return None;
         }

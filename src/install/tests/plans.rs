@@ -10,8 +10,8 @@ use crate::{
 };
 
 /// Mostly one maker throughout, since a cluster where all differ would nearly always be refused at once.
-fn makers() -> impl Strategy<Value = Vec<Maker>> {
-    use Maker::*;
+fn makers() -> impl Strategy<Value = Vec<MadeBy>> {
+    use MadeBy::*;
     let any =
         || prop::sample::select(&[Nobody, Us, Us, Us, Us, Kubectl, Helm, ArgoOverUs, TerraformOverUs, Lender][..]);
     any().prop_flat_map(move |usual| prop::collection::vec(prop_oneof![9 => Just(usual), 1 => any()], 16))
@@ -32,9 +32,9 @@ fn volumes() -> impl Strategy<Value = Option<Volume>> {
 fn only_a_first_builtin_controller_gets_its_pools_before_it_is_ready() {
     let builtin = format!("{}:1", crate::image::builtin::CONTROLLER);
     for (maker, image, are_pools_first) in [
-        (Maker::Nobody, builtin.as_str(), true),
-        (Maker::Nobody, THEIR_IMAGE, false),
-        (Maker::Us, builtin.as_str(), false),
+        (MadeBy::Nobody, builtin.as_str(), true),
+        (MadeBy::Nobody, THEIR_IMAGE, false),
+        (MadeBy::Us, builtin.as_str(), false),
     ] {
         let mut world = World::new(&[maker; 16], &[]);
         world.objects.retain(|id, _| id.kind != api::POOL);
@@ -66,7 +66,7 @@ proptest! {
         }
         volume.into_iter().for_each(|volume| world.add_claim(volume));
         world.drop_the_homeless();
-        let others = world.of_others();
+        let others = world.refusal_for_other_users();
         for command in commands {
             // `up` would put the template back as it is in the profile.
             let command = if volume == Some(Volume::Template) { 4 } else { command };
@@ -77,7 +77,7 @@ proptest! {
             world.execute(&first);
             world.drop_the_homeless();
             world.drop_orphans();
-            prop_assert_eq!(&world.of_others(), &others);
+            prop_assert_eq!(&world.refusal_for_other_users(), &others);
             if first.problems.is_empty() && !options.adopt {
                 prop_assert_eq!(world.all(is_held_by_us), []);
             }

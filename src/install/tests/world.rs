@@ -20,12 +20,12 @@ use crate::{
         up::{options::Options, plan::plan_up},
     },
     k8s::{Meta, Object, kinds},
-    ownership::{Installation, Resident, is_controller},
+    ownership::{Installation, ObjectSummary, is_controller},
     pool::profile::Profile,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Maker {
+pub(crate) enum MadeBy {
     Nobody,
     Us,
     Kubectl,
@@ -97,7 +97,7 @@ pub(crate) fn is_held_by_us(object: &Object) -> bool {
 }
 
 pub(crate) struct World {
-    pub(crate) objects: BTreeMap<Id, (Object, Maker)>,
+    pub(crate) objects: BTreeMap<Id, (Object, MadeBy)>,
     manifest: Manifest,
     profile: Profile,
 }
@@ -109,17 +109,17 @@ fn small_manifest() -> Manifest {
 }
 
 impl World {
-    pub(crate) fn new(makers: &[Maker], extras: &[bool]) -> Self {
+    pub(crate) fn new(makers: &[MadeBy], extras: &[bool]) -> Self {
         let mut world =
             Self { objects: BTreeMap::new(), manifest: small_manifest(), profile: Profile::load().unwrap() };
         world.execute(&world.up(&Options::default()));
         for ((id, (mut object, _)), maker) in std::mem::take(&mut world.objects).into_iter().zip(makers) {
             let maker = match maker {
-                Maker::TerraformOverUs if defining_field(&id).is_none() => &Maker::Us,
-                Maker::Lender if id.kind != kinds::CRD => &Maker::Nobody,
+                MadeBy::TerraformOverUs if defining_field(&id).is_none() => &MadeBy::Us,
+                MadeBy::Lender if id.kind != kinds::CRD => &MadeBy::Nobody,
                 _ => maker,
             };
-            if [Maker::Kubectl, Maker::Helm, Maker::Lender].contains(maker) {
+            if [MadeBy::Kubectl, MadeBy::Helm, MadeBy::Lender].contains(maker) {
                 (object.meta.labels, object.meta.annotations) = (None, None);
                 // Neither our pinned image nor the shell tool's pod label, which would make it ours.
                 let body =
@@ -127,13 +127,13 @@ impl World {
                 object.body = serde_json::from_str(&body).unwrap();
             }
             match maker {
-                Maker::Nobody => continue,
-                Maker::Helm => object.meta.set_annotation("meta.helm.sh/release-name", "theirs"),
-                Maker::ArgoOverUs => object.meta.set_annotation("argocd.argoproj.io/tracking-id", "theirs"),
-                Maker::TerraformOverUs => {
+                MadeBy::Nobody => continue,
+                MadeBy::Helm => object.meta.set_annotation("meta.helm.sh/release-name", "theirs"),
+                MadeBy::ArgoOverUs => object.meta.set_annotation("argocd.argoproj.io/tracking-id", "theirs"),
+                MadeBy::TerraformOverUs => {
                     set_managers(&mut object, &[manager("Terraform", defining_field(&id).unwrap())])
                 }
-                Maker::Lender => {
+                MadeBy::Lender => {
                     let creator = manager("kubectl-create", json!({"f:spec": {"f:group": {}}}));
                     set_managers(&mut object, &[creator, manager("k3d-gpu", defining_field(&id).unwrap())]);
                 }
@@ -151,14 +151,14 @@ impl World {
             controller_in("team", THEIR_IMAGE).pop().unwrap(),
         ];
         for (other, _) in others.into_iter().zip(extras).filter(|(_, present)| **present) {
-            world.put(Object::parse(other).unwrap(), Maker::Kubectl);
+            world.put(Object::parse(other).unwrap(), MadeBy::Kubectl);
         }
         world.drop_the_homeless();
         world
     }
 
     pub(crate) fn is_ours(&self, id: &Id) -> bool {
-        self.objects.get(id).is_some_and(|(_, maker)| *maker == Maker::Us)
+        self.objects.get(id).is_some_and(|(_, maker)| *maker == MadeBy::Us)
     }
 
     pub(crate) fn add_dependent(&mut self, index: usize, parents: &[Parent]) {
@@ -171,7 +171,7 @@ impl World {
         let is_anchored = parents.iter().any(|parent| matches!(parent, Parent::Namesake(_)));
         let secret = object("v1", "Secret", PROFILE, &format!("dependent-{index}"), json!({}));
         let secret = owned_by(secret, &Vec::from_iter(parents.iter().map(id_of)));
-        self.put(secret, if is_anchored { Maker::Kubectl } else { Maker::Garbage });
+        self.put(secret, if is_anchored { MadeBy::Kubectl } else { MadeBy::Garbage });
     }
 
     pub(crate) fn add_claim(&mut self, volume: Volume) {
@@ -184,7 +184,7 @@ impl World {
                 json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": volume_spec()}]}});
             if volume == place { merged(object, volumes) } else { object }
         };
-        let maker = if volume == Volume::Nowhere { Maker::Garbage } else { Maker::Kubectl };
+        let maker = if volume == Volume::Nowhere { MadeBy::Garbage } else { MadeBy::Kubectl };
         let claim = Object::parse(declaring(claim(PROFILE, "work", api::CPU_POOL), Volume::Claim)).unwrap();
         let sandbox = owned_by(declaring(sandbox(PROFILE, "work"), Volume::Sandbox), std::slice::from_ref(&claim.id));
         let pod = owned_by(pod(PROFILE, "work"), std::slice::from_ref(&sandbox.id));
@@ -194,7 +194,7 @@ impl World {
             self.put(owned_by(data, std::slice::from_ref(owner)), maker);
         }
         let declared = declaring(self.objects[&template].0.to_json(), Volume::Template);
-        self.put(Object::parse(declared).unwrap(), Maker::Us);
+        self.put(Object::parse(declared).unwrap(), MadeBy::Us);
         for object in [claim, sandbox, pod] {
             self.put(object, maker);
         }
@@ -211,7 +211,7 @@ impl World {
         }
     }
 
-    pub(crate) fn put(&mut self, mut object: Object, maker: Maker) {
+    pub(crate) fn put(&mut self, mut object: Object, maker: MadeBy) {
         object.meta.uid = Some(uid_of(&object.id));
         object.merge(&json!({"status": {"conditions": [{"type": "Established", "status": "True"}]}}));
         self.objects.insert(object.id.clone(), (object, maker));
@@ -246,7 +246,7 @@ impl World {
             let objects = self.all(|it| api::KINDS.contains(&it.id.kind) == of_sandbox && place(&it.id));
             let others = vec![NAMESPACED_BUCKET, kinds::POD, kinds::SECRET, Kind::parse("v1", "ConfigMap")];
             let listed = if of_sandbox { api::KINDS.into() } else { others };
-            Contents { residents: objects.into_iter().map(Resident::new).collect(), listed, failures: Vec::new() }
+            Contents { objects: objects.into_iter().map(ObjectSummary::new).collect(), listed, failures: Vec::new() }
         };
         Inventory {
             beside_profile: contents(true, &|id| id.is_in("agent-sandbox")),
@@ -277,7 +277,7 @@ impl World {
             match write {
                 Write::Create(object) => {
                     assert!(!self.objects.contains_key(&object.id));
-                    self.put(object.clone(), Maker::Us);
+                    self.put(object.clone(), MadeBy::Us);
                 }
                 Write::Update(title, object) => self.put(object.clone(), self.objects[title.id()].1),
                 Write::Patch(_, patch) | Write::Label(_, patch) | Write::Widen(_, patch) => {
@@ -290,8 +290,8 @@ impl World {
     }
 
     /// Without any hold of ours on them, which may go.
-    pub(crate) fn of_others(&self) -> Vec<Object> {
-        let theirs = self.objects.values().filter(|(_, maker)| ![Maker::Us, Maker::Garbage].contains(maker));
+    pub(crate) fn refusal_for_other_users(&self) -> Vec<Object> {
+        let theirs = self.objects.values().filter(|(_, maker)| ![MadeBy::Us, MadeBy::Garbage].contains(maker));
         let mut objects = Vec::from_iter(theirs.map(|(object, _)| object.clone()));
         for managers in objects.iter_mut().filter_map(|object| object.meta.managed_fields.as_mut()) {
             managers.retain(|entry| entry.manager.as_deref() != Some("k3d-gpu"));

@@ -64,7 +64,7 @@ pub(crate) fn refusal(
     let all = problems(&asking, "it asks for a network");
     if abilities.is_local() {
         let refusal = Plan::refusal(format!("{cluster} is offline"), all);
-        let way = "give it a way out, as whoever made the cluster";
+        let way = "turn on its network access, as the user who created the cluster";
         // `--remote` has always been taken there, and `status` says what it lacks.
         return (abilities.gateway().is_none() && first.is_from_file())
             .then(|| refusal.way_out("k3d-gpu up --online", way));
@@ -82,7 +82,7 @@ pub(crate) fn refusal(
     }
     let why =
         "hostPorts, or a model on the loopback, needs a cluster on this machine; name a host that the nodes reach";
-    Some(Plan::refusal(format!("{cluster} has no way to this machine"), problems(&to_machine, why)))
+    Some(Plan::refusal(format!("{cluster} cannot reach ports on this machine"), problems(&to_machine, why)))
 }
 
 pub(crate) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abilities) -> Vec<String> {

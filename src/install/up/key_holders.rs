@@ -1,4 +1,4 @@
-//! The sandboxes for whose sake the profile's NetworkPolicy must not change: all pools of the flags share it, so it reaches
+//! The sandboxes for whose sake the profile's NetworkPolicy must not change: all default pools share it, so it reaches
 //! those that are claimed. Pure.
 
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -14,17 +14,17 @@ use crate::{
     ownership::{Installation, judge},
 };
 
-/// What `Holders::of` needs among the related objects.
+/// What `KeyHolders::of` needs among the related objects.
 pub(crate) const KINDS: [Kind; 3] = [api::CLAIM, api::SANDBOX, kinds::POD];
 
-pub(crate) struct Holders<'a> {
+pub(crate) struct KeyHolders<'a> {
     /// The claims, and others' Sandboxes, which will not go unaided.
     pub(crate) in_use: Vec<&'a Object>,
     /// The pods that need the Secret of version 0.2, warm ones too.
     pods: Vec<&'a Object>,
 }
 
-impl<'a> Holders<'a> {
+impl<'a> KeyHolders<'a> {
     /// `opens` is whether the pools are to be public.
     pub(crate) fn of(live: &'a Installation, opens: bool, is_local: bool) -> Self {
         let needs_secret = |container: &Container| has_key(container) || (!opens && reads_models_name(container));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     gateway,
-    key_holders::Holders,
+    key_holders::KeyHolders,
     options::{Controller, Options},
     pool_checks, refusal,
 };
@@ -23,8 +23,8 @@ use crate::{
     install::{crd, manifest::Manifest},
     k8s::{Meta, Object, Wait, Workload, health, image_reference, kinds},
     ownership::{
-        Holder, Installation, RECORDED_CRDS, RECORDED_IMAGE, RECORDED_VERSION, controller_position, image_asked_for,
-        image_of,
+        InstallOwner, Installation, RECORDED_CRDS, RECORDED_IMAGE, RECORDED_VERSION, controller_position,
+        image_asked_for, image_of,
     },
     pool::{
         profile::{Profile, Remote, shared_ids},
@@ -55,9 +55,9 @@ pub(crate) fn plan_up(
     }
     let wanted = options.pools(profile, &live);
     let is_public = wanted.iter().any(|pool| pool.network.is_public);
-    let holders = Holders::of(&live, is_public, abilities.is_local());
+    let holders = KeyHolders::of(&live, is_public, abilities.is_local());
     let refusal = refusal_at_once(cluster, options, &live, abilities)
-        .or_else(|| pool_checks::of_others(profile, options, &live))
+        .or_else(|| pool_checks::refusal_for_other_users(profile, options, &live))
         .or_else(|| pool_checks::refusal(cluster, profile.file_pools(), abilities))
         .or_else(|| gateway::refusal(cluster, &wanted, options, &live, abilities))
         .or_else(|| (is_public && !holders.in_use.is_empty()).then(|| holders.refusal(options)));
@@ -105,7 +105,7 @@ pub(crate) fn plan_up(
 /// It has no webhook that the profile needs, and no predecessor that would act on the profile. So it can fill the pools as
 /// soon as it runs, which is up to a second before kubelet says so.
 fn is_first_builtin(controller: &Object, live: &Installation) -> bool {
-    live.holder() == Holder::Nobody && image_of(controller).starts_with(builtin::CONTROLLER)
+    live.holder() == InstallOwner::Nobody && image_of(controller).starts_with(builtin::CONTROLLER)
 }
 
 /// For what is plain before any object is compared.
@@ -171,7 +171,7 @@ struct Planner<'a> {
     live: &'a Installation,
     abilities: &'a Abilities,
     options: &'a Options,
-    holders: Holders<'a>,
+    holders: KeyHolders<'a>,
     plan: Plan,
 }
 
@@ -222,7 +222,7 @@ impl Planner<'_> {
             writes.extend(self.write_for_crd(wanted));
             // Ours are known to be valid, so their dry runs need no schema.
             if manifest.built_in && self.live.object(&wanted.id).is_none() {
-                self.plan.stand_ins.push(Write::create(crd::without_schema(wanted)));
+                self.plan.dry_run_substitutes.push(Write::create(crd::without_schema(wanted)));
             }
         }
         // A widening ends with this anyway.
@@ -310,7 +310,7 @@ impl Planner<'_> {
         let Self { live, abilities, options, .. } = *self;
         let warnings = &mut self.plan.warnings;
         if let Some(denial) = &abilities.denied {
-            warnings.push(format!("the profile is not fitted to the nodes: {denial}"));
+            warnings.push(format!("cannot read the nodes, so the pools are not adjusted to them: {denial}"));
         }
         warnings.extend(wanted.iter().flat_map(|pool| pool_checks::warnings(pool, abilities)));
         warnings.extend(gateway::warnings(wanted, options, abilities));

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// For a pool of another project, or a key of another user's, that this run would replace.
-pub(crate) fn of_others(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
+pub(crate) fn refusal_for_other_users(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
     if options.force {
         return None;
     }
@@ -112,7 +112,7 @@ pub(crate) fn warnings(pool: &WantedPool, abilities: &Abilities) -> Vec<String> 
     if pool.processes.is_some_and(|count| count != PROCESSES_IN_A_POD) && !abilities.guards_processes() {
         let why =
             if abilities.is_local() { "until the cluster is restarted" } else { "as only a local cluster can set it" };
-        warnings.push(format!("kubelet's limit holds in place of processes, {why}"));
+        warnings.push(format!("processes is ignored and kubelet's podPidsLimit applies, {why}"));
     }
     match Server::of(pool.image.as_deref(), abilities) {
         Server::Upstreams if pool.shell => {

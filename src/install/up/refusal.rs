@@ -13,7 +13,7 @@ use crate::{
         observe::{Install, core_ids, observe},
     },
     k8s::{Detail, Meta, Object, Workload},
-    ownership::{Basis, Installation, RECORDED_VERSION, container_of, image_of},
+    ownership::{EvidenceKind, Installation, RECORDED_VERSION, container_of, image_of},
 };
 
 /// Another installer's controller or CRDs.
@@ -35,9 +35,9 @@ pub(crate) fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Opti
     } else if has_controller {
         plan = plan.way_out("have that controller run with --extensions", format!("then run `{UP} --adopt`"));
     }
-    if owners.iter().any(|owner| owner.basis == Basis::Edit) {
+    if owners.iter().any(|owner| owner.kind == EvidenceKind::Edit) {
         return Some(plan.way_out(format!("{UP} --reclaim"), "put k3d-gpu's image back"));
-    } else if only_crds && owners.iter().all(|owner| owner.basis == Basis::Manager) {
+    } else if only_crds && owners.iter().all(|owner| owner.kind == EvidenceKind::Manager) {
         plan = plan.way_out(format!("{UP} --reclaim"), "use these CRDs; `down` will keep them");
     } else if !has_controller {
         plan = plan.way_out("reinstall its controller", format!("then run `{UP} --adopt`"));

@@ -91,7 +91,7 @@ impl Planner<'_> {
     async fn plan(&self) -> Result<Plan> {
         let Self { install, options, mode, .. } = *self;
         let Snapshot { live, abilities, plan } = Snapshot::of(install, options).await?;
-        let mut problems = validate::users_files(install, &live, &plan).await?;
+        let mut problems = validate::check_users_files(install, &live, &plan).await?;
         // The real run finds this out by trying.
         if mode == Mode::DryRun && options.wait {
             problems.extend(validate::too_large(&plan, &abilities));

@@ -112,7 +112,7 @@ impl Trials {
         self.pods.borrow_mut().push((id.clone(), owner.clone()));
         let failure = match create(cluster, pod).await {
             Ok(()) => {
-                health::pod_ready(&format!("a trial of pool {pool}"), id).met(cluster).await.err().map(Finding::from)
+                health::pod_ready(&format!("a test pod of pool {pool}"), id).met(cluster).await.err().map(Finding::from)
             }
             Err(rejection) => {
                 let as_before = Write::create(pod_for(old.template, old, owner, cluster.timeout()));
@@ -141,7 +141,7 @@ impl Trials {
         let cluster = cluster.within(CLEAN_UP_WITHIN);
         let pods = self.pods.borrow().clone();
         if let Err(error) = try_join_all(pods.iter().map(|(id, owner)| remove(&cluster, id, owner))).await {
-            self.warnings.borrow_mut().push(format!("a trial pod is left to end by itself: {error:#}"));
+            self.warnings.borrow_mut().push(format!("a test pod is left to end by itself: {error:#}"));
         }
         self.pods.take();
     }

@@ -28,7 +28,7 @@ fn written(plan: &Plan) -> impl Iterator<Item = &Object> {
 }
 
 /// The faults of what comes from a manifest or a profile of the user's.
-pub(crate) async fn users_files(install: &Install, live: &Installation, plan: &Plan) -> Result<Vec<Finding>> {
+pub(crate) async fn check_users_files(install: &Install, live: &Installation, plan: &Plan) -> Result<Vec<Finding>> {
     let is_users = |object: &&Object| {
         let is_built_in =
             if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in() } else { install.manifest.built_in };
@@ -56,15 +56,15 @@ async fn faults_of(install: &Install, live: &Installation, object: &Object) -> R
         }
         // Its name and marks are held to the same rules as any kind's.
         let id = Id { kind: kinds::CONFIG_MAP, ..object.id.clone() };
-        faults.extend(rejection_of(install, Object { id, meta: object.meta.clone(), body: json!({}) }).await);
+        faults.extend(validation_error(install, Object { id, meta: object.meta.clone(), body: json!({}) }).await);
     } else {
-        faults.extend(rejection_of(install, object.clone()).await);
+        faults.extend(validation_error(install, object.clone()).await);
     }
     if faults.is_empty() && object.id.kind == api::TEMPLATE {
         let mut pod = pod_of(object, &format!("{}-dry-run", object.id.name));
         // The stand-in namespace lacks it.
         pod.merge(&json!({"spec": {"serviceAccountName": null}}));
-        faults.extend(rejection_of(install, pod).await.map(|why| format!("its pods would be rejected: {why}")));
+        faults.extend(validation_error(install, pod).await.map(|why| format!("its pods would be rejected: {why}")));
     }
     if faults.is_empty() && object.id.kind == api::POOL {
         let template = api::TEMPLATE.at(PROFILE_NAMESPACE, &object.read_spec::<PoolSpec>()?.sandbox_template_ref.name);
@@ -77,7 +77,7 @@ async fn faults_of(install: &Install, live: &Installation, object: &Object) -> R
 }
 
 /// Why the server would reject an object in any namespace. This one's policies, and our rights in it, do not count.
-async fn rejection_of(install: &Install, mut object: Object) -> Option<String> {
+async fn validation_error(install: &Install, mut object: Object) -> Option<String> {
     object.id.namespace = object.id.namespace.map(|_| STAND_IN_NAMESPACE.into());
     object.meta.namespace = object.id.namespace.clone();
     let kind = object.id.kind.clone();

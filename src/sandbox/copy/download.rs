@@ -67,7 +67,7 @@ pub(crate) fn check_targets<'a>(downloads: impl IntoIterator<Item = (&'a str, &'
 
 /// A device or a pipe, which is written to and never replaced.
 fn is_stream(target: &Path) -> bool {
-    target.metadata().is_ok_and(|facts| !facts.is_file() && !facts.is_dir())
+    target.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// Returns a note for each entry that was not safe to copy. A cancelled copy fails as `Cancelled`, unless it is in its

@@ -21,7 +21,7 @@ pub(crate) enum Role {
     Ordinary,
     Repository,
     History,
-    Orders,
+    Config,
 }
 
 pub(crate) struct GitGuard {
@@ -43,7 +43,7 @@ impl GitGuard {
         // A work tree may be inside its bare repository.
         let mut above = target.ancestors().take_while(|folder| !exists(&folder.join(".git"))).skip(1);
         if above.any(|folder| is_dot_git(name_of(folder)) || is_repository(&[folder])) {
-            Role::Orders
+            Role::Config
         } else {
             Role::Ordinary
         }
@@ -60,21 +60,21 @@ impl GitGuard {
     pub(crate) fn role(&self, above: Role, staged: &Path, target: &Path) -> Role {
         let name = name_of(target);
         let is_link = staged.is_symlink();
-        let gives_orders = match above {
-            Role::Orders => true,
+        let is_executed = match above {
+            Role::Config => true,
             Role::Repository => is_link || !is_history(name),
             // It names more folders to read objects from.
             Role::History => is_link || name.eq_ignore_ascii_case("alternates") || completes_repository(staged, target),
             Role::Ordinary => completes_repository(staged, target),
         };
-        if gives_orders || self.is_configured(target, is_link) {
-            return Role::Orders;
+        if is_executed || self.is_configured(target, is_link) {
+            return Role::Config;
         }
         let is_new_repository = self.is_target_new && is_repository(&[staged]) && (name == ".git" || !is_dot_git(name));
         if !is_link && staged.is_dir() && (is_new_repository || is_repository(&[target])) {
             Role::Repository
         } else if is_dot_git(name) {
-            Role::Orders
+            Role::Config
         } else if above == Role::Ordinary {
             Role::Ordinary
         } else {

@@ -14,13 +14,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{
     git::{GitGuard, Role},
     transfer::{Content, Inode, Record},
-    unpack::{MOST_NOTES, too_much, write_sparsely},
+    unpack::{MAX_NOTES, too_much, write_sparsely},
 };
 use crate::k8s::names::random_suffix;
 
 /// As many as Linux follows in one path.
-const MOST_LINKS: u32 = 40;
-const GIVES_ORDERS: &str = "which could make git run a command on this machine";
+const MAX_LINKS: u32 = 40;
+const IS_EXECUTED_BY_GIT: &str = "which could make git run a command on this machine";
 
 enum Step {
     Rename,
@@ -134,11 +134,11 @@ impl Planner<'_> {
         let role = self.git.role(entry.above, from, to);
         let old = to.symlink_metadata().ok();
         let is_folder = old.as_ref().is_some_and(Metadata::is_dir);
-        if role == Role::Orders && !is_folder {
+        if role == Role::Config && !is_folder {
             if self.record.uploaded.contains_key(to) {
                 fs::remove_dir_all(from)?;
             } else {
-                self.leave_out(entry, GIVES_ORDERS)?;
+                self.leave_out(entry, IS_EXECUTED_BY_GIT)?;
             }
             return Ok(Vec::new());
         }
@@ -177,10 +177,10 @@ impl Planner<'_> {
             }
             ensure!(is_first, "two different files would both become {}; give each a target of its own", to.display());
         }
-        if self.git.role(entry.above, from, to) == Role::Orders {
-            return self.leave_out(entry, GIVES_ORDERS);
+        if self.git.role(entry.above, from, to) == Role::Config {
+            return self.leave_out(entry, IS_EXECUTED_BY_GIT);
         }
-        if new.is_symlink() && self.leads_out(to.strip_prefix(self.target)?, &mut { MOST_LINKS }) {
+        if new.is_symlink() && self.leads_out(to.strip_prefix(self.target)?, &mut { MAX_LINKS }) {
             return self.leave_out(entry, "a link that leads outside the copy through another");
         }
         self.record.downloaded.insert(Inode::of(&new));
@@ -240,7 +240,7 @@ impl Planner<'_> {
 
     fn leave_out(&mut self, Entry { from, to, .. }: &Entry, why: &str) -> Result<()> {
         ensure!(to != self.target, "it would become {}, {why}; give it another target", to.display());
-        if self.merge.notes.len() < MOST_NOTES {
+        if self.merge.notes.len() < MAX_NOTES {
             self.merge.notes.push(format!("left out {:?}, {why}", to.strip_prefix(self.target)?));
         }
         Ok(if from.symlink_metadata()?.is_dir() { fs::remove_dir_all(from) } else { fs::remove_file(from) }?)
@@ -255,7 +255,7 @@ impl Planner<'_> {
             match part {
                 Component::Normal(name) => {
                     let sent = self.staged.join(&reached).join(name).read_link().ok();
-                    let is_judged = *links_left == MOST_LINKS && parts.as_path().as_os_str().is_empty();
+                    let is_judged = *links_left == MAX_LINKS && parts.as_path().as_os_str().is_empty();
                     let there = self.target.join(&reached).join(name).read_link().ok().filter(|_| !is_judged);
                     if sent.is_some() || there.is_some() {
                         return sent.iter().chain(&there).any(|link| {
@@ -274,8 +274,8 @@ impl Planner<'_> {
     }
 }
 
-fn in_the_way(path: &Path, facts: &Metadata) -> String {
-    let what = match facts.file_type() {
+fn in_the_way(path: &Path, metadata: &Metadata) -> String {
+    let what = match metadata.file_type() {
         kind if kind.is_dir() => "a folder",
         kind if kind.is_symlink() => "a link",
         kind if kind.is_file() => "a file",

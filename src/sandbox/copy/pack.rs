@@ -12,7 +12,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tar::{Builder, Header};
 
-use super::transfer::{Content, Hashing, Record, last_part};
+use super::transfer::{Content, Record, last_part};
+use crate::sys::digest::Hashing;
 
 /// The bits of a mode that tell a file's type, and three of their values.
 pub(crate) const TYPE: u32 = 0o170_000;
@@ -47,17 +48,17 @@ pub(crate) fn list(local: &Path) -> Result<Vec<Entry>> {
     let mut open = vec![(source_of(local)?, PathBuf::new())];
     while let Some((path, name)) = open.pop() {
         let unreadable = || format!("cannot read {}", path.display());
-        let facts = path.symlink_metadata().with_context(unreadable)?;
-        if facts.is_dir() {
+        let metadata = path.symlink_metadata().with_context(unreadable)?;
+        if metadata.is_dir() {
             for child in path.read_dir().with_context(unreadable)? {
                 let child = child.with_context(unreadable)?;
                 open.push((child.path(), name.join(child.file_name())));
             }
         }
         // The sandbox's user is not root, and needs these rights to fill a folder and to move its files into place.
-        let owners_rights = if facts.is_dir() { 0o700 } else { 0o400 };
-        let mode = facts.mode() & 0o755 | owners_rights;
-        entries.push(Entry { path, name, kind: facts.mode() & TYPE, mode, size: facts.len() });
+        let owners_rights = if metadata.is_dir() { 0o700 } else { 0o400 };
+        let mode = metadata.mode() & 0o755 | owners_rights;
+        entries.push(Entry { path, name, kind: metadata.mode() & TYPE, mode, size: metadata.len() });
     }
     Ok(entries)
 }
@@ -110,16 +111,16 @@ pub(crate) fn pack(entries: &[Entry], plan: &[u8], mut record: Option<&mut Recor
 
 fn append(archive: &mut Builder<impl Write>, entry: &Entry, record: Option<&mut Record>) -> io::Result<()> {
     let name = PathBuf::from_iter(Path::new("item").join(&entry.name).components());
-    let facts = entry.path.symlink_metadata()?;
+    let metadata = entry.path.symlink_metadata()?;
     let mut header = Header::new_gnu();
-    header.set_metadata(&facts);
+    header.set_metadata(&metadata);
     header.set_mode(entry.mode);
-    if facts.is_file() {
-        let mut file = File::open(&entry.path)?.take(facts.len());
+    if metadata.is_file() {
+        let mut file = File::open(&entry.path)?.take(metadata.len());
         if let Some(record) = record {
             let mut hashing = Hashing::new(&mut file);
             archive.append_data(&mut header, name, &mut hashing)?;
-            record.uploaded.insert(entry.path.clone(), hashing.content());
+            record.uploaded.insert(entry.path.clone(), Content::File(hashing.finish().1));
         } else {
             archive.append_data(&mut header, name, &mut file)?;
         }
@@ -128,7 +129,7 @@ fn append(archive: &mut Builder<impl Write>, entry: &Entry, record: Option<&mut 
     if let Some(record) = record {
         record.uploaded.insert(entry.path.clone(), Content::of(&entry.path)?);
     }
-    if facts.is_dir() {
+    if metadata.is_dir() {
         archive.append_data(&mut header, name, io::empty())
     } else {
         archive.append_path_with_name(&entry.path, name)

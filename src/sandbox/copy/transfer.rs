@@ -3,17 +3,18 @@
 use std::{
     collections::{HashMap, HashSet},
     fmt,
-    fs::{File, Metadata},
+    fs::Metadata,
     io,
-    io::Read,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     pin::pin,
     sync::Arc,
 };
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use tokio_util::sync::CancellationToken;
+
+use crate::sys::digest::sha256_of_file;
 
 pub(crate) const PIPE: usize = 256 << 10;
 /// What a file or a folder takes of a disk is a multiple of this.
@@ -90,15 +91,16 @@ impl Record {
 pub(crate) struct Inode(u64, u64);
 
 impl Inode {
-    pub(crate) fn of(facts: &Metadata) -> Self {
-        Self(facts.dev(), facts.ino())
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        Self(metadata.dev(), metadata.ino())
     }
 }
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Content {
     Folder,
-    File([u8; 32]),
+    /// With its digest.
+    File(String),
     Link(PathBuf),
     Special,
 }
@@ -107,9 +109,7 @@ impl Content {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         let kind = path.symlink_metadata()?.file_type();
         Ok(if kind.is_file() {
-            let mut file = Hashing::new(File::open(path)?);
-            io::copy(&mut file, &mut io::sink())?;
-            file.content()
+            Self::File(sha256_of_file(path)?)
         } else if kind.is_symlink() {
             Self::Link(path.read_link()?)
         } else if kind.is_dir() {
@@ -117,26 +117,5 @@ impl Content {
         } else {
             Self::Special
         })
-    }
-}
-
-/// Learns a file's content as it is read.
-pub(crate) struct Hashing<R>(R, Sha256);
-
-impl<R> Hashing<R> {
-    pub(crate) fn new(reader: R) -> Self {
-        Self(reader, Sha256::new())
-    }
-
-    pub(crate) fn content(self) -> Content {
-        Content::File(self.1.finalize().into())
-    }
-}
-
-impl<R: Read> Read for Hashing<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        self.1.update(&buffer[..count]);
-        Ok(count)
     }
 }

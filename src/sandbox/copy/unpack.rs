@@ -17,14 +17,14 @@ use super::transfer::{BLOCK, PIPE};
 
 /// The tar crate holds a long name in memory, however long it is.
 const LARGEST_HEADER: u64 = 1 << 20;
-pub(crate) const MOST_NOTES: usize = 20;
+pub(crate) const MAX_NOTES: usize = 20;
 /// What a name and its inode take of a disk, roughly.
 const NAME: u64 = 512;
 const ZEROS: [u8; BLOCK as usize] = [0; _];
 
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct Limited<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         self.1.set(self.1.get().checked_sub(count as u64).ok_or_else(|| io::Error::other("a header is over 1 MiB"))?);
@@ -54,17 +54,17 @@ fn stays_inside(target: &Path, depth: usize) -> bool {
 
 /// The archive holds one file, or a folder named `.`, which becomes `root`. Returns a note for each entry that it left out.
 pub(crate) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<String>> {
-    let ration = Cell::new(LARGEST_HEADER);
+    let allowance = Cell::new(LARGEST_HEADER);
     let mut notes = Vec::new();
     let mut taken = 0;
-    let mut archive = tar::Archive::new(Rationed(io::BufReader::with_capacity(PIPE, stream), &ration));
+    let mut archive = tar::Archive::new(Limited(io::BufReader::with_capacity(PIPE, stream), &allowance));
     for (index, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
         let kind = entry.header().entry_type();
         let link = entry.link_name()?.unwrap_or_default().into_owned();
         let (path, depth) = if index == 0 && kind.is_file() { (root.to_owned(), 0) } else { place(root, &name)? };
-        ration.set(u64::MAX);
+        allowance.set(u64::MAX);
         taken += if kind.is_dir() { BLOCK } else { NAME };
         match kind {
             EntryType::Directory => fs::create_dir(&path)?,
@@ -78,12 +78,12 @@ pub(crate) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<St
             EntryType::Link if place(root, &link)?.0.symlink_metadata().is_ok_and(|it| it.is_file()) => {
                 fs::hard_link(place(root, &link)?.0, &path)?
             }
-            _ if notes.len() == MOST_NOTES => {}
+            _ if notes.len() == MAX_NOTES => {}
             EntryType::Symlink => notes.push(format!("left out {name:?}, a link to {link:?} outside the copy")),
             _ => notes.push(format!("left out {name:?}, which is not a file or a folder")),
         }
         ensure!(taken <= room, too_much(room));
-        ration.set(LARGEST_HEADER);
+        allowance.set(LARGEST_HEADER);
     }
     // tar pads its output, and fails if nobody reads that.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;

@@ -56,13 +56,13 @@ pub(crate) async fn upload(
         let _ = timeout(DISCARD_WITHIN, upload.step("discard", empty(), sink())).await;
         return Err(error.context(format!("cannot write {remote} in the sandbox")));
     }
-    let patience = async {
+    let grace_period = async {
         cancel.cancelled().await;
         sleep(GRACE).await;
     };
     let moved = tokio::select! {
         moved = upload.step("move", empty(), sink()) => moved,
-        () = patience => Err(anyhow!("the sandbox does not answer")),
+        () = grace_period => Err(anyhow!("the sandbox does not answer")),
     };
     moved.with_context(|| format!("{remote} in the sandbox may have only a part of the copy; copy again"))
 }

@@ -25,7 +25,7 @@ use crate::{
     k8s::{Connection, Object, PodFacts, health, names},
     ownership::{LABEL, judge},
     sandbox::{
-        claim::{Claim, ClaimOptions, Maker},
+        claim::{Claim, ClaimOptions, MadeBy},
         find,
         handle::Handle,
         shell::Shell,
@@ -84,7 +84,7 @@ async fn claim_and_renew(
     is_given_up: CancellationToken,
 ) {
     let options =
-        ClaimOptions { pool: Some(wanted.pool), labels: wanted.labels, maker: Maker::Mcp, ..ClaimOptions::default() };
+        ClaimOptions { pool: Some(wanted.pool), labels: wanted.labels, maker: MadeBy::Mcp, ..ClaimOptions::default() };
     let claim = Claim::new(&cluster, options);
     let making = async {
         claim.acquire().await?;

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{copy::transfer::anchored, handle::Handle, runner::read_script};
 
-const MOST_BYTES: usize = 16 << 20;
-const MOST_TEXT: usize = 1 << 20;
-const MOST_ENTRIES: usize = 10_000;
+const MAX_BYTES: usize = 16 << 20;
+const MAX_TEXT: usize = 1 << 20;
+const MAX_ENTRIES: usize = 10_000;
 const ANSWERS_WITHIN: Duration = Duration::from_secs(120);
 
 /// `$1` is the path, and `$2` the length. Only a whole file takes the place of the old one, and gets its mode.
@@ -64,7 +64,7 @@ impl SandboxPath<'_> {
         } else {
             content.into()
         };
-        ensure!(bytes.len() <= MOST_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
+        ensure!(bytes.len() <= MAX_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
         ensure!(!self.path.is_empty() && !self.path.ends_with('/'), "path must name a file, such as main.py");
         let written = self.run(WRITE, bytes.len(), &bytes, 0).await;
         written.map_err(|error| {
@@ -74,7 +74,7 @@ impl SandboxPath<'_> {
     }
 
     pub(super) async fn read(&self, binary: bool) -> Result<Value> {
-        let most = if binary { MOST_BYTES } else { MOST_TEXT };
+        let most = if binary { MAX_BYTES } else { MAX_TEXT };
         let read = self.run(READ, most + 1, &[], most + 1).await;
         let mut bytes = read.map_err(|error| self.failure("read", &error, "list_files shows what is there"))?;
         let truncated = bytes.len() > most;
@@ -92,7 +92,7 @@ impl SandboxPath<'_> {
     }
 
     pub(super) async fn list(&self, most: usize) -> Result<Value> {
-        ensure!((1..=MOST_ENTRIES).contains(&most), "max_entries must be from 1 to {MOST_ENTRIES}; call again");
+        ensure!((1..=MAX_ENTRIES).contains(&most), "max_entries must be from 1 to {MAX_ENTRIES}; call again");
         let listed = self.run(LIST, most, &[], 320 * (most + 1)).await;
         let printed = listed.map_err(|error| self.failure("list", &error, "list the folder above it"))?;
         let printed = String::from_utf8_lossy(&printed);
