@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sha2::Digest;
 
 use super::report::{Action, Change};
 use crate::{

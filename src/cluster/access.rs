@@ -15,7 +15,6 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 use super::driver::Driver;
 use crate::{

@@ -12,7 +12,6 @@ use std::{
 use anyhow::{Context, Result};
 use oci_spec::image::{Arch, ImageConfigurationBuilder, Os, RootFsBuilder};
 use serde_json::{Value, json};
-use sha2::Digest;
 use tar::{Builder, EntryType};
 
 use super::layer::{Layer, header};

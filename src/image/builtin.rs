@@ -4,7 +4,6 @@ use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path, process::Command,
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sha2::Digest;
 
 use super::{
     archive::Image,

@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::Result;
-use sha2::Digest;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::layer::{Layer, LayerWriter};

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use percent_encoding::percent_decode_str;
-use sha2::Digest;
 
 use super::{
     layer::files_below,

@@ -2,13 +2,11 @@
 
 use std::{
     collections::BTreeSet,
-    io::BufRead,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Result, ensure};
 use percent_encoding::percent_decode_str;
-use sha2::Digest;
 
 use super::{
     credentials,

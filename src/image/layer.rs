@@ -11,7 +11,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use sha2::Digest;
 use tar::{Builder, EntryType, Header};
 
 use crate::sys::digest::Hashing;

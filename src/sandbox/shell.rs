@@ -40,7 +40,8 @@ impl Shell {
     pub(crate) async fn is_reusable(&self) -> bool {
         let mark = self.last_command.take();
         let found = capture(self, &["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark], &[]).await;
-        matches!(found, Ok((_, processes)) if processes.is_empty())
+        // Any other code is not that of a grep that has found nothing.
+        matches!(found, Ok((1 | 2, processes)) if processes.is_empty())
     }
 }
 

@@ -11,7 +11,6 @@ use std::{
     sync::Arc,
 };
 
-use sha2::Digest;
 use tokio_util::sync::CancellationToken;
 
 use crate::sys::digest::sha256_of_file;
