@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::id::Id;
 
-/// Stable codes for scripts; `docs/json.md` explains each.
+/// Stable codes for scripts; `docs/reference/json.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Reason {

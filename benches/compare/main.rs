@@ -1,7 +1,7 @@
-//! Sets k3d-gpu beside what a user would run instead. `docs/performance.md` has the method.
+//! Sets k3d-gpu beside what a user would run instead. `docs/reference/performance.md` has the method.
 //!
 //! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [stream] [controller]
-//!        [--peer 'PROGRAM FLAGS'] [--engine PROGRAM] [--earlier K3D_GPU]
+//!        [--peer 'PROGRAM FLAGS'] [--engine PROGRAM]
 
 mod agent;
 mod commands;
@@ -23,7 +23,6 @@ fn main() {
     }
     let engine = arguments.iter().skip_while(|word| *word != "--engine").nth(1);
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
-    let earlier = arguments.iter().skip_while(|word| *word != "--earlier").nth(1);
     let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     for part in if named.is_empty() { &parts[..] } else { &named } {
@@ -32,12 +31,7 @@ fn main() {
         match (*part, peer) {
             ("commands", _) => commands::compare(&mut table),
             ("scale", _) => scale::compare(&mut table),
-            ("start", _) => {
-                commands::from_nothing(&mut table);
-                if let Some(program) = earlier {
-                    pools::image_growth(&mut table, program);
-                }
-            }
+            ("start", _) => commands::from_nothing(&mut table),
             ("pools", _) => pools::compare(&mut table),
             ("gateway", _) => gateway::compare(&mut table),
             ("agent", _) => agent::compare(&mut table),

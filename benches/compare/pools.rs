@@ -1,4 +1,4 @@
-//! What packages and the built-in image's contents cost.
+//! What packages cost.
 
 use std::time::Duration;
 
@@ -8,7 +8,6 @@ use crate::{
 };
 
 const ROUNDS: usize = 31;
-const STARTS: usize = 5;
 
 /// Each side has a cluster to itself, with one warm sandbox.
 pub fn compare(table: &mut Table) {
@@ -35,28 +34,5 @@ pub fn compare(table: &mut Table) {
             measure("warm `run -- python3 -c pass` with pandas / without, ms", "sandbox run -- python3 -c pass");
             k3d(cluster, up);
         }
-    }
-}
-
-/// The peer is an `earlier` k3d-gpu.
-pub fn image_growth(table: &mut Table, earlier: &str) {
-    const COLD: &str = "from nothing, with an empty cache / the earlier k3d-gpu, ms";
-    const CACHED: &str = "from nothing, with the layer cached / the earlier k3d-gpu, ms";
-    let first_result = |program: &str, cache: &std::path::Path| {
-        let cluster = Cluster::planned();
-        milliseconds(|| {
-            for line in ["up --driver local", "sandbox up", "sandbox run -- python3 -c pass"] {
-                let mut command = isolated(program, cluster.home.path(), line);
-                run(command.env("K3D_GPU_CLUSTER", &cluster.name).env("K3D_GPU_CACHE_DIR", cache)).ok();
-            }
-        })
-    };
-    for _ in 0..STARTS {
-        let cache = tempfile::tempdir().unwrap();
-        table.add(COLD, Side::Ours, first_result(BINARY, cache.path()));
-        table.add(CACHED, Side::Ours, first_result(BINARY, cache.path()));
-        let before = first_result(earlier, cache.path());
-        table.add(COLD, Side::Peer, before);
-        table.add(CACHED, Side::Peer, before);
     }
 }

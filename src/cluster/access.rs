@@ -1,4 +1,4 @@
-//! Lets the user who called sudo use root's cluster. `docs/machines.md` describes the files.
+//! Lets the user who called sudo use root's cluster. `docs/reference/installation.md` describes the files.
 //!
 //! They lie in a folder of root's, so root never writes to a user's folders. It never reads a user's copy either.
 

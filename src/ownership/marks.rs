@@ -1,4 +1,5 @@
-//! The verdict on one object, by the labels and annotations that installers leave.
+//! The verdict on one object, by the labels and annotations that installers leave. `docs/concepts/ownership.md` states
+//! the rules.
 
 use kube::api::ObjectMeta;
 

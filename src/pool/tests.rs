@@ -214,7 +214,7 @@ fn the_schema_and_the_manual_have_each_field() {
     let mut fields = FIELDS;
     fields.sort();
     assert_eq!(Vec::from_iter(schema["definitions"]["pool"]["properties"].as_object().unwrap().keys()), fields);
-    let manual = std::fs::read_to_string(repository().join("docs/pools.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/reference/pool-file.md")).unwrap();
     assert!(fields.iter().all(|field| manual.contains(&format!("`{field}`"))));
 }
 

@@ -9,9 +9,10 @@ fn page(name: &str) -> String {
 }
 
 fn pages() -> impl Iterator<Item = String> {
-    let files = repository().join("docs").read_dir().unwrap().flatten();
-    let names = files.map(|entry| format!("docs/{}", entry.file_name().display()));
-    names.chain(["README.md".into()]).map(|name| page(&name))
+    let folders = ["docs", "docs/guides", "docs/concepts", "docs/reference"];
+    let files = folders.into_iter().flat_map(|folder| repository().join(folder).read_dir().unwrap().flatten());
+    let pages = files.map(|entry| entry.path()).filter(|path| path.is_file());
+    pages.map(|path| std::fs::read_to_string(path).unwrap()).chain([page("README.md")])
 }
 
 /// Each call of k3d-gpu in a shell line, up to the next operator.
@@ -65,7 +66,7 @@ fn every_command_has_an_example_that_parses() {
 fn every_reason_code_is_explained() {
     let source = page("src/finding.rs");
     let variants = source.split_once("enum Reason {").unwrap().1.split_once('}').unwrap().0;
-    let explained = page("docs/json.md").replace('-', "");
+    let explained = page("docs/reference/json.md").replace('-', "");
     for variant in variants.split(',').map(str::trim).filter(|variant| !variant.is_empty()) {
         assert!(explained.contains(&format!("`{}`", variant.to_lowercase())), "{variant}");
     }
