@@ -48,14 +48,8 @@ impl Runtime {
         if let Some(bytes) = file_limit {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
         }
-        block_on(async {
-            server::serve(
-                Settings { listen, root, time_limit, upload_limit, disk_limit: file_limit },
-                shell,
-                &mut Stop::catch()?,
-            )
-            .await
-        })
+        let settings = Settings { listen, root, shell, time_limit, upload_limit, disk_limit: file_limit };
+        block_on(async { server::serve(settings, &mut Stop::catch()?).await })
     }
 }
 
@@ -86,8 +80,7 @@ fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
         "init" => block_on(init::run()),
         "agent" => block_on(agent::run()),
         "gateway" => door::step_out(arguments).and_then(block_on),
-        "cni" => block_on(network::plug_in())
-            .and_then(|result| Ok(result.map_or(Ok(()), |it| serde_json::to_writer(std::io::stdout(), &it))?)),
+        "cni" => block_on(network::plug_in()).and_then(|result| Ok(serde_json::to_writer(std::io::stdout(), &result)?)),
         "gpus" => block_on(cards::add_to_container(arguments)),
         _ => return None,
     })

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     cluster::driver::stopped,
-    daemons::node::{folder::Folder, layout::CONTAINERD_SOCKET, snapshotter::snapshotter},
+    daemons::node::{folder::Folder, layout::CONTAINERD_SOCKET},
     image::{
         archive,
         archive::{HOW_TO_MAKE, Image, image_names},
@@ -34,7 +34,7 @@ pub(crate) fn ctr(folder: &Folder) -> Result<Command> {
 
 /// With these, ctr loads the archive on its stdin.
 fn import_arguments(folder: &Folder) -> Result<Vec<&'static str>> {
-    let mut arguments = vec!["images", "import", "--snapshotter", snapshotter(&folder.join("."))];
+    let mut arguments = vec!["images", "import", "--snapshotter", folder.snapshotter()];
     // ctr 2 would go through the transfer service, which knows no snapshotter but overlayfs. ctr 1.6 lacks the flag.
     if Version::of("ctr")? >= Some(Version(2, 0)) {
         arguments.push("--local");

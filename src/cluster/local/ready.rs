@@ -8,7 +8,12 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Node, Pod};
 
 use crate::{
     api::abilities::gpus_of,
-    daemons::node::{agent, folder::Folder, layout::CRASHING, record::Record, services},
+    daemons::node::{
+        classes,
+        folder::Folder,
+        layout::{CRASHING, SERVICES},
+        record::Record,
+    },
     id::Id,
     k8s::{
         Connection, Meta, NodeFacts, Object, PodFacts, Readiness, Source, StatusFacts, Typed, View, Wait, health,
@@ -31,7 +36,7 @@ pub(crate) async fn node(
     }
     let id = kinds::NODE.named(&record.node());
     let mut needed = vec![kinds::SERVICE_ACCOUNT.at("default", "default")];
-    needed.extend(agent::classes(record).into_iter().map(|class| class.id));
+    needed.extend(classes::objects(record).into_iter().map(|class| class.id));
     let mut sources: Vec<_> = needed.iter().chain([&id]).map(Source::one).collect();
     if started.is_some() && record.complete {
         sources.push(Source::all(&kinds::POD));
@@ -112,7 +117,7 @@ pub(crate) fn logs(folder: &Folder, service: Option<&str>, lines: usize) -> Resu
     let tail = |name: &str| {
         programs::last_lines(&String::from_utf8_lossy(&fs::read(folder.log(name)).unwrap_or_default()), lines)
     };
-    let names = Vec::from_iter(["init"].into_iter().chain(services::NAMES));
+    let names = Vec::from_iter(["init"].into_iter().chain(SERVICES));
     match service {
         Some(name) if names.contains(&name) || name == "audit" => Ok(tail(name) + "\n"),
         Some(name) => bail!("there is no log named {name}; choose among {}, audit", names.join(", ")),

@@ -42,13 +42,13 @@ impl Action {
     /// A merge patch that holds only for the version that was seen.
     pub(super) fn patch<T: Cached>(object: &T, mut body: Value) -> Self {
         body["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
-        Self { verb: Verb::Patch, id: object.key().id(&T::KIND), body }
+        Self { verb: Verb::Patch, id: object.id(), body }
     }
 
     /// A merge patch for any version of this very object.
     pub(super) fn amend<T: Cached>(object: &T, verb: Verb, mut body: Value) -> Self {
         body["metadata"]["uid"] = object.meta().uid().into();
-        Self { verb, id: object.key().id(&T::KIND), body }
+        Self { verb, id: object.id(), body }
     }
 
     pub(super) fn status<T: Cached, S: PartialEq + serde::Serialize>(
@@ -62,7 +62,7 @@ impl Action {
     pub(super) fn delete<T: Cached>(object: &T) -> Self {
         let ObjectMeta { uid, resource_version, .. } = object.meta();
         let body = json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
-        Self { verb: Verb::Delete, id: object.key().id(&T::KIND), body }
+        Self { verb: Verb::Delete, id: object.id(), body }
     }
 
     pub(super) fn event<T: Cached>(object: &T, kind: &str, reason: &str, message: String, now: Timestamp) -> Self {

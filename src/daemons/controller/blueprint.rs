@@ -17,7 +17,10 @@ use crate::{
         Blueprint, ClaimVariable, Injection, Management, Opaque, PodMetadata, Sandbox, SandboxClaim, SandboxTemplate,
         Strings, keys,
     },
-    k8s::{Meta, items, names::is_dns_label},
+    k8s::{
+        Meta, Typed, items,
+        names::{is_label_key, is_label_value},
+    },
 };
 
 /// On a Sandbox: the pod metadata last handed down to it, so that an edit made to the Sandbox itself is not undone.
@@ -117,19 +120,6 @@ fn under(key: &str, domain: &str) -> bool {
     })
 }
 
-fn is_label_value(text: &str) -> bool {
-    let edge = |c: char| !c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.chars().all(|c| !edge(c) || "-_.".contains(c))
-        && !text.starts_with(edge)
-        && !text.ends_with(edge)
-}
-
-fn is_key(key: &str) -> bool {
-    let (prefix, name) = key.split_once('/').unwrap_or(("x", key));
-    !name.is_empty() && is_label_value(name) && prefix.len() <= 253 && prefix.split('.').all(is_dns_label)
-}
-
 /// `domains` is the text of the file that lists the label domains open to claims.
 pub(super) fn check_metadata(extra: &PodMetadata, domains: &str) -> Result<(), Trouble> {
     let mut domains: Vec<_> = domains.split([',', '\n']).map(str::trim).filter(|domain| !domain.is_empty()).collect();
@@ -138,14 +128,14 @@ pub(super) fn check_metadata(extra: &PodMetadata, domains: &str) -> Result<(), T
     }
     let invalid = |message| Err(Trouble { cause: Cause::InvalidMetadata, message });
     for (key, value) in &extra.labels {
-        if !is_key(key) || !is_label_value(value) {
+        if !is_label_key(key) || !is_label_value(value) {
             return invalid(format!("{key}={value} is not a valid label"));
         } else if !domains.iter().any(|domain| under(key, domain)) {
             return invalid(format!("label {key} is not in an allowed domain: {}", domains.join(", ")));
         }
     }
     let restricted = |key: &str| ["kubernetes.io", "k8s.io", "agents.x-k8s.io"].iter().any(|domain| under(key, domain));
-    match extra.annotations.keys().find(|key| !is_key(key) || (restricted(key) && *key != keys::SAFE_TO_EVICT)) {
+    match extra.annotations.keys().find(|key| !is_label_key(key) || (restricted(key) && *key != keys::SAFE_TO_EVICT)) {
         Some(key) => invalid(format!("annotation {key} is not valid, or is in a restricted domain")),
         None => Ok(()),
     }
@@ -161,7 +151,7 @@ pub(super) fn claimed_metadata(template: &SandboxTemplate, claim: &SandboxClaim)
             }
         }
     }
-    all.labels.insert(keys::TEMPLATE_REF_HASH.into(), keys::hash(&template.key().name));
+    all.labels.insert(keys::TEMPLATE_REF_HASH.into(), keys::hash(template.name()));
     Ok(all)
 }
 

@@ -28,13 +28,10 @@ pub(super) trait Cached: Typed + Clone + fmt::Debug {
         self.meta().controller()
     }
 
-    /// `managedFields` are large, and seldom of use here.
-    fn trim_managers(&mut self) {
+    /// Gives up the memory that the controller can do without. `managedFields` are large, and seldom of use here.
+    fn trim(&mut self) {
         self.meta_mut().managed_fields = None;
     }
-
-    /// Gives up the memory that the controller can do without.
-    fn trim(&mut self) {}
 
     /// Uses the memory of a part that one of `others` has too. Returns whether it has a part that none of them has.
     fn share<'a>(&mut self, _others: impl Iterator<Item = &'a Self>) -> bool {
@@ -182,7 +179,6 @@ impl<T: Cached> Cache<T> {
     }
 
     fn put(&self, mut object: T) -> CacheChange<T> {
-        object.trim_managers();
         object.trim();
         let mut samples = self.samples.borrow_mut();
         let is_unlike = object.share(samples.iter().map(|sample| &**sample));

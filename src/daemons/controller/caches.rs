@@ -27,7 +27,7 @@ impl Cached for Sandbox {
     }
 
     /// Keeps the names of other managers, for a hand-over to go by.
-    fn trim_managers(&mut self) {
+    fn trim(&mut self) {
         let Some(entries) = &mut self.metadata.managed_fields else { return };
         entries.retain(|entry| entry.manager.as_deref() != Some(api::CONTROLLER));
         entries.iter_mut().for_each(|entry| entry.fields_v1 = None);
@@ -56,14 +56,6 @@ impl Cached for SandboxWarmPool {
 }
 
 impl Cached for SandboxTemplate {}
-
-impl Cached for Pod {
-    const LABEL: Option<&str> = Some(keys::NAME_HASH);
-
-    fn trim(&mut self) {
-        self.shrink();
-    }
-}
 
 impl Cached for Service {
     const LABEL: Option<&str> = Some(keys::NAME_HASH);

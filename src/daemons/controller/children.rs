@@ -5,9 +5,9 @@ use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pod_metadata;
+use super::cache::Cached;
 use crate::{
-    api::{Opaque, PodMetadata, Truth},
+    api::{Opaque, PodMetadata, Truth, keys},
     id::Kind,
     k8s::{Meta, Phase, Typed, kinds},
 };
@@ -87,16 +87,11 @@ impl Pod {
     pub(super) fn marks(&self) -> PodMetadata {
         match &self.marks_as_text {
             Some(text) => text.read().unwrap_or_default(),
-            None => pod_metadata::of(&self.metadata),
+            None => PodMetadata {
+                labels: self.metadata.labels.clone().unwrap_or_default(),
+                annotations: self.metadata.annotations.clone().unwrap_or_default(),
+            },
         }
-    }
-
-    /// Maps of a few entries, and conditions that nothing reads, would be half of a pod's memory.
-    pub(super) fn shrink(&mut self) {
-        self.marks_as_text = Some(Opaque::new(&json!(self.marks())));
-        self.metadata.labels = None;
-        self.metadata.annotations = None;
-        self.status.conditions.retain(|condition| condition.name != ConditionName::Other);
     }
 
     fn condition(&self, name: ConditionName) -> Option<&PodCondition> {
@@ -126,6 +121,19 @@ impl Pod {
     pub(super) fn ready(&self) -> bool {
         let passes_probes = self.condition(ConditionName::Ready).is_some_and(|ready| ready.truth() == Truth::True);
         self.is_placed() && !self.status.addresses.is_empty() && self.status.phase == Phase::Running && passes_probes
+    }
+}
+
+impl Cached for Pod {
+    const LABEL: Option<&str> = Some(keys::NAME_HASH);
+
+    /// Maps of a few entries, and conditions that nothing reads, would be half of a pod's memory.
+    fn trim(&mut self) {
+        self.marks_as_text = Some(Opaque::new(&json!(self.marks())));
+        self.metadata.labels = None;
+        self.metadata.annotations = None;
+        self.metadata.managed_fields = None;
+        self.status.conditions.retain(|condition| condition.name != ConditionName::Other);
     }
 }
 
@@ -166,7 +174,7 @@ impl Typed for VolumeClaim {
 }
 
 #[test]
-fn a_pod_that_has_shrunk_tells_the_same() {
+fn a_pod_that_was_trimmed_tells_the_same() {
     let marks = json!({"labels": {"a": "b"}, "annotations": {"c": "\"d\"\n"}});
     let conditions = json!([
         {"type": "Initialized", "status": "True"},
@@ -179,7 +187,7 @@ fn a_pod_that_has_shrunk_tells_the_same() {
         assert_eq!(json!(pod.marks()), marks);
         assert!(pod.ready());
         assert_eq!(pod.lack_of_room().as_deref(), Some("no room"));
-        pod.shrink();
+        pod.trim();
     }
 }
 

@@ -35,12 +35,6 @@ const IN_LINE: Duration = Duration::from_secs(1);
 /// A claim that waits for no longer than this, with room for its pod, is spared a write.
 const SHORT_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
-enum Provision {
-    Done,
-    /// Nothing is said of the claim until then.
-    TryAgainIn(Duration),
-}
-
 struct PoolWithTemplate {
     pool: Rc<SandboxWarmPool>,
     template: Rc<SandboxTemplate>,
@@ -100,9 +94,9 @@ async fn attend(shared: &Shared, claim: Rc<SandboxClaim>) -> Result<Again> {
         return Ok(None);
     }
     let trouble = match provide(shared, &claim).await {
-        Ok(Provision::Done) => None,
-        Ok(Provision::TryAgainIn(pause)) => return Ok(Some(pause)),
-        Err(trouble) => Some(trouble),
+        // Nothing is said of the claim until then.
+        Ok(Some(pause)) => return Ok(Some(pause)),
+        outcome => outcome.err(),
     };
     // One whose write lost a race keeps its place.
     if !trouble.as_ref().is_some_and(|trouble| matches!(trouble.cause, Cause::AdoptionConflict)) {
@@ -143,7 +137,8 @@ fn recorded(claim: &SandboxClaim) -> Option<Key> {
     Some(claim.key().sibling(name))
 }
 
-async fn provide(shared: &Shared, claim: &SandboxClaim) -> Result<Provision, Trouble> {
+/// Returns a pause if the claim must be tried again first.
+async fn provide(shared: &Shared, claim: &SandboxClaim) -> Result<Again, Trouble> {
     blueprint::check_metadata(&claim.spec.additional_pod_metadata, &label_domains(shared, claim))?;
     if let Some(sandbox) = own_sandbox(shared, claim).await? {
         let template = sandbox.metadata.annotation(keys::TEMPLATE_REF);
@@ -158,14 +153,14 @@ async fn provide(shared: &Shared, claim: &SandboxClaim) -> Result<Provision, Tro
         Offer::Soon => Supply::Soon(&origin.template),
         Offer::Nothing => Supply::Nothing(&origin.template),
     };
-    let provision = act(shared, claim, &supply).await?;
+    let again = act(shared, claim, &supply).await?;
     if let Supply::Warm(..) = supply {
         shared.lines.give_hope(&origin.pool.key());
     }
-    if let Provision::Done = provision {
+    if again.is_none() {
         shared.metrics.claim_served(claim, &origin.template, matches!(supply, Supply::Warm(..)));
     }
-    Ok(provision)
+    Ok(again)
 }
 
 fn label_domains(shared: &Shared, claim: &SandboxClaim) -> String {
@@ -202,12 +197,12 @@ fn offer<'a>(
     shared.handover.offer(&shared.caches, pool, recorded(claim), fits)
 }
 
-async fn act(shared: &Shared, claim: &SandboxClaim, supply: &Supply<'_>) -> Result<Provision, Trouble> {
+async fn act(shared: &Shared, claim: &SandboxClaim, supply: &Supply<'_>) -> Result<Again, Trouble> {
     match claim_decision::decide(claim, supply, Timestamp::now())? {
         Next::Rest => {}
-        Next::Wait(pause) => return Ok(Provision::TryAgainIn(pause)),
+        Next::Wait(pause) => return Ok(Some(pause)),
         Next::HandDown(patch) => match shared.perform(&patch).await {
-            Err(error) if code(&error) == Some(409) => return Ok(Provision::TryAgainIn(AFTER_CONFLICT)),
+            Err(error) if code(&error) == Some(409) => return Ok(Some(AFTER_CONFLICT)),
             outcome => outcome?,
         },
         Next::Adopt(write) => {
@@ -219,7 +214,7 @@ async fn act(shared: &Shared, claim: &SandboxClaim, supply: &Supply<'_>) -> Resu
             serve(shared, claim, &write, "SandboxProvisioned", Cause::SandboxCreatePending).await?
         }
     }
-    Ok(Provision::Done)
+    Ok(None)
 }
 
 async fn serve(

@@ -4,10 +4,6 @@ use jiff::Timestamp;
 
 use crate::api::{Condition, Time, Truth};
 
-fn find<'a>(conditions: &'a [Condition], name: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.name == name)
-}
-
 pub(super) struct Conditions<'a> {
     pub(super) old: &'a [Condition],
     pub(super) generation: Option<i64>,
@@ -17,7 +13,7 @@ pub(super) struct Conditions<'a> {
 impl Conditions<'_> {
     /// The transition time moves only with the status.
     pub(super) fn make(&self, name: &str, status: Truth, reason: &str, message: &str) -> Condition {
-        let unchanged = find(self.old, name).filter(|old| old.status == status);
+        let unchanged = self.old.iter().find(|old| old.name == name).filter(|old| old.status == status);
         Condition {
             name: name.into(),
             status,

@@ -1,25 +1,16 @@
 //! How labels and annotations travel from a Sandbox to its pod.
 
-use kube::api::ObjectMeta;
-
 use super::action::difference;
 use crate::{
     api,
     api::{PodMetadata, Sandbox, Strings, keys},
-    k8s::Meta,
+    k8s::{Meta, Typed},
 };
 
 pub(super) fn reserved(key: &str) -> bool {
     key.starts_with("agents.x-k8s.io/")
         || key.starts_with("extensions.agents.x-k8s.io/")
         || key == "opentelemetry.io/trace-context"
-}
-
-pub(super) fn of(meta: &ObjectMeta) -> PodMetadata {
-    PodMetadata {
-        labels: meta.labels.clone().unwrap_or_default(),
-        annotations: meta.annotations.clone().unwrap_or_default(),
-    }
 }
 
 /// What the pod should carry, given what it carries now. Other writers' keys stay.
@@ -40,7 +31,7 @@ pub(super) fn wanted(sandbox: &Sandbox, mut pod: PodMetadata) -> PodMetadata {
         "go-client" | "python-client" | "controller" => creator,
         _ => "unknown",
     });
-    set(&mut pod.labels, keys::NAME_HASH, Some(&keys::hash(own.name.as_deref().unwrap_or_default())));
+    set(&mut pod.labels, keys::NAME_HASH, Some(&keys::hash(sandbox.name())));
     set(&mut pod.labels, keys::TEMPLATE_REF_HASH, own.label(keys::TEMPLATE_REF_HASH).filter(|_| from_template));
     set(&mut pod.labels, keys::WARM_POOL, own.label(keys::WARM_POOL).filter(|_| pooled));
     set(&mut pod.labels, keys::CLAIM_UID, own.controller().filter(|_| claimed));

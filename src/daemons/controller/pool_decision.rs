@@ -190,7 +190,7 @@ fn member_blueprint(pool: &SandboxWarmPool, template: &SandboxTemplate, evictabl
 fn create_member(pool: &SandboxWarmPool, blueprint: &Blueprint) -> Action {
     let metadata = &blueprint.pod_template.metadata;
     // Named here and not by the server, so that the pod's name can be recorded with no second write.
-    let prefix = format!("{}-", format!("{:.56}", pool.key().name).trim_end_matches('.'));
+    let prefix = format!("{}-", format!("{:.56}", pool.name()).trim_end_matches('.'));
     let name = format!("{prefix}{}", random_suffix(5));
     let mut labels = json!({keys::LAUNCH_TYPE: "warm", keys::CREATED_BY: "controller"});
     for key in [keys::WARM_POOL, keys::TEMPLATE_REF_HASH, keys::TEMPLATE_HASH, keys::POD_TEMPLATE_HASH] {
@@ -214,24 +214,11 @@ mod tests {
 
     fn settings() -> Settings {
         Settings {
-            extensions: true,
-            leader_elect: false,
-            lease_namespace: None,
-            metrics_address: None,
-            health_address: None,
-            cluster_domain: String::new(),
-            label_domains_file: Default::default(),
-            sandbox_workers: 1,
-            claim_workers: 1,
-            pool_workers: 1,
-            template_workers: 1,
             max_batch: 3,
             readiness_grace: Duration::from_secs(300),
             unschedulable_recheck: Duration::from_secs(60),
-            replenish_delay: Duration::ZERO,
             evictable: true,
-            claim_events: false,
-            claim_annotations: false,
+            ..Settings::default()
         }
     }
 

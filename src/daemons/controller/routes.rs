@@ -1,7 +1,5 @@
 //! Which change wakes which reconciler. Children find their owner by reference, never by name.
 
-use kube::api::ObjectMeta;
-
 use super::{
     action::Action,
     cache::{Cache, CacheChange, Cached},
@@ -17,7 +15,9 @@ use crate::{
 
 pub(super) trait Routed: Cached {
     /// Queues the work that a change calls for.
-    fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>);
+    fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
+        wake_owners(shared, old, new);
+    }
 }
 
 pub(super) fn route<T: Routed>(shared: &Shared, changes: impl IntoIterator<Item = CacheChange<T>>) {
@@ -26,17 +26,16 @@ pub(super) fn route<T: Routed>(shared: &Shared, changes: impl IntoIterator<Item 
     }
 }
 
-fn wake_owner(shared: &Shared, child: &ObjectMeta) {
-    let Some(owner) = controller_of(child) else { return };
+fn wake_owners<T: Cached>(shared: &Shared, old: Option<&T>, new: Option<&T>) {
     let Queues { sandboxes, claims, pools, templates } = &shared.queues;
     let queues = [(api::SANDBOX, sandboxes), (api::CLAIM, claims), (api::POOL, pools), (api::TEMPLATE, templates)];
-    if let Some((_, queue)) = queues.iter().find(|(kind, _)| kind.is_named_by(owner)) {
-        queue.push(Key::of(child).sibling(&owner.name));
+    for child in old.into_iter().chain(new) {
+        if let Some(owner) = controller_of(child.meta())
+            && let Some((_, queue)) = queues.iter().find(|(kind, _)| kind.is_named_by(owner))
+        {
+            queue.push(child.key().sibling(&owner.name));
+        }
     }
-}
-
-fn wake_owners<T: Cached>(shared: &Shared, old: Option<&T>, new: Option<&T>) {
-    old.into_iter().chain(new).for_each(|child| wake_owner(shared, child.meta()));
 }
 
 /// The garbage collector learns of a new CRD only every 30 s, and until then would leave a released sandbox running.
@@ -120,14 +119,6 @@ impl Routed for Pod {
     }
 }
 
-impl Routed for Service {
-    fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
-        wake_owners(shared, old, new);
-    }
-}
+impl Routed for Service {}
 
-impl Routed for Policy {
-    fn route(shared: &Shared, old: Option<&Self>, new: Option<&Self>) {
-        wake_owners(shared, old, new);
-    }
-}
+impl Routed for Policy {}

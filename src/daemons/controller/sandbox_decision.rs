@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Conditioned, FailedPodPolicy, READY, Sandbox, ShutdownPolicy, VolumeTemplate, keys},
-    k8s::{Meta, Phase, covers, items, kinds},
+    k8s::{Meta, Phase, Typed, covers, items, kinds},
 };
 
 pub(super) fn decide(observed: &Surroundings, now: Timestamp) -> Result<Vec<Action>, Trouble> {
@@ -85,7 +85,7 @@ fn adopt<T: Cached>(observed: &Surroundings, child: &T) -> Result<Action, Troubl
     let hash = observed.name_hash();
     let offered = meta.label(keys::ADOPTABLE) == Some("true") || meta.label(keys::NAME_HASH) == Some(&hash);
     if meta.controller().is_some() || !offered {
-        let id = child.key().id(&T::KIND);
+        let id = child.id();
         return Err(
             anyhow!("{id} is not owned by this sandbox, nor ownerless and labelled {}=true", keys::ADOPTABLE).into()
         );
@@ -95,12 +95,12 @@ fn adopt<T: Cached>(observed: &Surroundings, child: &T) -> Result<Action, Troubl
 }
 
 pub(super) fn volume_name(entry: &VolumeTemplate, sandbox: &Sandbox) -> String {
-    format!("{}-{}", entry.metadata.name, sandbox.key().name)
+    format!("{}-{}", entry.metadata.name, sandbox.name())
 }
 
 fn keep_volume(observed: &Surroundings, entry: &VolumeTemplate) -> Result<Option<Action>, Trouble> {
     let name = volume_name(entry, &observed.sandbox);
-    match observed.volumes.iter().find(|volume| volume.key().name == name) {
+    match observed.volumes.iter().find(|volume| volume.name() == name) {
         Some(volume) if observed.owns(&**volume) => Ok(None),
         Some(volume) => adopt(observed, &**volume).map(Some),
         None => {
@@ -122,7 +122,7 @@ fn create_pod(sandbox: &Sandbox) -> Action {
         json_patch::merge(&mut spec, &json!({"volumes": volumes}));
     }
     let body = json!({"metadata": pod_metadata::wanted(sandbox, Default::default()), "spec": spec});
-    Action::create(sandbox, &kinds::POD, &sandbox.key().name, body)
+    Action::create(sandbox, &kinds::POD, sandbox.name(), body)
 }
 
 fn keep_service(observed: &Surroundings) -> Result<Option<Action>, Trouble> {
@@ -132,7 +132,7 @@ fn keep_service(observed: &Surroundings) -> Result<Option<Action>, Trouble> {
         (Some(true), None) => {
             let spec = json!({"clusterIP": "None", "selector": labels, "ports": ports(sandbox)?});
             let body = json!({"metadata": {"labels": labels}, "spec": spec});
-            Some(Action::create(sandbox, &kinds::SERVICE, &sandbox.key().name, body))
+            Some(Action::create(sandbox, &kinds::SERVICE, sandbox.name(), body))
         }
         (Some(true), Some(service)) if !observed.owns(service) => Some(adopt(observed, service)?),
         (_, None) => None,

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Settings {
     pub(crate) extensions: bool,
     pub(crate) leader_elect: bool,

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{OperatingMode, Sandbox, keys},
-    k8s::Meta,
+    k8s::{Meta, Typed},
 };
 
 pub(super) struct Surroundings {
@@ -53,6 +53,6 @@ impl Surroundings {
     }
 
     pub(super) fn name_hash(&self) -> String {
-        keys::hash(&self.sandbox.key().name)
+        keys::hash(self.sandbox.name())
     }
 }

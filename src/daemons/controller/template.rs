@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::{
     action::{Action, Verb, difference},
-    cache::Cached,
     children::Policy,
     key::Key,
     queue::Again,
@@ -14,7 +13,7 @@ use super::{
 use crate::{
     api,
     api::{Management, SandboxTemplate, keys},
-    k8s::{Meta, covers, kinds},
+    k8s::{Meta, Typed, covers, kinds},
 };
 
 pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
@@ -27,11 +26,11 @@ pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
 }
 
 fn policy_name(template: &SandboxTemplate) -> String {
-    format!("{}-network-policy", template.key().name)
+    format!("{}-network-policy", template.name())
 }
 
 pub(super) fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Action>> {
-    let hash = keys::hash(&template.key().name);
+    let hash = keys::hash(template.name());
     if template.metadata.label(keys::TEMPLATE_REF_HASH) != Some(&hash) {
         return Ok(vec![Action::amend(
             template,

@@ -118,14 +118,14 @@ impl Access {
     async fn plain_unjudged(&self, to: &Destination) -> Result<Upstream, Failure> {
         match Proxy::towards(to, "http")? {
             Some(proxy) => Upstream::behind(proxy, to).await,
-            None => Upstream::plain(self.open_unjudged(to, "http").await?, to).await,
+            None => Upstream::over(self.open_unjudged(to, "http").await?, to).await,
         }
     }
 
     pub(super) async fn open_plain(&self, to: &Destination) -> Result<Upstream, Failure> {
         match self.caller {
             Caller::Node => self.plain_unjudged(to).await,
-            Caller::Sandbox(..) => Upstream::plain(self.open(to, "http").await?, to).await,
+            Caller::Sandbox(..) => Upstream::over(self.open(to, "http").await?, to).await,
         }
     }
 

@@ -125,7 +125,10 @@ impl Session {
             Some("http") => match destination_of(request.uri(), Some(80))? {
                 // From a program that ignores NO_PROXY.
                 own if own == self.gateway.settings.address.into() => self.ask_model(request).await,
-                destination => self.forward(request, destination).await,
+                destination => {
+                    let url = request.uri().clone();
+                    self.exchange(Purpose::Host(destination), readdressed(request, url, &self.pulse)).await
+                }
             },
             Some(_) => Err(Failure::malformed("the gateway does not open TLS; use a program that sends CONNECT")),
         }
@@ -136,11 +139,6 @@ impl Session {
         let far = self.access.open(&destination_of(request.uri(), None)?, "https").await?;
         *locked(&self.tunnel) = Some((hyper::upgrade::on(request), far));
         Ok(Response::new(whole("")))
-    }
-
-    async fn forward(&self, request: Request<Incoming>, to: Destination) -> Result<Response<Body>, Failure> {
-        let url = request.uri().clone();
-        self.exchange(Purpose::Host(to), readdressed(request, url, &self.pulse)).await
     }
 
     /// A redirect goes back to the sandbox, which has no key to follow it with.

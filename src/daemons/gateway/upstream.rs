@@ -57,9 +57,6 @@ pub(super) struct Upstream {
 #[derive(Clone)]
 pub(super) struct Encoded;
 
-/// A connection with no TLS, and what hyper has read from it and not passed on.
-pub(super) type PlainSocket = http1::Parts<TokioIo<TcpStream>>;
-
 /// It trusts this machine's authorities, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 pub(crate) fn tls_of_this_machine() -> anyhow::Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
@@ -108,7 +105,7 @@ pub(super) fn readdressed(request: Request<Incoming>, url: Uri, pulse: &Pulse) -
 }
 
 impl Upstream {
-    async fn over(
+    pub(super) async fn over(
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         destination: &Destination,
     ) -> Result<Self, Failure> {
@@ -122,10 +119,6 @@ impl Upstream {
             }
         }));
         Ok(Self { destination: destination.clone(), sender, proxy: None, was_used: false, driver, let_go })
-    }
-
-    pub(super) async fn plain(stream: TcpStream, destination: &Destination) -> Result<Self, Failure> {
-        Self::over(stream, destination).await
     }
 
     pub(super) async fn secure(stream: TcpStream, to: &Destination, tls: &TlsConnector) -> Result<Self, Failure> {
@@ -142,7 +135,8 @@ impl Upstream {
         Ok(Self { proxy: Some(proxy), ..upstream })
     }
 
-    pub(super) async fn into_socket(self) -> Result<PlainSocket, Failure> {
+    /// The socket of a connection with no TLS, and what hyper has read from it and not passed on.
+    pub(super) async fn into_socket(self) -> Result<http1::Parts<TokioIo<TcpStream>>, Failure> {
         // If nobody listens, the connection has ended, and that is told below.
         let _ = self.let_go.send(());
         let socket = self.driver.await.ok().flatten().and_then(|parts| parts.downcast().ok());

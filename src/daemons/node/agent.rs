@@ -11,42 +11,30 @@ use kube::{
     api::DynamicObject,
     runtime::{WatchStreamExt, watcher},
 };
-use serde_json::json;
 use tokio::sync::watch;
 
-#[cfg(target_os = "linux")]
-use super::connection::connect_inside;
-#[cfg(target_os = "linux")]
-use super::disk_guard;
-#[cfg(target_os = "linux")]
-use super::folder::record_here;
-#[cfg(target_os = "linux")]
-use super::pods::Pods;
-use super::{gpu_offer, handlers, layout::INSIDE, record::Record, volumes};
+use super::{
+    classes, connection::connect_inside, disk_guard, folder::record_here, gpu_offer, layout::INSIDE, pods,
+    record::Record, volumes,
+};
 use crate::{
     api::abilities::DISK,
     apply::{Write, offer_resource, perform},
     id::Kind,
-    k8s::{Connection, Detail, NodeFacts, Object, kinds},
+    k8s::{Connection, Detail, NodeFacts, kinds},
     sys::progress::say,
 };
 
-pub(crate) fn classes(record: &Record) -> Vec<Object> {
-    let class = |name: &str| Object::new(kinds::RUNTIME_CLASS.named(name), json!({"handler": name}));
-    handlers::wanted_by(record).map(|handler| class(handler.class)).chain([volumes::storage_class()]).collect()
-}
-
-#[cfg(target_os = "linux")]
 pub(crate) async fn run() -> Result<()> {
     let record = record_here()?;
     let cluster = connect_inside()?;
-    let pods = Pods::default();
-    let (gpu_fault, of_gpus) = watch::channel(None);
+    let (limited_pods, limited_pods_reader) = watch::channel(Default::default());
+    let (gpu_fault, gpu_fault_reader) = watch::channel(None);
     tokio::join!(
-        tend_on_changes(&cluster, &record, of_gpus),
+        tend_on_changes(&cluster, &record, gpu_fault_reader),
         gpu_offer::watch_driver(&record, &gpu_fault),
-        pods.watch(&cluster),
-        disk_guard::run(&cluster, &pods)
+        pods::follow(&cluster, &limited_pods),
+        disk_guard::run(&cluster, limited_pods_reader)
     );
     Ok(())
 }
@@ -74,7 +62,7 @@ async fn tend_on_changes(cluster: &Connection, record: &Record, mut gpu_fault: w
 }
 
 async fn tend(cluster: &Connection, record: &Record, gpu_fault: Option<&str>) -> Result<()> {
-    for class in classes(record) {
+    for class in classes::objects(record) {
         if cluster.get(&class.id, Detail::Metadata).await?.is_none() {
             perform(cluster, &Write::create(class)).await?;
         }

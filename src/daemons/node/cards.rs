@@ -47,7 +47,7 @@ pub(crate) async fn add_to_container(arguments: &[OsString]) -> Result<()> {
     outcome
 }
 
-/// As JSON, since oci-spec would drop any field that a newer containerd writes.
+/// As plain JSON, so that no field that a newer containerd writes is lost.
 async fn edit_spec(file: &Path) -> Result<()> {
     let mut spec: Value = serde_json::from_slice(&fs::read(file)?)?;
     let annotation = |name: &str| text(&spec["annotations"][format!("io.kubernetes.cri.{name}")]);

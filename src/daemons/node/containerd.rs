@@ -6,28 +6,33 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{
-    crun, handlers,
+    classes::runtime_classes,
+    crun,
+    folder::Folder,
+    handlers,
     layout::{CONFIGURATION, CONTAINERD_CONFIGURATION, PLUGINS},
     record::Record,
-    snapshotter::snapshotter,
 };
-use crate::image::builtin;
+use crate::{api::abilities::NVIDIA_CLASS, image::builtin};
 
 pub(super) fn configure(record: &Record) -> Result<()> {
-    const RUNC: &str = "io.containerd.runc.v2";
-    let mut plain = json!({"runtime_type": RUNC});
+    let mut plain = json!({"runtime_type": "io.containerd.runc.v2"});
     if let Some(runtime) = crun::write_runtime()? {
         plain["options"] = json!({"BinaryName": runtime});
     }
     let mut runtimes = json!({"runc": plain});
-    for handler in handlers::wanted_by(record) {
-        let spec_file = format!("/run/{}.json", handler.class);
-        (handler.spec)(record)?.save(&spec_file)?;
-        runtimes[handler.class] = plain.clone();
-        runtimes[handler.class]["base_runtime_spec"] = spec_file.into();
-        if let Some(write_runtime) = handler.runtime {
-            runtimes[handler.class]["options"] = json!({"BinaryName": write_runtime()?});
-        }
+    for class in runtime_classes(record) {
+        let mut handler = plain.clone();
+        let spec = if class == NVIDIA_CLASS {
+            handler["options"] = json!({"BinaryName": handlers::write_gpu_runtime()?});
+            handlers::nvidia_spec()
+        } else {
+            handlers::efficient_spec(record)?
+        };
+        let spec_file = format!("/run/{class}.json");
+        fs::write(&spec_file, spec.to_string())?;
+        handler["base_runtime_spec"] = spec_file.into();
+        runtimes[class] = handler;
     }
     let cri = json!({
         "sandbox_image": builtin::PAUSE,
@@ -35,7 +40,7 @@ pub(super) fn configure(record: &Record) -> Result<()> {
         "disable_hugetlb_controller": true,
         "disable_apparmor": true,
         "cni": {"bin_dir": PLUGINS, "conf_dir": CONFIGURATION},
-        "containerd": {"snapshotter": snapshotter(".".as_ref()), "runtimes": runtimes},
+        "containerd": {"snapshotter": Folder::at(".").snapshotter(), "runtimes": runtimes},
     });
     let configuration = json!({
         "version": 2,

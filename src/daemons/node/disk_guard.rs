@@ -16,12 +16,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    containers,
-    containers::Container,
-    disk_use::SMALLEST_FILE,
-    fullness::Fullness,
-    layout::INSIDE,
-    pods::{Limited, Pods},
+    containers, containers::Container, disk_use::SMALLEST_FILE, fullness::Fullness, layout::INSIDE, pods::Limited,
     writers::signal_all,
 };
 use crate::{apply::stop_pod, k8s::Connection, sys::progress::say};
@@ -61,17 +56,17 @@ impl Disk {
 }
 
 /// Each pod has a task of its own, so that one with many files delays no other's count.
-pub(super) async fn run(cluster: &Connection, pods: &Pods) {
+pub(super) async fn run(cluster: &Connection, mut pods: watch::Receiver<HashMap<String, Limited>>) {
     // The sum of all the disk's changes, in bytes.
     let changes = watch::Sender::new(0_u64);
     let mut guards = HashMap::new();
     let mut disk = Disk::now();
     let mut pause = None;
     loop {
-        if timeout(pause.unwrap_or(Duration::MAX), pods.changed.notified()).await.is_ok() {
-            let limited = pods.limited();
+        if timeout(pause.unwrap_or(Duration::MAX), pods.changed()).await.is_ok() {
+            let limited = pods.borrow_and_update();
             guards.retain(|uid, _| limited.contains_key(uid));
-            for (uid, pod) in &limited {
+            for (uid, pod) in limited.iter() {
                 let start =
                     || AbortOnDropHandle::new(tokio::spawn(guard(cluster.clone(), pod.clone(), changes.subscribe())));
                 guards.entry(uid.clone()).or_insert_with(start);

@@ -18,9 +18,12 @@ use nix::{
 };
 
 use super::{
-    connection::connect_from_machine,
+    connection::{API_TIMEOUT, services_kubeconfig},
     folder::record_here,
-    layout::{NODE_ADDRESS, POD_RANGE, PROXY_SETTINGS, PULL_PORT, PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE},
+    layout::{
+        API_PORT, NODE_ADDRESS, POD_RANGE, PROXY_SETTINGS, PULL_PORT, PULLING_GROUP, REDIRECTED_PULL_PORT,
+        SERVICE_RANGE,
+    },
     record::Record,
 };
 use crate::{
@@ -33,6 +36,7 @@ use crate::{
         shared::Settings,
         upstream::tls_of_this_machine,
     },
+    k8s::Connection,
 };
 
 const NOBODY: u32 = 65534;
@@ -78,7 +82,9 @@ impl Outside {
 pub(crate) fn step_out(held: &[std::ffi::OsString]) -> Result<impl Future<Output = Result<()>>> {
     let [network, mounts] = held else { anyhow::bail!("only `k3d-gpu up` runs this") };
     let outside = Outside { network: File::open(network)?, mounts: File::open(mounts)? };
-    let connect = connect_from_machine(&record_here()?)?;
+    // Read while this process still may. On the machine's network the API server has another port.
+    let port = record_here()?.port;
+    let kubeconfig = services_kubeconfig()?.replace(&format!("127.0.0.1:{API_PORT}"), &format!("127.0.0.1:{port}"));
     let address = SocketAddr::new(NODE_ADDRESS.parse()?, GATEWAY_PORT);
     let on_loopback = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let listeners = Listeners {
@@ -98,5 +104,8 @@ pub(crate) fn step_out(held: &[std::ffi::OsString]) -> Result<impl Future<Output
 
     let settings =
         Settings { address, machine: Machine::Here, cluster_ranges: Vec::new(), limits: Limits::STATED, tls };
-    Ok(async move { server::serve(listeners, settings, connect()?).await })
+    Ok(async move {
+        let cluster = Connection::of_kubeconfig(&kubeconfig, API_TIMEOUT, API_TIMEOUT)?;
+        server::serve(listeners, settings, cluster).await
+    })
 }

@@ -14,6 +14,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+#[cfg(target_os = "linux")]
+use nix::sys::statfs;
 
 use super::{
     process::Process,
@@ -127,6 +129,16 @@ impl Folder {
         let sum = String::from_utf8_lossy(&output.stdout);
         let kibibytes: Option<u64> = sum.split_whitespace().next().and_then(|number| number.parse().ok());
         Ok(kibibytes.with_context(|| String::from_utf8_lossy(&output.stderr).trim().to_owned())? * 1024)
+    }
+
+    /// How containerd stores the files of containers. overlayfs cannot be stacked on itself, as it would be inside a
+    /// container.
+    pub(crate) fn snapshotter(&self) -> &'static str {
+        #[cfg(target_os = "linux")]
+        if statfs::statfs(&self.join(".")).is_ok_and(|it| it.filesystem_type() == statfs::OVERLAYFS_SUPER_MAGIC) {
+            return "native";
+        }
+        "overlayfs"
     }
 
     /// `None` for a folder that holds nothing yet. One that holds others' files is an error, so it is never removed.

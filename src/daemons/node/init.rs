@@ -3,12 +3,12 @@
 use std::{
     fs,
     os::fd::AsFd,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::{
     sys::{
         signal::{Signal, kill},
@@ -27,13 +27,13 @@ use super::{
     containerd,
     door::Outside,
     folder::{Folder, record_here},
-    layout::{API_PORT, CRASHING, ETCD_PORT, INSIDE},
+    layout::{API_PORT, CRASHING, ETCD_PORT, INSIDE, SERVICES},
     namespaces, network,
     record::Record,
     services,
-    services::{Needs, NodeService},
+    services::Needs,
 };
-use crate::sys::{gpus, progress::say};
+use crate::sys::{gpus, programs, progress::say};
 
 /// A service that ends sooner than this has crashed, as against being killed in the course of its life.
 const STEADY_AFTER: Duration = Duration::from_secs(10);
@@ -42,8 +42,12 @@ const LARGEST_LOG: u64 = 32 << 20;
 /// A sandbox can make the gateway's log grow quickly.
 const BETWEEN_TRIMS: Duration = Duration::from_secs(10);
 
-struct Supervised {
-    service: NodeService,
+struct Service {
+    name: &'static str,
+    needs: Needs,
+    program: PathBuf,
+    /// Split at white space.
+    arguments: String,
     pid: Option<Pid>,
     /// When it started, or when it may start again.
     since: Instant,
@@ -61,8 +65,8 @@ pub(crate) async fn run() -> Result<()> {
     namespaces::furnish(&record)?;
     network::set_up()?;
     configure(&record)?;
-    let supervise = |service| Supervised { service, pid: None, since: Instant::now(), crashes: 0 };
-    let mut all: Vec<_> = services::prepare(&record)?.into_iter().map(supervise).collect();
+    services::write_configuration()?;
+    let mut all: Vec<_> = SERVICES.into_iter().map(|name| Service::new(name, &record)).collect::<Result<_>>()?;
     let listener = std::net::TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
@@ -71,8 +75,8 @@ pub(crate) async fn run() -> Result<()> {
     let mut advancing = Box::pin(advance(Needs::Nothing));
     loop {
         let mut pause = BETWEEN_TRIMS;
-        for waiting in all.iter_mut().filter(|it| it.pid.is_none() && it.service.is_wanted_by(&record)) {
-            if waiting.service.needs <= reached && waiting.since <= Instant::now() {
+        for waiting in all.iter_mut().filter(|it| it.pid.is_none() && it.is_wanted_by(&record)) {
+            if waiting.needs <= reached && waiting.since <= Instant::now() {
                 waiting.start(&outside, &record)?;
             }
             pause = Duration::from_millis(200);
@@ -88,14 +92,14 @@ pub(crate) async fn run() -> Result<()> {
             _ = reload.recv() => {
                 record = record_here()?;
                 configure(&record)?;
-                for pid in all.iter().filter(|it| it.service.reads_record()).filter_map(|it| it.pid) {
+                for pid in all.iter().filter(|it| it.reads_record()).filter_map(|it| it.pid) {
                     kill(pid, Signal::SIGTERM)?;
                 }
             }
             _ = terminate.recv() => return Ok(()),
             () = sleep(pause) => {}
         }
-        all.iter().for_each(Supervised::trim_log);
+        all.iter().for_each(Service::trim_log);
     }
 }
 
@@ -129,7 +133,7 @@ async fn splice(mut caller: TcpStream) -> std::io::Result<()> {
 }
 
 /// Every orphan in the cluster is this process's to reap.
-fn reap(all: &mut [Supervised]) -> Result<()> {
+fn reap(all: &mut [Service]) -> Result<()> {
     loop {
         let status = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
             Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD) => return Ok(()),
@@ -142,27 +146,44 @@ fn reap(all: &mut [Supervised]) -> Result<()> {
     }
 }
 
-impl Supervised {
-    fn log(&self) -> std::path::PathBuf {
-        Folder::at(INSIDE).log(self.service.name)
+impl Service {
+    fn new(name: &'static str, record: &Record) -> Result<Self> {
+        let is_built_in = ["agent", "gateway"].contains(&name);
+        let program = if is_built_in { Some("/proc/1/exe".into()) } else { programs::find(name) };
+        let program = program.with_context(|| format!("{name} is not installed"))?;
+        let (needs, arguments) = services::command_line(name, &record.node());
+        Ok(Self { name, needs, program, arguments, pid: None, since: Instant::now(), crashes: 0 })
+    }
+
+    fn is_wanted_by(&self, record: &Record) -> bool {
+        self.name != "gateway" || record.online
+    }
+
+    /// Whether it must start again when the record changes.
+    fn reads_record(&self) -> bool {
+        ["containerd", "agent", "gateway"].contains(&self.name)
+    }
+
+    fn log(&self) -> PathBuf {
+        Folder::at(INSIDE).log(self.name)
     }
 
     fn start(&mut self, outside: &Outside, record: &Record) -> Result<()> {
         let log = fs::OpenOptions::new().create(true).append(true).open(self.log())?;
-        let mut command = Command::new(&self.service.program);
+        let mut command = Command::new(&self.program);
         command
-            .args(&self.service.arguments)
+            .args(self.arguments.split_whitespace())
             .env("TMPDIR", "/run")
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
         // It runs nvidia-smi, whose library only the user's own LD_LIBRARY_PATH may have led to.
-        if self.service.name == "agent" && record.gpus > 0 {
+        if self.name == "agent" && record.gpus > 0 {
             let library = gpus::driver_libraries().into_iter().find(|it| it.ends_with("libnvidia-ml.so.1"));
             command.envs(library.as_deref().and_then(Path::parent).map(|folder| ("LD_LIBRARY_PATH", folder)));
         }
         self.since = Instant::now();
-        match outside.equip(self.service.name, &mut command, record).and_then(|()| Ok(command.spawn()?)) {
+        match outside.equip(self.name, &mut command, record).and_then(|()| Ok(command.spawn()?)) {
             Ok(child) => self.pid = Some(Pid::from_raw(child.id() as i32)),
             Err(error) => self.retry(&error.to_string()),
         }
@@ -170,13 +191,13 @@ impl Supervised {
     }
 
     fn retry(&mut self, cause: &str) {
-        say(format!("{} ended ({cause}); starting it again", self.service.name));
+        say(format!("{} ended ({cause}); starting it again", self.name));
         self.crashes = if self.since.elapsed() < STEADY_AFTER { self.crashes + 1 } else { 0 };
         self.pid = None;
         self.since = Instant::now() + Duration::from_millis(100 << self.crashes.min(6));
         if self.crashes >= CRASHES_TO_REPORT {
             // A full disk must not end the cluster; `up` would time out instead.
-            let _ = fs::write(CRASHING, self.service.name);
+            let _ = fs::write(CRASHING, self.name);
         }
     }
 

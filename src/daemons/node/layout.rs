@@ -29,3 +29,15 @@ pub(crate) const SERVICES_KUBECONFIG: &str = "pki/services.kubeconfig";
 pub(crate) const PROXY_SETTINGS: &str = "proxy.json";
 
 pub(crate) const SERVICES_USER: &str = "system:k3d-gpu";
+/// The programs that the first process runs. Each has a log of its name.
+pub(crate) const SERVICES: [&str; 9] = [
+    "etcd",
+    "containerd",
+    "kube-apiserver",
+    "kubelet",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "agent",
+    "gateway",
+];

@@ -3,9 +3,15 @@
 use std::{fs, path::Path};
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ObjectMeta;
 
-use crate::{api, api::keys, k8s::Meta, sys::programs};
+use crate::{
+    api,
+    api::keys,
+    k8s::{Meta, PodFacts, Typed},
+    sys::{programs, progress::say},
+};
 
 const ORDINARY: &str = "0";
 /// It can only answer, and call the gateway.
@@ -47,10 +53,12 @@ pub(super) fn add(pod: &ObjectMeta, link: &str) -> Result<()> {
 }
 
 /// Another pod is a client for as long as it has the label.
-pub(super) fn follow_labels(pod: &ObjectMeta) -> Result<()> {
-    match fs::read_to_string(Path::new(NAMES).join(pod.uid())) {
-        Ok(link) => set_group(&link, group_of(pod)),
-        Err(_) => Ok(()),
+pub(super) fn follow_labels(pod: &Pod) {
+    if !pod.has_ended()
+        && let Ok(link) = fs::read_to_string(Path::new(NAMES).join(pod.metadata.uid()))
+        && let Err(error) = set_group(&link, group_of(&pod.metadata))
+    {
+        say(format!("cannot update the firewall for the labels of {}: {error:#}", pod.id()));
     }
 }
 

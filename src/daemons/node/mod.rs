@@ -4,6 +4,7 @@ pub(crate) mod agent;
 #[cfg(target_os = "linux")]
 pub(crate) mod cards;
 pub(crate) mod cgroups;
+pub(crate) mod classes;
 pub(crate) mod connection;
 pub(crate) mod containerd;
 #[cfg(target_os = "linux")]
@@ -34,7 +35,6 @@ pub(crate) mod process;
 pub(crate) mod record;
 pub(crate) mod script;
 pub(crate) mod services;
-pub(crate) mod snapshotter;
 pub(crate) mod volumes;
 #[cfg(target_os = "linux")]
 pub(crate) mod writers;

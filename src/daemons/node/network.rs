@@ -87,11 +87,8 @@ pub(super) fn redirect_pulls(online: bool) -> Result<()> {
 }
 
 /// A chained CNI plugin: tells the firewall of a pod's link before any of its containers starts.
-/// If it fails, the pod does not start.
-pub(crate) async fn plug_in() -> Result<Option<Value>> {
-    if variable("CNI_COMMAND").as_deref() != Some("ADD") {
-        return Ok(None);
-    }
+/// If it fails, the pod does not start. It is run only for the command ADD.
+pub(crate) async fn plug_in() -> Result<Value> {
     let mut request: Value = serde_json::from_reader(std::io::stdin())?;
     let arguments = variable("CNI_ARGS").unwrap_or_default();
     let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
@@ -99,5 +96,5 @@ pub(crate) async fn plug_in() -> Result<Option<Value>> {
     let pod = connect_inside()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
     let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
     links::add(&pod.meta, text(&on_node.context("the pod has no link to the node")?["name"]))?;
-    Ok(Some(request["prevResult"].take()))
+    Ok(request["prevResult"].take())
 }

@@ -1,7 +1,6 @@
 //! The node's own record of its pods.
 
 use std::{
-    cell::RefCell,
     collections::HashMap,
     path::{Path, PathBuf},
 };
@@ -12,7 +11,7 @@ use kube::{
     Api,
     runtime::{WatchStreamExt, watcher, watcher::Event},
 };
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
 use super::{cgroups::groups, layout::KUBELET_PODS, links};
 use crate::{
@@ -34,12 +33,6 @@ pub(super) struct Limited {
     pub(super) containers: Vec<String>,
 }
 
-#[derive(Default)]
-pub(super) struct Pods {
-    by_uid: RefCell<HashMap<String, Limited>>,
-    pub(super) changed: Notify,
-}
-
 /// What kubelet keeps for a pod.
 pub(super) fn folder_of(uid: &str) -> PathBuf {
     Path::new(KUBELET_PODS).join(uid)
@@ -56,36 +49,29 @@ pub(super) fn cgroup_of(uid: &str) -> Option<PathBuf> {
     classes.iter().map(|class| hierarchy.join(class).join(format!("pod{uid}"))).find(|group| group.is_dir())
 }
 
-impl Pods {
-    pub(super) fn limited(&self) -> HashMap<String, Limited> {
-        self.by_uid.borrow().clone()
-    }
-
-    pub(super) async fn watch(&self, cluster: &Connection) {
-        let mut events =
-            watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default()).default_backoff().boxed();
-        while let Some(event) = events.next().await {
-            let mut by_uid = self.by_uid.borrow_mut();
-            match event {
-                // A pod that was deleted while the watch was down.
-                Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
-                Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
-                    if pod.metadata.label(keys::NAME_HASH).is_some() {
-                        give_work_folders(&pod);
-                        limit_processes(&pod);
-                    }
-                    follow_labels(&pod);
-                    by_uid.remove(pod.metadata.uid());
-                    by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
+/// Acts on each change to a pod, and keeps `limited_pods`, which are by UID, up to date.
+pub(super) async fn follow(cluster: &Connection, limited_pods: &watch::Sender<HashMap<String, Limited>>) {
+    let mut events =
+        watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default()).default_backoff().boxed();
+    while let Some(event) = events.next().await {
+        limited_pods.send_modify(|by_uid| match event {
+            // A pod that was deleted while the watch was down.
+            Ok(Event::Init) => by_uid.retain(|uid, _| folder_of(uid).exists()),
+            Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                if pod.metadata.label(keys::NAME_HASH).is_some() {
+                    give_work_folders(&pod);
+                    limit_processes(&pod);
                 }
-                Ok(Event::Delete(pod)) => {
-                    links::forget(&pod.metadata);
-                    by_uid.remove(pod.metadata.uid());
-                }
-                Ok(Event::InitDone) | Err(_) => {}
+                links::follow_labels(&pod);
+                by_uid.remove(pod.metadata.uid());
+                by_uid.extend(limited(&pod).map(|limited| (limited.uid.clone(), limited)));
             }
-            self.changed.notify_one();
-        }
+            Ok(Event::Delete(pod)) => {
+                links::forget(&pod.metadata);
+                by_uid.remove(pod.metadata.uid());
+            }
+            Ok(Event::InitDone) | Err(_) => {}
+        });
     }
 }
 
@@ -106,14 +92,6 @@ fn limited(pod: &Pod) -> Option<Limited> {
         limit: Vec::from_iter(limits.into_iter().map(|limit| limit.text)).join(" + "),
         containers: pod.containers().iter().map(|container| container.name.clone()).collect(),
     })
-}
-
-fn follow_labels(pod: &Pod) {
-    if !pod.has_ended()
-        && let Err(error) = links::follow_labels(&pod.metadata)
-    {
-        say(format!("cannot tell the firewall of the labels of {}: {error:#}", pod.id()));
-    }
 }
 
 /// kubelet has one limit for all pods. A pod changes when it starts to run, and that is before it is ready.

@@ -1,33 +1,15 @@
 //! The programs that make up a local cluster, and how each is started.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
-use super::{
-    layout::{
-        API_PORT, CONTAINERD_CONFIGURATION, CONTAINERD_SOCKET, ETCD_PORT, INSIDE, NODE_ADDRESS, POD_RANGE,
-        SERVICE_RANGE, SERVICES_KUBECONFIG, SERVICES_USER,
-    },
-    record::Record,
+use super::layout::{
+    API_PORT, CONTAINERD_CONFIGURATION, CONTAINERD_SOCKET, ETCD_PORT, INSIDE, NODE_ADDRESS, POD_RANGE, SERVICE_RANGE,
+    SERVICES_KUBECONFIG, SERVICES_USER,
 };
-use crate::{
-    api::abilities::{DRIVER, PROCESSES_IN_A_POD},
-    sys::programs,
-};
-
-pub(crate) const NAMES: [&str; 9] = [
-    "etcd",
-    "containerd",
-    "kube-apiserver",
-    "kubelet",
-    "kube-controller-manager",
-    "kube-scheduler",
-    "kube-proxy",
-    "agent",
-    "gateway",
-];
+use crate::api::abilities::{DRIVER, PROCESSES_IN_A_POD};
 
 /// The API server reads these from etcd each time. A cache takes memory, and wakes every second, even while it is empty.
 const SELDOM_USED: &str = "apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io
@@ -49,26 +31,8 @@ pub(crate) enum Needs {
     Api,
 }
 
-pub(crate) struct NodeService {
-    pub(crate) name: &'static str,
-    pub(crate) needs: Needs,
-    pub(crate) program: PathBuf,
-    pub(crate) arguments: Vec<String>,
-}
-
-impl NodeService {
-    pub(super) fn is_wanted_by(&self, record: &Record) -> bool {
-        self.name != "gateway" || record.online
-    }
-
-    /// Whether it must start again when the record changes.
-    pub(super) fn reads_record(&self) -> bool {
-        ["containerd", "agent", "gateway"].contains(&self.name)
-    }
-}
-
-/// Paths are relative to the state folder, which is every service's working directory.
-fn command_line(name: &str, node: &str) -> (Needs, String) {
+/// What a service waits for, and its arguments. Paths are relative to the state folder, which is every service's working directory.
+pub(super) fn command_line(name: &str, node: &str) -> (Needs, String) {
     let client = format!("--kubeconfig={INSIDE}/{SERVICES_KUBECONFIG}");
     let unthrottled = "--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
     let etcd = format!("https://127.0.0.1:{ETCD_PORT}");
@@ -129,7 +93,8 @@ fn command_line(name: &str, node: &str) -> (Needs, String) {
     }
 }
 
-pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
+/// The files that the API server and kubelet are started with.
+pub(super) fn write_configuration() -> Result<()> {
     let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
         {"level": "None", "users": [SERVICES_USER, "system:apiserver"]},
         {"level": "Metadata"},
@@ -161,18 +126,5 @@ pub(crate) fn prepare(record: &Record) -> Result<Vec<NodeService>> {
         "evictionHard": {"memory.available": "100Mi"},
     });
     fs::write("/run/audit.json", audit.to_string())?;
-    fs::write("/run/kubelet.json", kubelet.to_string())?;
-    let service = |name| {
-        let program =
-            if ["agent", "gateway"].contains(&name) { Some("/proc/1/exe".into()) } else { programs::find(name) };
-        let (needs, line) = command_line(name, &record.node());
-        let arguments = line.split_whitespace().map(Into::into).collect();
-        Ok(NodeService {
-            name,
-            needs,
-            program: program.with_context(|| format!("{name} is not installed"))?,
-            arguments,
-        })
-    };
-    NAMES.into_iter().map(service).collect()
+    Ok(fs::write("/run/kubelet.json", kubelet.to_string())?)
 }

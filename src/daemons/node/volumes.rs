@@ -6,23 +6,14 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
 
+use super::classes::{LOCAL_PATH, PROVISIONER};
 use crate::{
     apply::{Write, perform},
-    id::Kind,
     k8s::{Connection, Meta, Object, Source, kinds},
     ownership::judge,
 };
 
-const STORAGE_CLASS: Kind = Kind::new("storage.k8s.io", "v1", "StorageClass", "storageclasses");
-const CLASS: &str = "local-path";
-const PROVISIONER: &str = "k3d-gpu.io/local-path";
 const VOLUMES: &str = "/var/lib/volumes";
-
-pub(super) fn storage_class() -> Object {
-    let mut class = Object::new(STORAGE_CLASS.named(CLASS), json!({"provisioner": PROVISIONER}));
-    class.meta.set_annotation("storageclass.kubernetes.io/is-default-class", "true");
-    class
-}
 
 pub(super) async fn tend(cluster: &Connection) -> Result<()> {
     let volumes = cluster.list_whole(&Source::all(&kinds::VOLUME)).await?;
@@ -59,12 +50,12 @@ fn is_to_be_deleted(volume: &PersistentVolume) -> bool {
 fn volume_for(claim: &PersistentVolumeClaim) -> Option<Object> {
     let asked = claim.spec.as_ref()?;
     let is_bound = asked.volume_name.as_ref().is_some_and(|name| !name.is_empty());
-    if asked.storage_class_name.as_deref() != Some(CLASS) || is_bound || claim.metadata.terminating() {
+    if asked.storage_class_name.as_deref() != Some(LOCAL_PATH) || is_bound || claim.metadata.terminating() {
         return None;
     }
     let name = format!("pvc-{}", claim.metadata.uid());
     let spec = json!({
-        "storageClassName": CLASS,
+        "storageClassName": LOCAL_PATH,
         "capacity": {"storage": asked.resources.as_ref()?.requests.as_ref()?.get("storage")},
         "accessModes": asked.access_modes,
         "persistentVolumeReclaimPolicy": "Delete",

@@ -1,10 +1,10 @@
 //! `POST /execute`: one command, through a shell or only split into words.
 
-use std::{os::unix::process::ExitStatusExt, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
-    Extension, Json,
+    Json,
     extract::{State, rejection::JsonRejection},
 };
 use nix::unistd::Pid;
@@ -19,16 +19,13 @@ use super::{
     disk,
     failure::Failure,
     processes::{MARK, Processes},
-    settings::Settings,
+    settings::{Settings, SharedSettings},
 };
 
 /// For each of stdout and stderr.
 const OUTPUT_LIMIT: usize = 8 << 20;
 /// How long output is awaited after the command has ended: a process that it left running may hold the pipes for good.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
-
-#[derive(Clone)]
-pub(super) struct Shell(pub(super) Option<PathBuf>);
 
 #[derive(Deserialize)]
 pub(super) struct Request {
@@ -37,8 +34,7 @@ pub(super) struct Request {
 }
 
 pub(super) async fn execute(
-    State(settings): State<Arc<Settings>>,
-    Extension(shell): Extension<Shell>,
+    State(settings): SharedSettings,
     request: Result<Json<Request>, JsonRejection>,
 ) -> Result<Json<Value>, Failure> {
     let Json(request) = request.map_err(|refusal| Failure(refusal.status(), refusal.body_text()))?;
@@ -46,11 +42,11 @@ pub(super) async fn execute(
     let limit = asked.filter(|asked| !asked.is_zero()).unwrap_or(Duration::MAX).min(settings.time_limit);
     let failed = |error| json!({"stdout": "", "stderr": format!("Cannot run the command: {error:#}"), "exit_code": 1});
     disk::await_count().await;
-    Ok(Json(run(&settings, &shell, &request.command, limit).await.unwrap_or_else(failed)))
+    Ok(Json(run(&settings, &request.command, limit).await.unwrap_or_else(failed)))
 }
 
-async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Duration) -> Result<Value> {
-    let words = match shell {
+async fn run(settings: &Settings, command: &str, limit: Duration) -> Result<Value> {
+    let words = match &settings.shell {
         Some(shell) => vec![shell.to_string_lossy().into(), "-c".into(), command.into()],
         None => split(command).context("a quote is not closed")?,
     };
@@ -91,7 +87,7 @@ async fn run(settings: &Settings, Shell(shell): &Shell, command: &str, limit: Du
     let truncated = stdout.len().max(stderr.len()) > OUTPUT_LIMIT;
     let [stdout, mut stderr] =
         [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_LIMIT)]).into_owned());
-    if shell.is_none()
+    if settings.shell.is_none()
         && let Some(operator) = bare_operator(command, &words)
     {
         stderr.push_str(&format!("\n[{operator} met no shell and was passed as an argument; use sh -c '...']\n"));

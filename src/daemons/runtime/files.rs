@@ -1,6 +1,6 @@
 //! Download, list and exists.
 
-use std::{os::unix::fs::MetadataExt, sync::Arc};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 use axum::{
@@ -14,11 +14,12 @@ use serde_json::{Value, json};
 use tokio::fs;
 use tokio_util::io::ReaderStream;
 
-use super::{failure::Failure, root::resolve, settings::Settings};
+use super::{failure::Failure, root::resolve, settings::SharedSettings};
 
-type Shared = State<Arc<Settings>>;
-
-pub(super) async fn download(State(settings): Shared, Path(name): Path<String>) -> Result<impl IntoResponse, Failure> {
+pub(super) async fn download(
+    State(settings): SharedSettings,
+    Path(name): Path<String>,
+) -> Result<impl IntoResponse, Failure> {
     let path = resolve(&settings.root, &name)?;
     if !path.is_file() {
         return Err(Failure(StatusCode::NOT_FOUND, "File not found".into()));
@@ -27,7 +28,10 @@ pub(super) async fn download(State(settings): Shared, Path(name): Path<String>) 
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(content)))
 }
 
-pub(super) async fn list(State(settings): Shared, name: Option<Path<String>>) -> Result<Json<Vec<Value>>, Failure> {
+pub(super) async fn list(
+    State(settings): SharedSettings,
+    name: Option<Path<String>>,
+) -> Result<Json<Vec<Value>>, Failure> {
     let mut entries = fs::read_dir(resolve(&settings.root, name.as_ref().map_or("", |name| name))?).await?;
     let mut listed = Vec::new();
     while let Some(entry) = entries.next_entry().await? {
@@ -45,7 +49,10 @@ pub(super) async fn list(State(settings): Shared, name: Option<Path<String>>) ->
     Ok(Json(listed))
 }
 
-pub(super) async fn exists(State(settings): Shared, name: Option<Path<String>>) -> Result<Json<Value>, Failure> {
+pub(super) async fn exists(
+    State(settings): SharedSettings,
+    name: Option<Path<String>>,
+) -> Result<Json<Value>, Failure> {
     let name = name.map(|name| name.0).unwrap_or_default();
     Ok(Json(json!({"exists": resolve(&settings.root, &name)?.exists(), "path": name})))
 }

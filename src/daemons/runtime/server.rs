@@ -1,10 +1,10 @@
 //! The HTTP server inside a sandbox, compatible with upstream's python-runtime.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::{
-    Extension, Json, Router,
+    Json, Router,
     extract::DefaultBodyLimit,
     http::StatusCode,
     routing::{get, post},
@@ -17,8 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{execute, failure::Failure, files, settings::Settings, upload};
 use crate::sys::{progress, signal::Stop};
 
-/// With no `shell`, the string of an `/execute` is only split into words.
-pub(crate) async fn serve(mut settings: Settings, shell: Option<PathBuf>, stop: &mut Stop) -> Result<()> {
+pub(crate) async fn serve(mut settings: Settings, stop: &mut Stop) -> Result<()> {
     settings.root =
         std::fs::create_dir_all(&settings.root).and_then(|()| settings.root.canonicalize()).with_context(|| {
             format!("cannot use {}; set SANDBOX_BASE_DIR to a writable folder", settings.root.display())
@@ -31,7 +30,7 @@ pub(crate) async fn serve(mut settings: Settings, shell: Option<PathBuf>, stop: 
     progress::say(format!("listening on {}", listener.local_addr()?));
     let routes = Router::new()
         .route("/", get(async || Json(json!({"status": "ok", "message": "The sandbox runtime is up."}))))
-        .route("/execute", post(execute::execute).layer(Extension(execute::Shell(shell))))
+        .route("/execute", post(execute::execute))
         .route("/upload", post(upload::upload).layer(DefaultBodyLimit::max(settings.upload_limit)))
         .route("/download/{*path}", get(files::download))
         .route("/list/", get(files::list))

@@ -1,6 +1,6 @@
 //! `POST /upload`. One that fails or is cut off leaves all as it was.
 
-use std::{fs::Permissions, os::unix::fs::PermissionsExt, sync::Arc};
+use std::{fs::Permissions, os::unix::fs::PermissionsExt};
 
 use anyhow::Result;
 use axum::{
@@ -14,12 +14,17 @@ use axum::{
 use serde_json::{Value, json};
 use tokio::{fs, io::AsyncWriteExt};
 
-use super::{disk, failure::Failure, root::resolve, settings::Settings};
+use super::{
+    disk,
+    failure::Failure,
+    root::resolve,
+    settings::{Settings, SharedSettings},
+};
 
 /// Counting the other files would take longer than a smaller upload does.
 const COUNT_AT: u64 = 1 << 20;
 
-pub(super) async fn upload(State(settings): State<Arc<Settings>>, mut form: Multipart) -> Result<Json<Value>, Failure> {
+pub(super) async fn upload(State(settings): SharedSettings, mut form: Multipart) -> Result<Json<Value>, Failure> {
     while let Some(mut part) = form.next_field().await.map_err(|error| refused(&settings, error))? {
         let Some(name) = part.file_name().filter(|_| part.name() == Some("file")) else { continue };
         // Browsers and urllib3 write a quote in a file name this way.
