@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, builder::Bool
 
 use super::values;
 use crate::{
-    daemons::controller::{lead, settings::Settings},
+    daemons::controller::{manager, shared::Settings},
     k8s::Kubeconfig,
     sys::{signal::Stop, variables::variable},
 };
@@ -122,7 +122,7 @@ pub(crate) async fn run(arguments: &[OsString]) -> Result<()> {
         claim_events: !flags.disable_claim_events,
         claim_annotations: !flags.disable_claim_observability_annotations,
     };
-    lead::run(settings, config, &mut Stop::catch()?).await
+    manager::run(settings, config, &mut Stop::catch()?).await
 }
 
 #[test]

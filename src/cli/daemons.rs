@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, setrlimit};
 
 use super::{controller, invocation::block_on, values};
 use crate::{
-    daemons::runtime::{confinement, init::supervise, server, settings::Settings},
+    daemons::runtime::{init::supervise, server, shared::Settings},
     pool::network::CHECK_VARIABLE,
     sys::signal::Stop,
 };
@@ -43,7 +43,7 @@ impl Runtime {
     fn serve(self) -> Result<()> {
         let Self { listen, root, time_limit, upload_limit, file_limit, shell, check_network } = self;
         if check_network {
-            confinement::check()?;
+            server::check_confinement()?;
         }
         if let Some(bytes) = file_limit {
             setrlimit(Resource::RLIMIT_FSIZE, bytes, bytes).context("cannot limit the size of files")?;
@@ -71,7 +71,10 @@ pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
 
 #[cfg(target_os = "linux")]
 fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
-    use crate::daemons::node::{agent, cards, cgroups::groups, door, init, namespaces, network};
+    use crate::daemons::node::{
+        cgroups::groups,
+        linux::{agent, gateway, gpus, init, namespaces, network},
+    };
     Some(match job {
         "controllers" => {
             groups::offered().and_then(|controllers| Ok(serde_json::to_writer(std::io::stdout(), &controllers)?))
@@ -79,9 +82,10 @@ fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
         "launch" => namespaces::launch(),
         "init" => block_on(init::run()),
         "agent" => block_on(agent::run()),
-        "gateway" => door::step_out(arguments).and_then(block_on),
-        "cni" => block_on(network::plug_in()).and_then(|result| Ok(serde_json::to_writer(std::io::stdout(), &result)?)),
-        "gpus" => block_on(cards::add_to_container(arguments)),
+        "gateway" => gateway::enter_host(arguments).and_then(block_on),
+        "cni" => block_on(network::run_cni_plugin())
+            .and_then(|result| Ok(serde_json::to_writer(std::io::stdout(), &result)?)),
+        "gpus" => block_on(gpus::add_to_container(arguments)),
         _ => return None,
     })
 }

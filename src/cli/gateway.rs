@@ -12,12 +12,12 @@ use ipnet::IpNet;
 
 use crate::{
     api::{BEACON_PORT, GATEWAY_PORT},
-    daemons::gateway::{
+    daemons::gateway::proxy::{
+        access::Settings,
         dial::Machine,
         limits::Limits,
         server::{Listeners, serve},
-        shared::Settings,
-        upstream::tls_of_this_machine,
+        upstream::system_tls,
     },
     k8s::Connection,
     sys::signal::Stop,
@@ -52,8 +52,8 @@ pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
         address: SocketAddr::new(address, GATEWAY_PORT),
         machine: machine.map_or(Machine::OutOfReach, Machine::Named),
         cluster_ranges: cluster_range,
-        limits: Limits::STATED,
-        tls: tls_of_this_machine()?,
+        limits: Limits::DEFAULT,
+        tls: system_tls()?,
     };
     let config = kube::Config::incluster().context("the gateway runs only in a pod")?;
     let cluster = Connection::new("in-cluster".into(), config, API_TIMEOUT, API_TIMEOUT)?;

@@ -3,6 +3,6 @@
 pub(crate) mod controller;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) mod gateway;
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) mod node;
 pub(crate) mod runtime;

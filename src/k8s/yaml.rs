@@ -1,5 +1,6 @@
 //! Reads YAML and JSON as people save them, and as kubectl reads them. The only module that knows a YAML library.
 
+
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

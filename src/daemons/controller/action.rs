@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 use serde_json::{Map, Value, json};
 
-use super::{cache::Cached, key::Key, queue::Again};
+use super::{
+    cache::{Cached, Key},
+    queue::Requeue,
+};
 use crate::{
     api,
     id::{Id, Kind},
@@ -46,7 +49,7 @@ impl Action {
     }
 
     /// A merge patch for any version of this very object.
-    pub(super) fn amend<T: Cached>(object: &T, verb: Verb, mut body: Value) -> Self {
+    pub(super) fn patch_any_version<T: Cached>(object: &T, verb: Verb, mut body: Value) -> Self {
         body["metadata"]["uid"] = object.meta().uid().into();
         Self { verb, id: object.id(), body }
     }
@@ -56,7 +59,7 @@ impl Action {
         old: Option<&S>,
         new: &S,
     ) -> Option<Self> {
-        (old != Some(new)).then(|| Self::amend(object, Verb::Status, json!({"status": new})))
+        (old != Some(new)).then(|| Self::patch_any_version(object, Verb::Status, json!({"status": new})))
     }
 
     pub(super) fn delete<T: Cached>(object: &T) -> Self {
@@ -102,6 +105,6 @@ pub(super) fn difference(old: &Value, new: &Value) -> Value {
     dropped.chain(changed).collect::<Map<_, _>>().into()
 }
 
-pub(super) fn until(time: Timestamp, now: Timestamp) -> Again {
+pub(super) fn until(time: Timestamp, now: Timestamp) -> Requeue {
     time.duration_since(now).try_into().ok()
 }

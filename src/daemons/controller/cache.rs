@@ -1,4 +1,4 @@
-//! One kind's objects, fed by a watch and by the answers to our own writes, so that no decision rests on a view from
+//! One kind's objects, fed by a watch and by the responses to our own writes, so that no decision rests on a view from
 //! before them. kube's store takes only the watch, and has no index.
 
 use std::{
@@ -13,11 +13,34 @@ use std::{
 use jiff::Timestamp;
 use kube::{api::ObjectMeta, runtime::watcher::Event};
 
-use super::{key::Key, unread::Unread};
-use crate::k8s::{Meta, Typed};
+use super::raw_object::RawObject;
+use crate::{
+    id::{Id, Kind},
+    k8s::{Meta, Typed},
+};
 
 /// How many unlike objects a new one is held against, to share memory with.
 const SAMPLES: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub(super) namespace: String,
+    pub(super) name: String,
+}
+
+impl Key {
+    pub(super) fn of(meta: &ObjectMeta) -> Self {
+        Self { namespace: meta.namespace.clone().unwrap_or_default(), name: meta.name.clone().unwrap_or_default() }
+    }
+
+    pub(super) fn sibling(&self, name: &str) -> Self {
+        Self { namespace: self.namespace.clone(), name: name.into() }
+    }
+
+    pub(super) fn id(&self, kind: &Kind) -> Id {
+        kind.at(&self.namespace, &self.name)
+    }
+}
 
 pub(super) trait Cached: Typed + Clone + fmt::Debug {
     /// Only objects that have this label are watched.
@@ -124,7 +147,7 @@ impl<T: Cached> Cache<T> {
     }
 
     /// Takes in the server's answer to a request, unless the watch is already past it.
-    pub(super) fn learn(&self, object: T) -> Option<CacheChange<T>> {
+    pub(super) fn apply_response(&self, object: T) -> Option<CacheChange<T>> {
         let is_watched = T::LABEL.is_none_or(|key| object.meta().label(key).is_some());
         if version(object.meta()) <= self.watched.get() || !is_watched || self.has_same_or_newer(object.meta()) {
             return None;
@@ -140,7 +163,7 @@ impl<T: Cached> Cache<T> {
     }
 
     /// Takes in an event of the watch.
-    pub(super) fn absorb(&self, event: Event<Unread>) -> Vec<CacheChange<T>> {
+    pub(super) fn apply_event(&self, event: Event<RawObject>) -> Vec<CacheChange<T>> {
         let change = match event {
             Event::Init => {
                 self.unlisted.replace(self.keys().into_iter().collect());
@@ -160,15 +183,15 @@ impl<T: Cached> Cache<T> {
         Vec::from_iter(change)
     }
 
-    fn see(&self, unread: &Unread) -> Option<CacheChange<T>> {
-        self.watched.set(self.watched.get().max(version(&unread.metadata)));
-        if self.has_same_or_newer(&unread.metadata) {
+    fn see(&self, raw: &RawObject) -> Option<CacheChange<T>> {
+        self.watched.set(self.watched.get().max(version(&raw.metadata)));
+        if self.has_same_or_newer(&raw.metadata) {
             return None;
         }
-        match unread.read() {
+        match raw.parse() {
             Ok(object) => Some(self.put(object)),
             Err(error) => {
-                tracing::warn!("skipping malformed {}: {error}", Key::of(&unread.metadata).id(&T::KIND));
+                tracing::warn!("skipping malformed {}: {error}", Key::of(&raw.metadata).id(&T::KIND));
                 None
             }
         }
@@ -221,7 +244,7 @@ mod tests {
     impl Cached for Thing {}
 
     #[derive(Clone, Copy, Debug)]
-    enum Told {
+    enum Input {
         Watched(u64),
         Deleted(u64),
         Answered(u64),
@@ -235,29 +258,29 @@ mod tests {
         Thing { metadata: serde_json::from_value(metadata).unwrap(), ..Thing::default() }
     }
 
-    fn unread(object: impl serde::Serialize) -> Unread {
+    fn raw(object: impl serde::Serialize) -> RawObject {
         serde_json::from_str(&serde_json::to_string(&object).unwrap()).unwrap()
     }
 
     /// Returns how many changes it made.
-    fn tell(cache: &Cache<Thing>, told: Told) -> usize {
-        let shown = |version| unread(thing(version));
-        match told {
-            Told::Watched(version) => cache.absorb(Event::Apply(shown(version))).len(),
-            Told::Deleted(version) => cache.absorb(Event::Delete(shown(version))).len(),
-            Told::Answered(version) => cache.learn(thing(version)).iter().count(),
-            Told::WeDeleted(uid) => cache.expect_gone(&thing(0).key(), uid).iter().count(),
-            Told::Relisted(version) => {
+    fn tell(cache: &Cache<Thing>, input: Input) -> usize {
+        let shown = |version| raw(thing(version));
+        match input {
+            Input::Watched(version) => cache.apply_event(Event::Apply(shown(version))).len(),
+            Input::Deleted(version) => cache.apply_event(Event::Delete(shown(version))).len(),
+            Input::Answered(version) => cache.apply_response(thing(version)).iter().count(),
+            Input::WeDeleted(uid) => cache.expect_gone(&thing(0).key(), uid).iter().count(),
+            Input::Relisted(version) => {
                 let events = [Event::Init].into_iter().chain(version.map(shown).map(Event::InitApply));
-                events.chain([Event::InitDone]).map(|event| cache.absorb(event).len()).sum()
+                events.chain([Event::InitDone]).map(|event| cache.apply_event(event).len()).sum()
             }
         }
     }
 
     #[test]
     fn it_never_goes_back_in_time() {
-        use Told::*;
-        for (story, live_version, changes) in [
+        use Input::*;
+        for (inputs, live_version, changes) in [
             (&[Watched(1), Watched(2)][..], Some(2), 2),
             (&[Answered(2), Watched(1)], Some(2), 1),
             (&[Answered(2), Watched(2)], Some(2), 1),
@@ -271,19 +294,19 @@ mod tests {
             (&[Watched(1), Relisted(Some(1))], Some(1), 1),
         ] {
             let cache = Cache::default();
-            assert_eq!(story.iter().map(|told| tell(&cache, *told)).sum::<usize>(), changes, "{story:?}");
-            assert_eq!(cache.live(&thing(0).key()).map(|it| version(&it.metadata)), live_version, "{story:?}");
+            assert_eq!(inputs.iter().map(|input| tell(&cache, *input)).sum::<usize>(), changes, "{inputs:?}");
+            assert_eq!(cache.live(&thing(0).key()).map(|it| version(&it.metadata)), live_version, "{inputs:?}");
         }
     }
 
     #[test]
     fn a_malformed_object_is_skipped_and_its_deletion_still_counts() {
         let cache = Cache::default();
-        let malformed = |version| unread(serde_json::json!({"metadata": thing(version).metadata, "spec": "text"}));
-        tell(&cache, Told::Watched(1));
-        assert_eq!(cache.absorb(Event::Apply(malformed(2))).len(), 0);
+        let malformed = |version| raw(serde_json::json!({"metadata": thing(version).metadata, "spec": "text"}));
+        tell(&cache, Input::Watched(1));
+        assert_eq!(cache.apply_event(Event::Apply(malformed(2))).len(), 0);
         assert_eq!(cache.get(&thing(0).key()).map(|it| version(&it.metadata)), Some(1));
-        assert_eq!(cache.absorb(Event::Delete(malformed(3))).len(), 1);
+        assert_eq!(cache.apply_event(Event::Delete(malformed(3))).len(), 1);
         assert!(cache.keys().is_empty());
     }
 
@@ -293,7 +316,7 @@ mod tests {
         for name in ["a", "b", "c", "d", "e"] {
             let mut member = thing(1);
             member.metadata.name = Some(name.into());
-            cache.learn(member);
+            cache.apply_response(member);
         }
         let mut looked_at = String::new();
         cache.walk_group(&thing(0).key(), "owner-1", |member| {
@@ -307,9 +330,10 @@ mod tests {
     fn an_object_is_in_its_latest_group_alone() {
         let cache = Cache::default();
         let sizes = || ["owner-1", "owner-2"].map(|group| cache.group(&thing(0).key(), group).len());
-        for (told, expected) in [(Told::Watched(1), [1, 0]), (Told::Watched(2), [0, 1]), (Told::Deleted(3), [0, 0])] {
-            tell(&cache, told);
-            assert_eq!(sizes(), expected, "{told:?}");
+        for (input, expected) in [(Input::Watched(1), [1, 0]), (Input::Watched(2), [0, 1]), (Input::Deleted(3), [0, 0])]
+        {
+            tell(&cache, input);
+            assert_eq!(sizes(), expected, "{input:?}");
             let elsewhere = Key { namespace: "other".into(), name: "a".into() };
             assert!(cache.group(&elsewhere, "owner-1").is_empty());
         }

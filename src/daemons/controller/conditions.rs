@@ -1,4 +1,4 @@
-//! Builds a status's conditions.
+//! Builds a status's conditions, and names the reasons why an object cannot be brought to its wanted state.
 
 use jiff::Timestamp;
 
@@ -22,5 +22,57 @@ impl Conditions<'_> {
             observed_generation: self.generation,
             last_transition_time: unchanged.map_or_else(|| Time::new(self.now), |old| old.last_transition_time.clone()),
         }
+    }
+}
+
+/// Each name is the reason in a Ready condition, which clients compare letter for letter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reason {
+    ReconcilerError,
+    InvalidConfiguration,
+    InvalidMetadata,
+    EnvVarsInjectionRejected,
+    VolumeClaimTemplatesError,
+    WarmPoolNotFound,
+    TemplateNotFound,
+    AdoptionConflict,
+    SandboxCreatePending,
+    ClaimExpired,
+}
+
+impl Reason {
+    pub(super) fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Any other lasts until an object changes, which brings on a new try by itself.
+    pub(super) fn is_transient(self) -> bool {
+        matches!(self, Self::ReconcilerError | Self::AdoptionConflict | Self::SandboxCreatePending)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub(super) reason: Reason,
+    pub(super) message: String,
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let reason =
+            if status_code(&error) == Some(422) { Reason::InvalidConfiguration } else { Reason::ReconcilerError };
+        let message = match error.downcast_ref() {
+            Some(kube::Error::Api(status)) => status.message.clone(),
+            _ => format!("{error:#}"),
+        };
+        Self { reason, message }
+    }
+}
+
+/// The HTTP status of a refused request.
+pub(super) fn status_code(error: &anyhow::Error) -> Option<u16> {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => Some(status.code),
+        _ => None,
     }
 }

@@ -104,10 +104,10 @@ impl Metrics {
 
     pub(super) fn sandbox_seen(&self, before: &Sandbox, after: Option<&Sandbox>) {
         let ready = |sandbox: &Sandbox| sandbox.is(READY);
-        if let Some(born) =
+        if let Some(created) =
             before.metadata.creation_timestamp.as_ref().filter(|_| !ready(before) && after.is_some_and(ready))
         {
-            self.sandbox_latency.get_or_create(&labels(before)).observe(milliseconds_since(born.0));
+            self.sandbox_latency.get_or_create(&labels(before)).observe(milliseconds_since(created.0));
         }
     }
 

@@ -12,10 +12,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::Notify;
 use tokio_util::time::{DelayQueue, delay_queue};
 
-use super::key::Key;
+use super::cache::Key;
 
 /// When to look again, if no change comes first.
-pub(super) type Again = Option<Duration>;
+pub(super) type Requeue = Option<Duration>;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -60,7 +60,7 @@ impl Queue {
         }
     }
 
-    pub(super) async fn run<F: Future<Output = Result<Again>>>(&self, workers: usize, reconcile: impl Fn(Key) -> F) {
+    pub(super) async fn run<F: Future<Output = Result<Requeue>>>(&self, workers: usize, reconcile: impl Fn(Key) -> F) {
         let mut running = FuturesUnordered::new();
         let mut timers = DelayQueue::<Key>::new();
         let mut timer_of = HashMap::<Key, delay_queue::Key>::new();
@@ -84,7 +84,7 @@ impl Queue {
                 Some((key, outcome)) = running.next() => {
                     self.finish(&key);
                     let last_pause = pauses.remove(&key);
-                    let again = outcome.unwrap_or_else(|error| {
+                    let requeue = outcome.unwrap_or_else(|error| {
                         let pause = last_pause.map_or(FIRST_RETRY, |pause| LAST_RETRY.min(pause * 2));
                         // A first failure is mostly a lost race, which the retry settles.
                         if last_pause.is_some() {
@@ -93,8 +93,8 @@ impl Queue {
                         pauses.insert(key.clone(), pause);
                         Some(pause)
                     });
-                    if let Some(again) = again {
-                        timer_of.insert(key.clone(), timers.insert(key, again.min(LONGEST_SLEEP)));
+                    if let Some(requeue) = requeue {
+                        timer_of.insert(key.clone(), timers.insert(key, requeue.min(LONGEST_SLEEP)));
                     }
                 }
             }

@@ -8,12 +8,11 @@ use kube::core::params::{DeleteParams, GetParams, Patch, PatchParams, PostParams
 
 use super::{
     action::{Action, EVENT, Verb},
-    cache::{Cache, Cached},
-    caches::Caches,
-    key::Key,
-    routes::{Routed, route},
+    cache::{Cache, Cached, Key},
+    conditions::status_code,
+    resources::Caches,
     shared::Shared,
-    trouble::code,
+    watch::{Watched, enqueue},
 };
 use crate::{
     api,
@@ -23,26 +22,26 @@ use crate::{
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 /// For so long after a CRD is established, the API server holds each POST for two seconds. It does not hold an apply.
 const CRD_IS_NEW_FOR: Duration = Duration::from_secs(5);
-const CHORES_AT_ONCE: usize = 16;
+const DEFERRED_AT_ONCE: usize = 16;
 
 impl Shared {
-    async fn ask(&self, request: http::Request<Vec<u8>>) -> Result<String> {
+    async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String> {
         Ok(tokio::time::timeout(REQUEST_LIMIT, self.client.request_text(request)).await??)
     }
 
     /// Reads past the cache.
     pub(super) async fn fetch<T: Cached>(&self, key: &Key) -> Result<Option<Rc<T>>> {
-        match self.ask(requests_about(&key.id(&T::KIND)).get(&key.name, &GetParams::default())?).await {
-            Err(error) if code(&error) == Some(404) => Ok(None),
-            answer => Ok(Some(Rc::new(serde_json::from_str(&answer?)?))),
+        match self.send(requests_about(&key.id(&T::KIND)).get(&key.name, &GetParams::default())?).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            response => Ok(Some(Rc::new(serde_json::from_str(&response?)?))),
         }
     }
 
     /// In order, up to the first that fails. Nothing waits on an event.
-    pub(super) async fn carry_out(&self, actions: impl IntoIterator<Item = Action>) -> Result<()> {
+    pub(super) async fn perform_all(&self, actions: impl IntoIterator<Item = Action>) -> Result<()> {
         for action in actions {
             if action.id.kind == EVENT {
-                self.later(action);
+                self.defer(action);
             } else {
                 self.perform(&action).await?;
             }
@@ -51,18 +50,18 @@ impl Shared {
     }
 
     pub(super) async fn perform(&self, action: &Action) -> Result<()> {
-        let answer = match self.ask(self.request_for(action)?).await {
-            Err(error) if action.verb == Verb::Delete && code(&error) == Some(404) => String::new(),
-            answer => answer.with_context(|| format!("{:?} {}", action.verb, action.id))?,
+        let response = match self.send(self.request_for(action)?).await {
+            Err(error) if action.verb == Verb::Delete && status_code(&error) == Some(404) => String::new(),
+            response => response.with_context(|| format!("{:?} {}", action.verb, action.id))?,
         };
         let Caches { sandboxes, claims, pools, templates, pods, services, policies } = &self.caches;
-        self.absorb(sandboxes, action, &answer)?;
-        self.absorb(claims, action, &answer)?;
-        self.absorb(pools, action, &answer)?;
-        self.absorb(templates, action, &answer)?;
-        self.absorb(pods, action, &answer)?;
-        self.absorb(services, action, &answer)?;
-        self.absorb(policies, action, &answer)
+        self.update_cache(sandboxes, action, &response)?;
+        self.update_cache(claims, action, &response)?;
+        self.update_cache(pools, action, &response)?;
+        self.update_cache(templates, action, &response)?;
+        self.update_cache(pods, action, &response)?;
+        self.update_cache(services, action, &response)?;
+        self.update_cache(policies, action, &response)
     }
 
     fn request_for(&self, Action { verb, id, body }: &Action) -> Result<http::Request<Vec<u8>>> {
@@ -84,7 +83,12 @@ impl Shared {
         Ok(request?)
     }
 
-    fn absorb<T: Routed>(&self, cache: &Cache<T>, Action { verb, id, body }: &Action, answer: &str) -> Result<()> {
+    fn update_cache<T: Watched>(
+        &self,
+        cache: &Cache<T>,
+        Action { verb, id, body }: &Action,
+        response: &str,
+    ) -> Result<()> {
         if id.kind != T::KIND {
             return Ok(());
         }
@@ -92,17 +96,17 @@ impl Shared {
             let key = Key { namespace: id.namespace.clone().unwrap_or_default(), name: id.name.clone() };
             cache.expect_gone(&key, text(&body["preconditions"]["uid"]))
         } else {
-            cache.learn(serde_json::from_str(answer)?)
+            cache.apply_response(serde_json::from_str(response)?)
         };
-        route(self, change);
+        enqueue(self, change);
         Ok(())
     }
 
-    pub(super) async fn do_chores(&self) {
+    pub(super) async fn run_deferred(&self) {
         loop {
-            for batch in self.next_chores().await.chunks(CHORES_AT_ONCE) {
+            for batch in self.next_deferred().await.chunks(DEFERRED_AT_ONCE) {
                 for outcome in join_all(batch.iter().map(|action| self.perform(action))).await {
-                    if let Some(error) = outcome.err().filter(|error| !matches!(code(error), Some(404 | 409))) {
+                    if let Some(error) = outcome.err().filter(|error| !matches!(status_code(error), Some(404 | 409))) {
                         tracing::warn!("{error:#}");
                     }
                 }

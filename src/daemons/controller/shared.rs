@@ -1,14 +1,46 @@
-//! What the reconcilers share.
+//! What the reconcilers share: settings, caches, queues and deferred writes.
 
-use std::{cell::RefCell, collections::HashSet, time::Instant};
+use std::{
+    cell::RefCell,
+    collections::HashSet,
+    net::SocketAddr,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use kube::Client;
 use tokio::sync::Notify;
 
 use super::{
-    action::Action, caches::Caches, handover::Handover, key::Key, line::Lines, metrics::Metrics, queue::Queue,
-    settings::Settings,
+    action::Action,
+    cache::Key,
+    claim::{adoption::Adoptions, waitlist::Waitlists},
+    metrics::Metrics,
+    queue::Queue,
+    resources::Caches,
 };
+
+#[cfg_attr(test, derive(Default))]
+pub(crate) struct Settings {
+    pub(crate) extensions: bool,
+    pub(crate) leader_elect: bool,
+    pub(crate) lease_namespace: Option<String>,
+    pub(crate) metrics_address: Option<SocketAddr>,
+    pub(crate) health_address: Option<SocketAddr>,
+    pub(crate) cluster_domain: String,
+    pub(crate) label_domains_file: PathBuf,
+    pub(crate) sandbox_workers: usize,
+    pub(crate) claim_workers: usize,
+    pub(crate) pool_workers: usize,
+    pub(crate) template_workers: usize,
+    pub(crate) max_batch: usize,
+    pub(crate) readiness_grace: Duration,
+    pub(crate) unschedulable_recheck: Duration,
+    pub(crate) replenish_delay: Duration,
+    pub(crate) evictable: bool,
+    pub(crate) claim_events: bool,
+    pub(crate) claim_annotations: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Queues {
@@ -23,13 +55,13 @@ pub(super) struct Shared {
     pub(super) settings: Settings,
     pub(super) caches: Caches,
     pub(super) queues: Queues,
-    pub(super) handover: Handover,
-    pub(super) lines: Lines,
+    pub(super) adoptions: Adoptions,
+    pub(super) waitlists: Waitlists,
     pub(super) metrics: Metrics,
     pub(super) stalled_pools: RefCell<HashSet<Key>>,
     pub(super) started: Instant,
-    chores: RefCell<Vec<Action>>,
-    new_chore: Notify,
+    deferred: RefCell<Vec<Action>>,
+    has_deferred: Notify,
 }
 
 impl Shared {
@@ -39,25 +71,25 @@ impl Shared {
             settings,
             caches: Caches::default(),
             queues: Queues::default(),
-            handover: Handover::default(),
-            lines: Lines::default(),
+            adoptions: Adoptions::default(),
+            waitlists: Waitlists::default(),
             metrics: Metrics::new(),
             stalled_pools: RefCell::default(),
             started: Instant::now(),
-            chores: RefCell::default(),
-            new_chore: Notify::new(),
+            deferred: RefCell::default(),
+            has_deferred: Notify::new(),
         }
     }
 
     /// For a write that nothing waits on, and that is tried once.
-    pub(super) fn later(&self, action: Action) {
-        self.chores.borrow_mut().push(action);
-        self.new_chore.notify_one();
+    pub(super) fn defer(&self, action: Action) {
+        self.deferred.borrow_mut().push(action);
+        self.has_deferred.notify_one();
     }
 
-    pub(super) async fn next_chores(&self) -> Vec<Action> {
-        self.new_chore.notified().await;
-        self.handover.give_way().await;
-        self.chores.take()
+    pub(super) async fn next_deferred(&self) -> Vec<Action> {
+        self.has_deferred.notified().await;
+        self.adoptions.yield_to_claims().await;
+        self.deferred.take()
     }
 }

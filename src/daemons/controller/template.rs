@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::{
     action::{Action, Verb, difference},
-    children::Policy,
-    key::Key,
-    queue::Again,
+    cache::Key,
+    queue::Requeue,
+    resources::Policy,
     shared::Shared,
 };
 use crate::{
@@ -16,12 +16,12 @@ use crate::{
     k8s::{Meta, Typed, covers, kinds},
 };
 
-pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Again> {
+pub(super) async fn reconcile(shared: &Shared, key: Key) -> Result<Requeue> {
     let Some(template) = shared.caches.templates.live(&key) else {
         return Ok(None);
     };
     let policy = shared.caches.policies.get(&key.sibling(&policy_name(&template)));
-    shared.carry_out(decide(&template, policy.as_deref())?).await?;
+    shared.perform_all(decide(&template, policy.as_deref())?).await?;
     Ok(None)
 }
 
@@ -32,7 +32,7 @@ fn policy_name(template: &SandboxTemplate) -> String {
 pub(super) fn decide(template: &SandboxTemplate, policy: Option<&Policy>) -> Result<Vec<Action>> {
     let hash = keys::hash(template.name());
     if template.metadata.label(keys::TEMPLATE_REF_HASH) != Some(&hash) {
-        return Ok(vec![Action::amend(
+        return Ok(vec![Action::patch_any_version(
             template,
             Verb::Patch,
             json!({"metadata": {"labels": {keys::TEMPLATE_REF_HASH: hash}}}),
@@ -89,11 +89,11 @@ fn policy_spec(template: &SandboxTemplate, hash: &str) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::daemons::controller::samples::*;
+    use crate::daemons::controller::fixtures::*;
 
     #[test]
     fn a_template_keeps_its_own_policy_and_touches_no_other() {
-        assert_eq!(told(&decide(&template(same()), None).unwrap()), "Patch SandboxTemplate template");
+        assert_eq!(summary(&decide(&template(same()), None).unwrap()), "Patch SandboxTemplate template");
 
         let hash = keys::hash("template");
         let policy =
@@ -112,7 +112,7 @@ mod tests {
             let labels = json!({keys::TEMPLATE_REF_HASH: hash});
             let template =
                 template(json!({"metadata": {"labels": labels}, "spec": {"networkPolicyManagement": management}}));
-            let writes = decide(&template, found.as_deref()).map_or("refused".into(), |actions| told(&actions));
+            let writes = decide(&template, found.as_deref()).map_or("refused".into(), |actions| summary(&actions));
             assert_eq!(writes, expected, "{management} {found:?}");
         }
     }

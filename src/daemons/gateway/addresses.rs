@@ -43,3 +43,23 @@ fn of_v6(address: Ipv6Addr) -> Reach {
         _ => Reach::Private,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_public_only_if_nothing_of_ones_own_can_be_behind_it() {
+        let private = "10.42.0.1 172.16.0.1 172.31.255.255 192.168.1.1 100.64.0.1 100.100.100.200 169.254.169.254 168.63.129.16 \
+                   192.0.0.192 224.0.0.1 255.255.255.255 fd00:ec2::254 fe80::1 fec0::1 ff02::1 ::10.0.0.1 ::ffff:10.0.0.1 \
+                   64:ff9b::a00:1 64:ff9b::7f00:1 64:ff9b:1::1 2002:a9fe:a9fe::1 2001:0:1::1";
+        let public =
+            "203.0.113.7 172.32.0.1 100.128.0.1 223.255.255.255 2001:db8::1 ::ffff:203.0.113.7 64:ff9b::cb00:7107";
+        let loopback = "127.0.0.1 127.255.0.9 0.0.0.0 0.1.2.3 ::1 :: ::ffff:127.0.0.1";
+        for (addresses, reach) in [(private, Reach::Private), (public, Reach::Public), (loopback, Reach::Loopback)] {
+            for address in addresses.split(' ') {
+                assert_eq!(reach_of(address.parse().unwrap()), reach, "{address}");
+            }
+        }
+    }
+}

@@ -29,7 +29,7 @@ pub(crate) struct Destination {
 
 impl Host {
     /// Reads it as a browser would, so `0x7f.1` is an address and never reaches a resolver as a name.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let name = match url::Host::parse(text).ok()? {
             url::Host::Ipv4(address) => return Some(Self::Address(address.into())),
             url::Host::Ipv6(address) => return Some(Self::Address(address.to_canonical())),
@@ -42,7 +42,7 @@ impl Host {
         (name.len() <= LONGEST_NAME && name.split('.').all(is_label)).then(|| Self::Name(name.into()))
     }
 
-    pub(crate) fn is(&self, name: &str) -> bool {
+    pub(super) fn is(&self, name: &str) -> bool {
         matches!(self, Self::Name(own) if own == name)
     }
 
@@ -91,5 +91,33 @@ impl fmt::Display for Host {
 impl fmt::Display for Destination {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}:{}", self.host, self.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+    use crate::daemons::gateway::addresses::{Reach, reach_of};
+
+    #[test]
+    fn no_spelling_makes_another_address_of_an_address() {
+        let mut random = fastrand::Rng::with_seed(14);
+        for _ in 0..5000 {
+            let address = Ipv4Addr::from_bits(random.u32(..));
+            let [a, b, c, d] = address.octets();
+            for spelling in [
+                address.to_bits().to_string(),
+                format!("{:#x}", address.to_bits()),
+                format!("0{a:o}.{b:#x}.{c}.{d}."),
+                format!("{a}.{}", address.to_bits() & 0xff_ffff),
+                format!("[{}]", address.to_ipv6_mapped()),
+            ] {
+                assert_eq!(Host::parse(&spelling), Some(Host::Address(address.into())), "{spelling}");
+            }
+            let through_nat64: IpAddr = format!("64:ff9b::{address}").parse().unwrap();
+            assert_eq!(reach_of(through_nat64) == Reach::Public, reach_of(address.into()) == Reach::Public);
+        }
     }
 }

@@ -104,7 +104,7 @@ impl ModelEndpoint {
     }
 
     /// The endpoint's URL for one that a sandbox asked for. `None` if a server might read it as outside the endpoint's path.
-    pub(crate) fn url_for(&self, asked: &Uri) -> Option<Uri> {
+    pub(super) fn url_for(&self, asked: &Uri) -> Option<Uri> {
         let rest = asked.path().strip_prefix(BASE_PATH).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
         let decoded = percent_decode_str(rest).decode_utf8_lossy();
         // A second round of decoding would find more.
@@ -119,7 +119,7 @@ impl ModelEndpoint {
 }
 
 /// Whether a request for `path`, below the endpoint's URL, is inference or lies at or below one of `more`.
-pub(crate) fn gets_key(method: &Method, path: &str, more: &[String]) -> bool {
+pub(super) fn gets_key(method: &Method, path: &str, more: &[String]) -> bool {
     // TRACE would send the key back.
     if method == Method::TRACE {
         return false;
@@ -136,4 +136,58 @@ pub(crate) fn gets_key(method: &Method, path: &str, more: &[String]) -> bool {
 
 fn is_within(path: &str, folder: &str) -> bool {
     path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_to_the_model_stays_below_the_endpoints_path() {
+        let endpoint = ModelEndpoint::at("https://api.example.com:8443/team/v2/?version=1#part").unwrap();
+        let url = |asked: &str| endpoint.url_for(&asked.parse().unwrap()).map(|url| url.to_string());
+        assert_eq!(url("/v1/chat?n=2").unwrap(), "https://api.example.com:8443/team/v2/chat?version=1&n=2");
+        assert_eq!(url("/v1/models/a%2Fb").unwrap(), "https://api.example.com:8443/team/v2/models/a%2Fb?version=1");
+        for outside in
+            ["/", "/v1x", "/v1@example.org/", "/v1/../a", "/v1/%2e%2E/a", "/v1/..;/a", "/v1/%252e%252e/", "/v1/a%5c"]
+        {
+            assert_eq!(url(outside), None, "{outside}");
+        }
+    }
+
+    #[test]
+    fn only_inference_and_named_paths_get_the_key() {
+        let more = ["/batches".to_owned()];
+        let gets = |request: &str| {
+            let (method, path) = request.split_once(' ').unwrap();
+            gets_key(&method.parse().unwrap(), path, &more)
+        };
+        for request in [
+            "POST /chat/completions",
+            "POST /v1/messages/count_tokens",
+            "POST /responses/",
+            "POST /embeddings",
+            "GET /models",
+            "GET /models/team/small",
+            "DELETE /batches/1",
+        ] {
+            assert!(gets(request), "{request}");
+        }
+        for request in [
+            "DELETE /files/1",
+            "GET /files",
+            "GET /chat/completions",
+            "POST /chat/completions/1",
+            "GET /responses/1",
+            "DELETE /models/tuned",
+            "POST /messages/batches",
+            "POST /fine_tuning/jobs",
+            "GET /modelsx",
+            "GET /batchesx",
+            "TRACE /batches",
+            "GET ",
+        ] {
+            assert!(!gets(request), "{request}");
+        }
+    }
 }

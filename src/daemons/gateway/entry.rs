@@ -20,12 +20,12 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// The narrowest that covers a destination.
-    pub(crate) fn covering(destination: &Destination) -> Self {
+    pub(super) fn covering(destination: &Destination) -> Self {
         let port = Some(destination.port).filter(|port| !USUAL_PORTS.contains(port));
         Self { host: destination.host.clone(), is_wildcard: false, port }
     }
 
-    pub(crate) fn covers(&self, Destination { host, port }: &Destination) -> bool {
+    pub(super) fn covers(&self, Destination { host, port }: &Destination) -> bool {
         let has_host = match (&self.host, host) {
             (Host::Name(domain), Host::Name(name)) if self.is_wildcard => {
                 name.strip_suffix(domain).is_some_and(|start| start.ends_with('.'))

@@ -35,25 +35,27 @@ pub(crate) struct Rules {
 /// What one sandbox may reach: only what its pool allows now and allowed when the sandbox was made. Its user chose to
 /// give it data or code under the rules of that time.
 #[derive(Clone, Default)]
-pub(crate) struct SandboxRules {
-    pub(crate) now: Arc<Rules>,
-    pub(crate) at_start: Arc<Rules>,
+pub(super) struct SandboxRules {
+    pub(super) now: Arc<Rules>,
+    pub(super) at_start: Arc<Rules>,
 }
 
 impl SandboxRules {
-    pub(crate) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
+    pub(super) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
         self.now.check_name(destination)?;
         self.at_start.check_name(destination).or(Err(Denial::AllowedLater))
     }
 
     /// Those of a name's addresses that may be tried.
-    pub(crate) fn sift(&self, found: &[SocketAddr], cluster: &[IpNet]) -> Result<Vec<SocketAddr>, Denial> {
-        self.at_start.sift(&self.now.sift(found, cluster)?, cluster).or(Err(Denial::AllowedLater))
+    pub(super) fn filter_addresses(&self, found: &[SocketAddr], cluster: &[IpNet]) -> Result<Vec<SocketAddr>, Denial> {
+        self.at_start
+            .filter_addresses(&self.now.filter_addresses(found, cluster)?, cluster)
+            .or(Err(Denial::AllowedLater))
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Denial {
+pub(super) enum Denial {
     NotListed,
     /// The name is allowed, and leads there.
     Private(IpAddr),
@@ -96,7 +98,7 @@ impl Rules {
     }
 
     /// For an address of an allowed name. `cluster` has the cluster's own ranges, where those look public.
-    pub(crate) fn check_address(&self, socket: SocketAddr, cluster: &[IpNet]) -> Result<(), Denial> {
+    fn check_address(&self, socket: SocketAddr, cluster: &[IpNet]) -> Result<(), Denial> {
         let address = socket.ip().to_canonical();
         match reach_of(address) {
             Reach::Loopback => Err(Denial::Loopback),
@@ -107,7 +109,7 @@ impl Rules {
     }
 
     /// Those of a name's addresses that may be tried. With none, why the first may not.
-    pub(crate) fn sift(&self, found: &[SocketAddr], cluster: &[IpNet]) -> Result<Vec<SocketAddr>, Denial> {
+    pub(super) fn filter_addresses(&self, found: &[SocketAddr], cluster: &[IpNet]) -> Result<Vec<SocketAddr>, Denial> {
         let usable = Vec::from_iter(found.iter().copied().filter(|it| self.check_address(*it, cluster).is_ok()));
         match found.first() {
             Some(first) if usable.is_empty() => self.check_address(*first, cluster).map(|()| usable),
@@ -118,7 +120,7 @@ impl Rules {
 
 impl Denial {
     /// Names the host, and the line that would let it through. `pool` is `None` for one that is not from a file.
-    pub(crate) fn explain(&self, destination: &Destination, pool: Option<&str>) -> String {
+    pub(super) fn explain(&self, destination: &Destination, pool: Option<&str>) -> String {
         let port = destination.port;
         let allowing = |host: Host| format!("allow: [\"{}\"]", Entry::covering(&Destination { host, port }));
         let (why, line) = match self {
@@ -136,5 +138,120 @@ impl Denial {
         };
         let place = pool.map_or("a pool in a pool file".into(), |name| format!("pool {name}"));
         format!("{destination} {why}; to reach it, add `{line}` to {place}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allowing(entries: &[&str]) -> Rules {
+        let allow = entries.iter().map(|entry| Entry::try_from(entry.to_string()).unwrap()).collect();
+        Rules { allow, ..Rules::default() }
+    }
+
+    fn to(text: &str) -> Destination {
+        let (host, port) = text.rsplit_once(':').unwrap();
+        Destination { host: Host::parse(host).unwrap(), port: port.parse().unwrap() }
+    }
+
+    #[test]
+    fn an_entry_covers_its_own_host_and_ports_and_no_lookalike() {
+        let rules =
+            allowing(&["Example.COM.", "*.example.org", "api.example.net:8443", "bücher.example", "2001:db8::1"]);
+        for allowed in [
+            "example.com:443",
+            "EXAMPLE.com.:80",
+            "a.example.org:443",
+            "a.b.example.org:80",
+            "api.example.net:8443",
+            "xn--bcher-kva.example:443",
+            "[2001:DB8:0::1]:443",
+        ] {
+            assert_eq!(rules.check_name(&to(allowed)), Ok(()), "{allowed}");
+        }
+        for refused in [
+            "example.com:22",
+            "www.example.com:443",
+            "notexample.com:443",
+            "example.com.example.net:443",
+            "example.org:443",
+            "notexample.org:443",
+            "a.example.org:8443",
+            "api.example.net:443",
+            "203.0.113.7:443",
+        ] {
+            assert_eq!(rules.check_name(&to(refused)), Err(Denial::NotListed), "{refused}");
+        }
+        assert_eq!(Rules::default().check_name(&to("example.com:443")), Err(Denial::NotListed));
+        for no_host in
+            ["", ".example.org", "a..example.org", "*.example.org", "a b", "a\u{1b}[2J", "a$(id).example.org"]
+        {
+            assert_eq!(Host::parse(no_host), None, "{no_host:?}");
+        }
+    }
+
+    #[test]
+    fn only_host_ports_lead_to_the_loopback_however_it_is_spelt() {
+        let listed = ["localhost", "*.localhost", "127.0.0.1", "0.0.0.0", "::1", "host.k3d-gpu.internal", "*.internal"];
+        let rules = Rules { host_ports: vec![5432], ..allowing(&listed) };
+        assert_eq!(rules.check_name(&to("HOST.k3d-gpu.internal.:5432")), Ok(()));
+        let spellings = "localhost LOCALHOST. a.localhost 127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 127.0.0.1. 0 [::1] [::] \
+                     [::ffff:127.0.0.1] [::ffff:7f00:1] １２７.0.0.1";
+        for spelling in spellings.split(' ') {
+            for port in [80, 5432] {
+                assert_eq!(rules.check_name(&to(&format!("{spelling}:{port}"))), Err(Denial::Loopback), "{spelling}");
+            }
+        }
+        assert_eq!(rules.check_name(&to("host.k3d-gpu.internal:80")), Err(Denial::Loopback));
+        assert_eq!(rules.check_name(&to("probe.k3d-gpu.internal:443")), Err(Denial::NotListed));
+        assert_eq!(rules.check_address("127.0.0.1:80".parse().unwrap(), &[]), Err(Denial::Loopback));
+    }
+
+    #[test]
+    fn of_a_names_addresses_only_public_and_listed_ones_are_tried() {
+        let rules = allowing(&["example.com", "10.1.2.3:443"]);
+        let sockets = |list: &str| Vec::from_iter(list.split(' ').map(|it| SocketAddr::new(it.parse().unwrap(), 443)));
+        let filter_addresses =
+            |list: &str| rules.filter_addresses(&sockets(list), &["198.51.100.0/24".parse().unwrap()]);
+        assert_eq!(filter_addresses("127.0.0.1 203.0.113.7 10.0.0.1 10.1.2.3"), Ok(sockets("203.0.113.7 10.1.2.3")));
+        assert_eq!(filter_addresses("::ffff:10.0.0.1"), Err(Denial::Private("10.0.0.1".parse().unwrap())));
+        assert_eq!(filter_addresses("198.51.100.9"), Err(Denial::Private("198.51.100.9".parse().unwrap())));
+        assert_eq!(filter_addresses("::1"), Err(Denial::Loopback));
+        assert!(rules.check_address("10.1.2.3:80".parse().unwrap(), &[]).is_err());
+    }
+
+    #[test]
+    fn the_line_that_a_refusal_offers_lifts_it() {
+        for (target, denial, line) in [
+            ("example.com:443", Denial::NotListed, r#"allow: ["example.com"]"#),
+            ("[2001:db8::1]:22", Denial::NotListed, r#"allow: ["[2001:db8::1]:22"]"#),
+            ("db.example.com:5432", Denial::Private("10.1.2.3".parse().unwrap()), r#"allow: ["10.1.2.3:5432"]"#),
+            ("host.k3d-gpu.internal:5432", Denial::Loopback, "hostPorts: [5432]"),
+        ] {
+            let message = denial.explain(&to(target), Some("data"));
+            assert!(
+                message.starts_with(target) && message.ends_with(&format!("add `{line}` to pool data")),
+                "{message}"
+            );
+            let rules: Rules = serde_json::from_value(crate::fixtures::yaml(line).remove(0)).unwrap();
+            let lifted = match denial {
+                Denial::Private(address) => rules.check_address((address, 5432).into(), &[]),
+                _ => rules.check_name(&to(target)),
+            };
+            assert_eq!(lifted, Ok(()), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_sandbox_reaches_only_what_its_pool_allows_now_and_allowed_at_its_start() {
+        let rules = SandboxRules {
+            now: allowing(&["*.example.com", "10.1.2.3"]).into(),
+            at_start: allowing(&["a.example.com", "example.org"]).into(),
+        };
+        assert_eq!(rules.check_name(&to("a.example.com:443")), Ok(()));
+        assert_eq!(rules.check_name(&to("b.example.com:443")), Err(Denial::AllowedLater));
+        assert_eq!(rules.check_name(&to("example.org:443")), Err(Denial::NotListed));
+        assert_eq!(rules.filter_addresses(&["10.1.2.3:443".parse().unwrap()], &[]), Err(Denial::AllowedLater));
     }
 }

@@ -18,19 +18,23 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs;
 
 use super::{
-    process::Process,
-    record::{FORMAT, Record},
+    layout::{INSIDE, SERVICES_KUBECONFIG},
+    record::{FORMAT, Process, Record},
 };
-use crate::sys::{
-    child,
-    child::Limit,
-    programs, state,
-    state::{CLUSTERS, make_private_folder, state_folder, write_private},
-    text::{read_text, text_of},
+use crate::{
+    k8s::Connection,
+    sys::{
+        child,
+        child::Limit,
+        programs, state,
+        state::{CLUSTERS, make_private_folder, state_folder, write_private},
+        text::{read_text, text_of},
+    },
 };
 
 const RECORD: &str = "cluster.json";
 const INIT: &str = "init.json";
+pub(super) const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(crate) struct Folder {
@@ -175,7 +179,7 @@ impl Folder {
         serde_json::from_slice(&fs::read(self.open().ok()?.join(INIT)).ok()?).ok().filter(Process::runs)
     }
 
-    pub(crate) fn save_init(&self, init: &Process) -> Result<()> {
+    pub(super) fn save_init(&self, init: &Process) -> Result<()> {
         write_private(&self.join(INIT), serde_json::to_vec(init)?)
     }
 
@@ -214,6 +218,15 @@ impl Folder {
 }
 
 /// The state folder is the working directory of the launcher and of the cluster's services.
-pub(crate) fn record_here() -> Result<Record> {
+pub(super) fn record_here() -> Result<Record> {
     Folder::at(".").record()?.context("only `k3d-gpu up` runs this")
+}
+
+/// The kubeconfig of the node's own processes.
+pub(super) fn services_kubeconfig() -> Result<String> {
+    Ok(fs::read_to_string(Path::new(INSIDE).join(SERVICES_KUBECONFIG))?)
+}
+
+pub(super) fn connect_inside() -> Result<Connection> {
+    Connection::of_kubeconfig(&services_kubeconfig()?, API_TIMEOUT, API_TIMEOUT)
 }

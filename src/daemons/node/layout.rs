@@ -1,25 +1,24 @@
 //! The addresses, ports and paths of a local node, which the host's side reads too.
 
 pub(crate) const NODE_ADDRESS: &str = "10.42.0.1";
-pub(crate) const POD_RANGE: &str = "10.42.0.0/16";
-pub(crate) const SERVICE_RANGE: &str = "10.43.0.0/16";
+pub(super) const POD_RANGE: &str = "10.42.0.0/16";
+pub(super) const SERVICE_RANGE: &str = "10.43.0.0/16";
 pub(crate) const API_SERVICE_ADDRESS: &str = "10.43.0.1";
 pub(crate) const API_PORT: u16 = 6443;
-pub(crate) const ETCD_PORT: u16 = 2379;
+pub(super) const ETCD_PORT: u16 = 2379;
 /// On the node's loopback: the gateway as containerd's proxy, and as the stand-in for the machine's loopback.
-pub(crate) const PULL_PORT: u16 = 3130;
-pub(crate) const REDIRECTED_PULL_PORT: u16 = 3131;
+pub(super) const PULL_PORT: u16 = 3130;
+pub(super) const REDIRECTED_PULL_PORT: u16 = 3131;
 /// Go sends nothing for the loopback to a proxy, so the firewall redirects it. It knows containerd by this group.
-pub(crate) const PULLING_GROUP: u32 = 65533;
+pub(super) const PULLING_GROUP: u32 = 65533;
 
 /// Where the cluster's own processes see its state folder.
-pub(crate) const INSIDE: &str = "/run/k3d-gpu";
-/// CNI's.
-pub(crate) const PLUGINS: &str = "/run/cni/bin";
-pub(crate) const CONFIGURATION: &str = "/run/cni/net.d";
+pub(super) const INSIDE: &str = "/run/k3d-gpu";
+pub(super) const CNI_PLUGINS: &str = "/run/cni/bin";
+pub(super) const CNI_CONFIGURATION: &str = "/run/cni/net.d";
 pub(crate) const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
-pub(crate) const CONTAINERD_CONFIGURATION: &str = "/run/containerd.toml";
-pub(crate) const KUBELET_PODS: &str = "/var/lib/kubelet/pods";
+pub(super) const CONTAINERD_CONFIGURATION: &str = "/run/containerd.toml";
+pub(super) const KUBELET_PODS: &str = "/var/lib/kubelet/pods";
 
 // In the state folder.
 /// The file in which the first process names a service that keeps crashing.

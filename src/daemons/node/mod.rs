@@ -1,40 +1,9 @@
-//! What runs inside a local cluster's namespaces, and what the host's side shares with it.
+//! The node of a local cluster. `linux/` runs inside its namespaces, and the host's side uses the rest too.
 
-pub(crate) mod agent;
-#[cfg(target_os = "linux")]
-pub(crate) mod cards;
 pub(crate) mod cgroups;
 pub(crate) mod classes;
-pub(crate) mod connection;
-pub(crate) mod containerd;
-#[cfg(target_os = "linux")]
-pub(crate) mod containers;
-pub(crate) mod crun;
-#[cfg(target_os = "linux")]
-pub(crate) mod disk_guard;
-#[cfg(target_os = "linux")]
-pub(crate) mod disk_use;
-#[cfg(target_os = "linux")]
-pub(crate) mod door;
 pub(crate) mod folder;
-#[cfg(target_os = "linux")]
-pub(crate) mod fullness;
-pub(crate) mod gpu_offer;
-pub(crate) mod handlers;
-#[cfg(target_os = "linux")]
-pub(crate) mod init;
 pub(crate) mod layout;
-pub(crate) mod links;
 #[cfg(target_os = "linux")]
-pub(crate) mod namespaces;
-pub(crate) mod network;
-pub(crate) mod pods;
-#[cfg(target_os = "linux")]
-pub(crate) mod preallocation;
-pub(crate) mod process;
+pub(crate) mod linux;
 pub(crate) mod record;
-pub(crate) mod script;
-pub(crate) mod services;
-pub(crate) mod volumes;
-#[cfg(target_os = "linux")]
-pub(crate) mod writers;

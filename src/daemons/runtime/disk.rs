@@ -10,7 +10,7 @@ use std::{
 /// A local node makes this file in the `/dev/shm` of a sandbox that has passed its disk limit.
 pub(crate) const FULL: &str = ".k3d-gpu-full";
 /// A file there whose name starts so asks the node to count afresh. The node removes it once each process has the limit
-/// that it should have. `sandbox/witness.sh` asks in the same way.
+/// that it should have. `sandbox/wrapper.sh` asks in the same way.
 pub(crate) const REQUEST: &str = ".k3d-gpu-full-";
 const SHARED_MEMORY: &str = "/dev/shm";
 const COUNTED_WITHIN: Duration = Duration::from_secs(10);
@@ -37,9 +37,11 @@ pub(super) fn used_below(root: PathBuf) -> u64 {
     let mut bytes = 0;
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let Some(facts) = entry.metadata().ok().filter(|facts| Some(facts.dev()) == device) else { continue };
-            bytes += facts.blocks() * 512 / facts.nlink().max(1);
-            if facts.is_dir() {
+            let Some(metadata) = entry.metadata().ok().filter(|metadata| Some(metadata.dev()) == device) else {
+                continue;
+            };
+            bytes += metadata.blocks() * 512 / metadata.nlink().max(1);
+            if metadata.is_dir() {
                 folders.push(entry.path());
             }
         }

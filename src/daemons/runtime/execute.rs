@@ -1,13 +1,17 @@
 //! `POST /execute`: one command, through a shell or only split into words.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
+use std::{collections::HashSet, fs, os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
     Json,
     extract::{State, rejection::JsonRejection},
 };
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
+use procfs_core::{FromRead, process::Stat};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -17,15 +21,17 @@ use tokio::{
 
 use super::{
     disk,
-    failure::Failure,
-    processes::{MARK, Processes},
-    settings::{Settings, SharedSettings},
+    shared::{Failure, Settings, SharedSettings},
 };
 
 /// For each of stdout and stderr.
 const OUTPUT_LIMIT: usize = 8 << 20;
 /// How long output is awaited after the command has ended: a process that it left running may hold the pipes for good.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
+/// The environment variable that holds a command's mark.
+const MARK: &str = "K3D_GPU_REQUEST";
+/// One may be started while the others are listed.
+const ROUNDS: usize = 3;
 
 #[derive(Deserialize)]
 pub(super) struct Request {
@@ -131,6 +137,45 @@ async fn capture(pipe: &mut (impl AsyncRead + Unpin), kept: &mut Vec<u8>) {
 
 async fn discard(mut pipe: impl AsyncRead + Unpin) {
     let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
+}
+
+/// All that a command started, also what has left its process group. Killed on drop, so also when the client goes away.
+struct Processes {
+    /// The leader of the command's process group; `None` once the command has ended by itself.
+    leader: Option<Pid>,
+    mark: String,
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        let Some(leader) = self.leader else { return };
+        // A signal can only fail because its target has ended.
+        for _ in 0..ROUNDS {
+            for pid in self.list(leader) {
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+        }
+        let _ = killpg(leader, Signal::SIGKILL);
+    }
+}
+
+impl Processes {
+    /// Those of its group or with its mark, and their descendants.
+    fn list(&self, leader: Pid) -> HashSet<i32> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let all = Vec::from_iter(entries.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok()));
+        let variable = format!("{MARK}={}", self.mark);
+        let has_mark = |pid: i32| {
+            let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            variables.split(|byte| *byte == 0).any(|it| it == variable.as_bytes())
+        };
+        let known = all.iter().filter(|it| it.pgrp == leader.as_raw() || has_mark(it.pid));
+        let mut found = HashSet::from_iter(known.map(|it| it.pid));
+        while let Some(child) = all.iter().find(|it| found.contains(&it.ppid) && !found.contains(&it.pid)) {
+            found.insert(child.pid);
+        }
+        found
+    }
 }
 
 #[test]

@@ -11,9 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     hierarchy::{ROOT, callers},
-    v1::V1,
-    v2::V2,
-    version::{CgroupVersion, children},
+    version::{CgroupVersion, V1, V2, children},
 };
 use crate::k8s::names::random_suffix;
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use procfs_core::{FromRead, ProcessCGroups, process::MountInfo};
 
-pub(crate) const ROOT: &str = "/sys/fs/cgroup";
+pub(super) const ROOT: &str = "/sys/fs/cgroup";
 /// Under v2 a cgroup cannot both hold processes and hand controllers down, so the caller's wait in this leaf.
 pub(super) const CALLERS: &str = "k3d-gpu.callers";
 

@@ -5,7 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::hierarchy::{CALLERS, Hierarchy, ROOT, hierarchies};
+
+/// The cluster's services, beside kubelet's cgroups for pods.
+const SERVICES: &str = "services";
 
 pub(crate) trait CgroupVersion {
     fn name(&self) -> &'static str;
@@ -37,4 +42,134 @@ pub(super) fn join(group: &Path) -> Result<()> {
 
 pub(crate) fn children(group: &Path) -> Vec<PathBuf> {
     group.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
+}
+
+/// A hierarchy for each controller, or for a few.
+pub(super) struct V1;
+
+impl CgroupVersion for V1 {
+    fn name(&self) -> &'static str {
+        "v1"
+    }
+
+    fn needed(&self) -> &'static [&'static str] {
+        &["cpu", "cpuacct", "cpuset", "memory", "pids"]
+    }
+
+    fn of_machine(&self) -> Result<Vec<String>> {
+        let mounted = hierarchies()?;
+        ensure!(!mounted.is_empty(), "none is mounted under {ROOT}");
+        Ok(mounted.iter().flat_map(Hierarchy::options).collect())
+    }
+
+    fn offered_below(&self, _: &[PathBuf]) -> Result<Vec<String>> {
+        self.of_machine()
+    }
+
+    fn enter(&self, group: &Path, parent: &Path) -> Result<()> {
+        if group.join("cpuset.cpus").exists() {
+            // A new cpuset is empty, and takes no process until it is filled.
+            for file in ["cpuset.cpus", "cpuset.mems"] {
+                fs::write(group.join(file), fs::read(parent.join(file))?)?;
+            }
+        }
+        join(group)
+    }
+
+    fn make_room_for_pods(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn restore(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn top(&self) -> PathBuf {
+        Path::new(ROOT).join("pids")
+    }
+
+    fn needs_ebpf(&self) -> bool {
+        false
+    }
+}
+
+/// One hierarchy, in which a cgroup either holds processes or hands controllers down.
+pub(super) struct V2;
+
+impl CgroupVersion for V2 {
+    fn name(&self) -> &'static str {
+        "v2"
+    }
+
+    fn needed(&self) -> &'static [&'static str] {
+        &["cpu", "memory", "pids"]
+    }
+
+    fn of_machine(&self) -> Result<Vec<String>> {
+        self.offered_below(&[self.top()])
+    }
+
+    fn offered_below(&self, groups: &[PathBuf]) -> Result<Vec<String>> {
+        Ok(groups.iter().flat_map(|group| words(&group.join("cgroup.controllers"))).collect())
+    }
+
+    fn enter(&self, group: &Path, parent: &Path) -> Result<()> {
+        join(group)?;
+        delegate_controllers(parent, CALLERS)
+    }
+
+    fn make_room_for_pods(&self, group: &Path) -> Result<()> {
+        delegate_controllers(group, SERVICES)
+    }
+
+    fn restore(&self, parent: &Path) -> Result<()> {
+        let leaf = parent.join(CALLERS);
+        if children(parent) == [leaf.clone()] {
+            set_controllers(parent, '-', "cgroup.subtree_control")?;
+            move_processes(&leaf, parent);
+            // A process that forked just now keeps the leaf, which is harmless.
+            let _ = fs::remove_dir(leaf);
+        }
+        Ok(())
+    }
+
+    fn top(&self) -> PathBuf {
+        ROOT.into()
+    }
+
+    fn needs_ebpf(&self) -> bool {
+        true
+    }
+}
+
+/// Offers a cgroup's controllers to its children, first moving its processes to `leaf` if it must.
+fn delegate_controllers(group: &Path, leaf: &str) -> Result<()> {
+    // Only the machine's root cgroup has no type, and only it is free of the rule.
+    let must_be_empty = group.join("cgroup.type").exists();
+    let mut outcome = Ok(());
+    // A process may fork while its siblings are being moved.
+    for _ in 0..10 {
+        if must_be_empty && !words(&group.join("cgroup.procs")).is_empty() {
+            fs::create_dir_all(group.join(leaf))?;
+            move_processes(group, &group.join(leaf));
+        }
+        outcome = set_controllers(group, '+', "cgroup.controllers");
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome.with_context(|| format!("cannot enable controllers in {}", group.display()))
+}
+
+fn set_controllers(group: &Path, sign: char, listed_in: &str) -> std::io::Result<()> {
+    let changes: Vec<_> = words(&group.join(listed_in)).iter().map(|name| format!("{sign}{name}")).collect();
+    fs::write(group.join("cgroup.subtree_control"), changes.join(" "))
+}
+
+fn move_processes(from: &Path, to: &Path) {
+    // A process of another PID namespace is listed as 0, and writing that would move this one.
+    for pid in words(&from.join("cgroup.procs")).into_iter().filter(|pid| pid != "0") {
+        // One that has ended needs no moving.
+        let _ = fs::write(to.join("cgroup.procs"), pid);
+    }
 }

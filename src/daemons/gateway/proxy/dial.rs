@@ -1,0 +1,122 @@
+//! Opens connections, by themselves or through the user's own proxy.
+
+use std::{
+    io,
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use http::{HeaderValue, Uri};
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::{Intercept, Matcher},
+};
+use tokio::{net::TcpStream, sync::OwnedSemaphorePermit, task::spawn_blocking, time::timeout};
+use tower::ServiceExt;
+
+use super::failure::Failure;
+use crate::{
+    daemons::gateway::destination::{Destination, Host},
+    sys::proxy,
+};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+const MOST_ADDRESSES_TRIED: usize = 4;
+
+/// Where the gateway finds the loopback of the machine that runs the cluster.
+#[derive(Clone)]
+pub(crate) enum Machine {
+    Here,
+    Named(String),
+    OutOfReach,
+}
+
+/// The user's.
+pub(super) struct Proxy(Intercept);
+
+impl Proxy {
+    /// `scheme` chooses between `HTTP_PROXY` and `HTTPS_PROXY`.
+    pub(super) fn towards(destination: &Destination, scheme: &str) -> Result<Option<Self>, Failure> {
+        let Ok(server) = format!("{scheme}://{destination}").parse::<Uri>() else { return Ok(None) };
+        let Some(url) = proxy::from_environment(&server).filter(|_| !destination.host.is_this_machine()) else {
+            return Ok(None);
+        };
+        match Matcher::builder().all(url).build().intercept(&server) {
+            Some(proxy) if proxy.uri().scheme_str() == Some("http") => Ok(Some(Self(proxy))),
+            _ => Err(Failure::bad_gateway("the proxy that `k3d-gpu up` was given is no http:// URL; run it with one")),
+        }
+    }
+
+    pub(super) fn login(&self) -> Option<HeaderValue> {
+        self.0.basic_auth().cloned()
+    }
+
+    /// For requests that it is to pass on itself.
+    pub(super) async fn connect(&self) -> Result<TcpStream, Failure> {
+        let host = self.0.uri().host().and_then(Host::parse).ok_or_else(|| Self::failed("it has no host"))?;
+        direct(&Destination { host, port: self.0.uri().port_u16().unwrap_or(80) }).await
+    }
+
+    pub(super) async fn tunnel(&self, to: &Destination) -> Result<TcpStream, Failure> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let mut tunnel = Tunnel::new(self.0.uri().clone(), connector);
+        if let Some(login) = self.login() {
+            tunnel = tunnel.with_auth(login);
+        }
+        let target = format!("https://{to}").parse().map_err(Self::failed)?;
+        let stream = timeout(CONNECT_WITHIN * 3, tunnel.oneshot(target)).await.map_err(Self::failed)?;
+        Ok(stream.map_err(|error| Self::failed(format!("{to}: {error}")))?.into_inner())
+    }
+
+    fn failed(cause: impl std::fmt::Display) -> Failure {
+        Failure::bad_gateway(format!("the proxy that `k3d-gpu up` was given does not connect: {cause}"))
+    }
+}
+
+/// `permit` is held until the resolver has answered.
+pub(super) async fn resolve(
+    to: &Destination,
+    permit: Option<OwnedSemaphorePermit>,
+) -> Result<Vec<SocketAddr>, Failure> {
+    let asked = (to.host.bare(), to.port);
+    let found = spawn_blocking(move || {
+        let _permit = permit;
+        asked.to_socket_addrs()
+    });
+    let found = found.await.unwrap_or_else(|error| Err(error.into()));
+    Ok(found.map_err(|error| Failure::bad_gateway(format!("cannot look up {}: {error}", to.host)))?.collect())
+}
+
+/// To the first of `sockets` that answers.
+pub(super) async fn connect(sockets: &[SocketAddr], shown: &Destination) -> Result<TcpStream, Failure> {
+    let mut cause = io::Error::from(io::ErrorKind::AddrNotAvailable);
+    for socket in sockets.iter().take(MOST_ADDRESSES_TRIED) {
+        match timeout(CONNECT_WITHIN, TcpStream::connect(socket)).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) if stream.set_nodelay(true).is_ok() => return Ok(stream),
+            Ok(_) => {}
+            Err(error) => cause = error,
+        }
+    }
+    Err(Failure::bad_gateway(format!("cannot connect to {shown}: {cause}")))
+}
+
+/// With no check of its addresses.
+pub(super) async fn direct(destination: &Destination) -> Result<TcpStream, Failure> {
+    connect(&resolve(destination, None).await?, destination).await
+}
+
+impl Machine {
+    pub(crate) async fn connect(&self, destination: &Destination) -> Result<TcpStream, Failure> {
+        let port = destination.port;
+        let sockets = match (self, &destination.host) {
+            (Self::Here, Host::Address(address)) => vec![(*address, port).into()],
+            (Self::Here, Host::Name(_)) => {
+                vec![(std::net::Ipv4Addr::LOCALHOST, port).into(), (std::net::Ipv6Addr::LOCALHOST, port).into()]
+            }
+            (Self::Named(name), _) => resolve(&Destination { host: Host::Name(name.clone()), port }, None).await?,
+            (Self::OutOfReach, _) => return Err(Failure::bad_gateway("this cluster has no way to your machine")),
+        };
+        connect(&sockets, destination).await
+    }
+}
