@@ -85,7 +85,7 @@ impl Rules {
     }
 
     /// Comes before any look-up, which could itself carry data out.
-    pub(crate) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
+    pub(super) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
         if destination.host.is(MACHINE) && self.host_ports.contains(&destination.port) {
             Ok(())
         } else if destination.host.is_this_machine() {

@@ -107,7 +107,7 @@ pub(super) async fn direct(destination: &Destination) -> Result<TcpStream, Failu
 }
 
 impl Machine {
-    pub(crate) async fn connect(&self, destination: &Destination) -> Result<TcpStream, Failure> {
+    pub(super) async fn connect(&self, destination: &Destination) -> Result<TcpStream, Failure> {
         let port = destination.port;
         let sockets = match (self, &destination.host) {
             (Self::Here, Host::Address(address)) => vec![(*address, port).into()],
