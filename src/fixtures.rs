@@ -6,7 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
-use k3d_gpu::testing::{self, text};
+use k3d_gpu::{testing, testing::text};
 use serde_json::{Value, json};
 
 pub(crate) const PAUSE: &str = testing::PAUSE;

@@ -151,7 +151,7 @@ fn only_apply_can_write() {
     // The two ways round it: a raw request, and kube's own client.
     let sources = sources();
     let naming = |words: &str| Vec::from_iter(sources.keys().filter(|module| sources[*module].contains(words)));
-    assert_eq!(naming("Method::"), ["daemons::gateway::endpoint", "daemons::gateway::session"], "those only read their callers' methods");
+    assert_eq!(naming("Method::"), ["daemons::gateway::endpoint", "daemons::gateway::proxy::session"], "those only read their callers' methods");
     assert_eq!(naming("DeleteParams"), ["daemons::controller::requests", "k8s::lease", "k8s::write"]);
 }
 

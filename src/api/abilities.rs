@@ -3,7 +3,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 
-use crate::k8s::NodeFacts;
+use crate::k8s::NodeExt;
 
 pub(crate) const GPU: &str = "nvidia.com/gpu";
 pub(crate) const DISK: &str = "ephemeral-storage";

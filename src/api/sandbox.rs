@@ -174,7 +174,7 @@ pub(crate) struct Blueprint {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Truth {
+pub(crate) enum ConditionStatus {
     True,
     False,
     Unknown,
@@ -186,7 +186,7 @@ pub(crate) struct Condition {
     #[serde(rename = "type")]
     #[schemars(length(max = 316))]
     pub(crate) name: String,
-    pub(crate) status: Truth,
+    pub(crate) status: ConditionStatus,
     #[schemars(length(min = 1, max = 1024), pattern(r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$"))]
     pub(crate) reason: String,
     #[schemars(length(max = 32768))]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     k8s::{Object, items, text, yaml},
-    sys::{text::read_text, variables, variables::Variable},
+    sys::{state::read_text, variables, variables::Variable},
 };
 
 pub struct Shared {

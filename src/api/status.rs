@@ -5,15 +5,15 @@ use k8s_openapi::api::core::v1::Container;
 use super::{
     extensions::{SandboxClaim, SandboxWarmPool},
     keys,
-    sandbox::{Blueprint, Condition, Sandbox, Time, Truth},
+    sandbox::{Blueprint, Condition, ConditionStatus, Sandbox, Time},
 };
-use crate::k8s::ContainerFacts;
+use crate::k8s::ContainerExt;
 
 pub(crate) const READY: &str = "Ready";
 pub(crate) const FINISHED: &str = "Finished";
 pub(crate) const POD_SCHEDULED: &str = "PodScheduled";
 
-pub(crate) trait Conditioned {
+pub(crate) trait HasConditions {
     fn conditions(&self) -> &[Condition];
 
     fn condition(&self, name: &str) -> Option<&Condition> {
@@ -21,17 +21,17 @@ pub(crate) trait Conditioned {
     }
 
     fn is(&self, condition: &str) -> bool {
-        self.condition(condition).is_some_and(|condition| condition.status == Truth::True)
+        self.condition(condition).is_some_and(|condition| condition.status == ConditionStatus::True)
     }
 }
 
-impl Conditioned for Sandbox {
+impl HasConditions for Sandbox {
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 }
 
-impl Conditioned for SandboxClaim {
+impl HasConditions for SandboxClaim {
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }

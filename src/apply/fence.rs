@@ -16,7 +16,7 @@ use super::{
 use crate::{
     finding::{Reason, unless_forbidden},
     id::Kind,
-    k8s::{ApiError, Connection, Detail, Meta, Object, RENEW_EVERY, Silence, kinds, names::random_suffix},
+    k8s::{ApiError, Connection, Detail, Meta, Object, RENEW_EVERY, TimeUnchanged, kinds, names::random_suffix},
     ownership::judge,
     sys::progress,
 };
@@ -84,7 +84,7 @@ async fn await_lifted(cluster: &Connection, probe: &Probe) {
 /// Waits until no other run's fence stands, and lifts one only when its run is shown to be dead. Returns whether it did.
 pub(super) async fn await_other_fences(cluster: &Connection, lock: &Lock) -> Result<bool> {
     let step = progress::Activity::start("waiting for another run's admission policy to be removed");
-    let mut silence = Silence::default();
+    let mut unchanged = TimeUnchanged::default();
     let mut probe = None;
     let mut has_lifted = false;
     loop {
@@ -94,7 +94,7 @@ pub(super) async fn await_other_fences(cluster: &Connection, lock: &Lock) -> Res
         let holder = policy.meta.annotation(HOLDER).unwrap_or("another run");
         // That run had the lock that is now ours, so it has ended or has been silent for long enough.
         let has_lost_lock = lock.is_held() && policy.meta.annotation(UNLOCKED).is_none();
-        if has_lost_lock || lock::has_ended(holder) || silence.of(&policy.meta) >= lock::DURATION {
+        if has_lost_lock || lock::has_ended(holder) || unchanged.of(&policy.meta) >= lock::DURATION {
             lock.confirm(cluster).await?;
             delete(cluster, first).await?;
             has_lifted = true;

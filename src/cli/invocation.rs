@@ -76,7 +76,7 @@ pub(crate) struct Invocation {
     /// `--timeout` itself, without the variable that stands in for it.
     pub(crate) timeout_flag: Option<Duration>,
     pub(crate) is_verbose: bool,
-    /// It starts pods or vouches for them. The other commands go on with a full disk, as they may be freeing it.
+    /// It starts pods or checks them. The other commands go on with a full disk, as they may be freeing it.
     needs_space: bool,
     format: Format,
     /// What reports call the cluster: its context, once one is chosen.

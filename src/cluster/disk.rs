@@ -28,7 +28,7 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// The folder need not exist yet.
-    pub(crate) fn holding(folder: &Path) -> Option<Self> {
+    pub(crate) fn of_folder(folder: &Path) -> Option<Self> {
         let metadata = folder.ancestors().find_map(|path| statvfs(path).ok())?;
         // The widths of these numbers differ between systems.
         #[allow(clippy::useless_conversion)]
@@ -46,7 +46,7 @@ impl Disk {
     }
 
     pub(crate) fn of_state_folder() -> Option<Self> {
-        Self::holding(&state_folder().ok()?)
+        Self::of_folder(&state_folder().ok()?)
     }
 
     /// `None` unless the target is a local cluster of this machine and its disk is short of space.
@@ -57,7 +57,7 @@ impl Disk {
         } else {
             Grant::find(&name).ok()?.filter(|grant| grant.driver() == Driver::Local)?.roots_state_folder()?
         };
-        let disk = Self::holding(&folder).filter(Self::is_short)?;
+        let disk = Self::of_folder(&folder).filter(Self::is_short)?;
         (target.is_by_name() || target.name_on_this_machine() == Some(name)).then_some(disk)
     }
 

@@ -16,7 +16,7 @@ use crate::{
     apply::Report,
     daemons::node::folder::Folder,
     finding::{Reason, reworded},
-    sys::{child, child::Limit, invocation, text::read_text},
+    sys::{child, child::Limit, invocation, state::read_text},
 };
 
 /// A cluster that exists on this machine.

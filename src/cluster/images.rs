@@ -21,7 +21,7 @@ use crate::{
     id::Id,
     image::builtin,
     k8s::{
-        ContainerFacts, Source, Typed, View,
+        ContainerExt, Source, Typed, View,
         image_reference::{Image, in_full},
         kinds,
     },

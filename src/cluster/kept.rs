@@ -12,7 +12,7 @@ use crate::{
     api::{SandboxClaim, WORK_FOLDERS, keys},
     apply::{Action, Change, Outcome, Report},
     finding::{Finding, Reason},
-    k8s::{Connection, Meta, Object, PodFacts, Source, controller_of, kinds},
+    k8s::{Connection, Meta, Object, PodExt, Source, controller_of, kinds},
     sys::{child, invocation, state, state::state_folder},
 };
 

@@ -50,8 +50,7 @@ pub(crate) fn list() -> Result<ClusterListing> {
 }
 
 impl ClusterListing {
-    fn add(&mut self, name: &str, driver: Driver, runs: bool, disk_bytes: Option<u64>) {
-        let state = if runs { ClusterState::Running } else { ClusterState::Stopped };
+    fn add(&mut self, name: &str, driver: Driver, state: ClusterState, disk_bytes: Option<u64>) {
         self.clusters.push(ListedCluster { name: name.into(), driver: driver.word(), state, disk_bytes });
     }
 
@@ -59,17 +58,11 @@ impl ClusterListing {
         let folder = Folder::of(name)?;
         if let Err(error) = folder.check() {
             self.warnings.push(format!("{error:#}"));
-            let driver = Driver::Local.word();
-            self.clusters.push(ListedCluster {
-                name: name.into(),
-                driver,
-                state: ClusterState::Damaged,
-                disk_bytes: None,
-            });
+            self.add(name, Driver::Local, ClusterState::Damaged, None);
             return Ok(());
         }
         let disk_bytes = self.or_warn(folder.disk_bytes(), &format!("cluster {name}"));
-        self.add(name, Driver::Local, folder.init().is_some(), disk_bytes);
+        self.add(name, Driver::Local, state_of(folder.init().is_some()), disk_bytes);
         Ok(())
     }
 
@@ -81,7 +74,7 @@ impl ClusterListing {
         let usage = self.or_warn(DiskUsage::read(), "k3d's clusters");
         for cluster in clusters {
             let disk_bytes = usage.as_ref().map(|usage| usage.of(&cluster));
-            self.add(&cluster.name, Driver::K3d, cluster.running, disk_bytes);
+            self.add(&cluster.name, Driver::K3d, state_of(cluster.running), disk_bytes);
         }
         Ok(())
     }
@@ -96,10 +89,14 @@ impl ClusterListing {
             grant.name,
             grant.with_sudo_on_state("list")
         ));
-        self.add(&grant.name, grant.driver(), grant.runs(), None);
+        self.add(&grant.name, grant.driver(), state_of(grant.runs()), None);
     }
 
     fn or_warn<T>(&mut self, disk_use: Result<T>, whose: &str) -> Option<T> {
         disk_use.inspect_err(|error| self.warnings.push(format!("the disk use of {whose} is unknown: {error:#}"))).ok()
     }
+}
+
+fn state_of(runs: bool) -> ClusterState {
+    if runs { ClusterState::Running } else { ClusterState::Stopped }
 }

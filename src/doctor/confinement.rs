@@ -12,7 +12,7 @@ use crate::{
     cluster::{abilities::Abilities, advice::UP},
     finding::{Check, State},
     image::builtin,
-    k8s::{Connection, ContainerFacts, Meta, Object, PodFacts, Typed, View},
+    k8s::{Connection, ContainerExt, Meta, Object, PodExt, Typed, View},
     pool::description::Description,
     sandbox::{
         handle::Handle,

@@ -14,7 +14,7 @@ use crate::{
     apply::{create, delete_own},
     cluster::abilities::{Abilities, no_gpu},
     finding::Reason,
-    k8s::{Connection, Object, Phase, PodFacts, Readiness, Source, Wait, health, kinds, names::random_suffix, pod_log},
+    k8s::{Connection, Object, Phase, PodExt, Readiness, Source, Wait, health, kinds, names::random_suffix, pod_log},
     sys::{signal::Stop, variables},
 };
 

@@ -20,7 +20,7 @@ use crate::{
         target::Target,
     },
     finding::{Check, State},
-    k8s::{Connection, Meta, NodeFacts, Object, Source, Typed, Workload, kinds},
+    k8s::{Connection, Meta, NodeExt, Object, Source, Typed, Workload, kinds},
     sys::{child, child::Limit, cpus, cpus::Efficiency, gpus, gpus::Gpu, invocation::sudo, variables},
 };
 

@@ -17,7 +17,7 @@ use crate::{
         rules::Rules,
     },
     finding::{Check, State},
-    k8s::{Connection, ContainerFacts, Detail, Meta, PodFacts, Readiness, Typed, View, health, kinds},
+    k8s::{Connection, ContainerExt, Detail, Meta, PodExt, Readiness, Typed, View, health, kinds},
     ownership::{LABEL, US},
     sandbox::{
         handle::Handle,

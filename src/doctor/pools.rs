@@ -14,8 +14,8 @@ use crate::{
     cluster::{abilities::Abilities, advice::UP},
     finding::{Check, State},
     k8s::{
-        Connection, ContainerFacts, Meta, NodeFacts, Object, Phase, PodFacts, Readiness, Typed, View, amount,
-        created_at, health, kinds,
+        Connection, ContainerExt, Meta, NodeExt, Object, Phase, PodExt, Readiness, Typed, View, amount, created_at,
+        health, kinds,
     },
     ownership::{LABEL, US},
     pool::{

@@ -23,13 +23,9 @@ use crate::{
     sys::signal::Stop,
 };
 
-pub(crate) async fn status(install: &Install) -> Result<Report> {
-    report(install, CheckTime::Any).await
-}
-
 /// Adds the rows of `status` to the report of an `up` that has waited for all to be ready.
 pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut Stop) -> Report {
-    match stop.or_signal(report(install, CheckTime::JustFilled)).await {
+    match stop.or_signal(status(install, CheckTime::JustFilled)).await {
         Ok(Ok(status)) => of_up.add_checks(status.checks),
         Ok(Err(error)) => of_up.fail(error),
         Err(_) => of_up.warn("interrupted after all was done; `k3d-gpu sandbox status` shows it".into()),
@@ -37,7 +33,7 @@ pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut
     of_up
 }
 
-async fn report(install: &Install, time: CheckTime) -> Result<Report> {
+pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report> {
     let cluster = &install.cluster;
     let ids = core_ids();
     // The inner failure counts only if the CRDs are sound.

@@ -113,8 +113,8 @@ fn shell_layer() -> Result<Rc<Layer>> {
     }
     add_libraries(&mut layer, &busybox)?;
     layer.link("/usr/bin/env", "/bin/busybox")?;
-    layer.text("/etc/passwd", "root:x:0:0::/root:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n")?;
-    layer.text("/etc/group", &format!("root:x:0:\nsandbox:x:1000:\nk3d-gpu:x:{SANDBOX_GROUP}:\n"))?;
+    layer.text("/etc/passwd", 0o644, "root:x:0:0::/root:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n")?;
+    layer.text("/etc/group", 0o644, &format!("root:x:0:\nsandbox:x:1000:\nk3d-gpu:x:{SANDBOX_GROUP}:\n"))?;
     layer.folder("/tmp", 0o1777, 0)?;
     layer.folder("/app", 0o755, 1000)?;
     layer.finish()
@@ -124,6 +124,10 @@ fn program_layer(binary: &Path) -> Result<Rc<Layer>> {
     let mut layer = LayerWriter::new()?;
     layer.copy(binary, PROGRAM.as_ref())?;
     let libraries = add_libraries(&mut layer, &binary.canonicalize()?)?;
-    layer.text(LIBRARIES_OF_PROGRAM, &String::from_iter(libraries.iter().map(|it| format!("{}\n", it.display()))))?;
+    layer.text(
+        LIBRARIES_OF_PROGRAM,
+        0o644,
+        &String::from_iter(libraries.iter().map(|it| format!("{}\n", it.display()))),
+    )?;
     layer.finish()
 }

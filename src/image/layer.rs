@@ -105,15 +105,7 @@ impl LayerWriter {
         Ok(())
     }
 
-    pub(super) fn text(&mut self, path: &str, text: &str) -> Result<()> {
-        self.text_with_mode(path, text, 0o644)
-    }
-
-    pub(super) fn script(&mut self, path: &str, text: &str) -> Result<()> {
-        self.text_with_mode(path, text, 0o755)
-    }
-
-    fn text_with_mode(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
+    pub(super) fn text(&mut self, path: &str, mode: u32, text: &str) -> Result<()> {
         let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
         Ok(self.archive.append_data(&mut header(EntryType::Regular, mode, text.len() as u64), path, text.as_bytes())?)
     }

@@ -72,7 +72,7 @@ impl Python {
         }
         if self.pip.as_deref().is_some_and(is_public) {
             for name in ["/usr/bin/pip", "/usr/bin/pip3"] {
-                layer.script(name, RUN_PIP)?;
+                layer.text(name, 0o755, RUN_PIP)?;
             }
         }
         files.retain(|file| *file == self.interpreter || file.extension() == Some("so".as_ref()));

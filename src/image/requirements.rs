@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::sys::text::read_text;
+use crate::sys::state::read_text;
 
 const MAX_LINES: usize = 1000;
 const LONGEST_LINE: usize = 64 << 10;

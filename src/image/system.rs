@@ -95,7 +95,7 @@ pub(super) fn add_to(layer: &mut LayerWriter, mut linked: Vec<PathBuf>) -> Resul
     // ctypes finds a library by asking this, and the real one's answer would be of this machine.
     let listed = installed.values().filter(|library| present.contains(&library.path));
     let listing = String::from_iter(listed.map(|library| format!("{}\n", library.line)));
-    layer.script("/sbin/ldconfig", &format!("#!/bin/sh\n[ \"$1\" != -p ] || cat <<'END'\n{listing}END\n"))?;
+    layer.text("/sbin/ldconfig", 0o755, &format!("#!/bin/sh\n[ \"$1\" != -p ] || cat <<'END'\n{listing}END\n"))?;
     add_data(layer)
 }
 
@@ -171,6 +171,6 @@ fn add_data(layer: &mut LayerWriter) -> Result<()> {
     if let Some(bundle) = certificates() {
         CERTIFICATES.iter().try_for_each(|name| layer.link(name, bundle))?;
     }
-    layer.text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
-    layer.text("/etc/gitconfig", GIT_SETTINGS)
+    layer.text("/etc/nsswitch.conf", 0o644, "passwd: files\ngroup: files\nhosts: files dns\n")?;
+    layer.text("/etc/gitconfig", 0o644, GIT_SETTINGS)
 }

@@ -165,7 +165,7 @@ impl Connection {
                 }
                 Err(error) => {
                     may_pass = is_outage(&error) && began.elapsed() < self.outage;
-                    self.silence(&error)
+                    self.no_answer(&error)
                 }
             };
             if !may_pass || Instant::now() + pause >= self.deadline {
@@ -190,7 +190,7 @@ impl Connection {
         Ok(answer)
     }
 
-    fn silence(&self, error: &anyhow::Error) -> ApiError {
+    fn no_answer(&self, error: &anyhow::Error) -> ApiError {
         let cause = error.root_cause();
         // A credential plugin's failure says it all.
         if cause.is::<Finding>() {
@@ -235,7 +235,9 @@ fn is_about_certificate(error: &(dyn Error + 'static)) -> bool {
     matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented))
 }
 
-#[derive(Clone, Debug)]
+/// A request that did not succeed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct ApiError {
     /// 0 when there was no answer.
     pub(crate) code: u16,
@@ -279,14 +281,6 @@ impl ApiError {
         Finding::new(reason, format!("cannot {doing}: {}", self.message))
     }
 }
-
-impl fmt::Display for ApiError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ApiError {}
 
 impl From<kube::core::request::Error> for ApiError {
     fn from(error: kube::core::request::Error) -> Self {

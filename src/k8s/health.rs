@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use super::{
     image_reference,
     object::{Meta, Object},
-    pod::{ContainerFacts, PULL_FAILURES, Phase, PodFacts, StatusFacts, was_lost_with_node},
+    pod::{ContainerExt, ContainerStatusExt, PULL_FAILURES, Phase, PodExt, was_lost_with_node},
     read::Source,
     typed::{Typed, View},
     wait::{Readiness, Wait},
@@ -45,8 +45,8 @@ pub(crate) fn of_pod(pod: &Pod) -> Readiness {
     if pod.is_unschedulable() {
         return stuck(pod, &format!("Unschedulable: {}", schedulers_message(pod)));
     }
-    if let Some(trouble) = pod.all_statuses().find_map(|status| of_container(pod, status)) {
-        return trouble;
+    if let Some(unready) = pod.all_statuses().find_map(|status| of_container(pod, status)) {
+        return unready;
     }
     waiting(pod, if pod.phase() == Phase::Running { "running, but its readiness probe fails" } else { "pending" })
 }
@@ -115,8 +115,8 @@ pub(crate) fn rollout(id: &Id, view: &View) -> Readiness {
             |wanted: &Container| pod.containers().iter().any(|it| image_reference::same(it.image(), wanted.image()));
         !pod.metadata.terminating() && pod.phase() != Phase::Failed && template.containers.iter().all(runs)
     };
-    if let Some(trouble) = of_pods(view.every::<Pod>().filter(is_current)) {
-        return trouble;
+    if let Some(unready) = of_pods(view.every::<Pod>().filter(is_current)) {
+        return unready;
     }
     let is_seen = Some(observed_generation) >= live.meta.generation;
     if is_seen && [existing, updated, ready] == [wanted; 3] {

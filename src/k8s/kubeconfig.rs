@@ -16,7 +16,7 @@ use super::{
     object::{items, text},
     yaml,
 };
-use crate::sys::{proxy, text::read_text};
+use crate::sys::{proxy, state::read_text};
 
 const PATHS: [&str; 5] =
     ["/certificate-authority", "/client-certificate", "/client-key", "/tokenFile", "/exec/command"];

@@ -17,12 +17,12 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// How long another's object has gone without a write. Clocks differ, so no time in the object can tell that.
 #[derive(Default)]
-pub(crate) struct Silence {
+pub(crate) struct TimeUnchanged {
     version: Option<String>,
     since: Option<Instant>,
 }
 
-impl Silence {
+impl TimeUnchanged {
     pub(crate) fn of(&mut self, object: &ObjectMeta) -> Duration {
         if self.version != object.resource_version {
             self.version = object.resource_version.clone();
@@ -43,13 +43,13 @@ pub(crate) struct Lease {
     meta: ObjectMeta,
     identity: String,
     duration: Duration,
-    silence: Silence,
+    unchanged: TimeUnchanged,
 }
 
 impl Lease {
     pub(crate) fn new(client: Client, meta: ObjectMeta, identity: String, duration: Duration) -> Self {
         let api = Api::namespaced(client, meta.namespace.as_deref().unwrap_or("default"));
-        Self { api, meta, identity, duration, silence: Silence::default() }
+        Self { api, meta, identity, duration, unchanged: TimeUnchanged::default() }
     }
 
     fn name(&self) -> &str {
@@ -60,8 +60,8 @@ impl Lease {
     pub(crate) async fn try_take(&mut self, dead: impl Fn(&str) -> bool) -> kube::Result<Option<String>> {
         let live = self.api.get_opt(self.name()).await?;
         if let Some(live) = &live {
-            let silent_for = self.silence.of(&live.metadata);
-            let holder = living_holder(live, silent_for, self.duration);
+            let unchanged_for = self.unchanged.of(&live.metadata);
+            let holder = living_holder(live, unchanged_for, self.duration);
             if let Some(holder) = holder.filter(|holder| *holder != self.identity && !dead(holder)) {
                 return Ok(Some(holder.into()));
             }
@@ -135,11 +135,11 @@ impl Lease {
 }
 
 /// Its holder, unless that has been silent for as long as the lease states, or else for `usual`.
-fn living_holder(lease: &coordination::Lease, silent_for: Duration, usual: Duration) -> Option<&str> {
+fn living_holder(lease: &coordination::Lease, unchanged_for: Duration, usual: Duration) -> Option<&str> {
     let spec = lease.spec.as_ref()?;
     let stated = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
     let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
-    (silent_for < stated.map_or(usual, Duration::from_secs)).then_some(holder)
+    (unchanged_for < stated.map_or(usual, Duration::from_secs)).then_some(holder)
 }
 
 #[cfg(test)]
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn only_silence_on_our_own_clock_ends_a_hold() {
         let long_ago = "2001-01-01T00:00:00.000000Z";
-        for (spec, silent_for, expected) in [
+        for (spec, unchanged_for, expected) in [
             (json!(null), 0, None),
             (json!({"holderIdentity": ""}), 0, None),
             (json!({"holderIdentity": "a", "leaseDurationSeconds": 5}), 4, Some("a")),
@@ -163,8 +163,8 @@ mod tests {
             (json!({"holderIdentity": "a", "leaseDurationSeconds": 5, "renewTime": long_ago}), 0, Some("a")),
         ] {
             let lease = serde_json::from_value(json!({"spec": spec})).unwrap();
-            let holder = living_holder(&lease, Duration::from_secs(silent_for), Duration::from_secs(12));
-            assert_eq!(holder, expected, "{spec} after {silent_for} s");
+            let holder = living_holder(&lease, Duration::from_secs(unchanged_for), Duration::from_secs(12));
+            assert_eq!(holder, expected, "{spec} after {unchanged_for} s");
         }
     }
 
@@ -173,8 +173,9 @@ mod tests {
         let version = |version: &str| ObjectMeta { resource_version: Some(version.into()), ..ObjectMeta::default() };
         let while_ago = Duration::from_secs(10);
         for (seen, is_silent) in [("1", true), ("2", false)] {
-            let mut silence = Silence { version: Some("1".into()), since: Instant::now().checked_sub(while_ago) };
-            assert_eq!(silence.of(&version(seen)) >= while_ago, is_silent);
+            let mut unchanged =
+                TimeUnchanged { version: Some("1".into()), since: Instant::now().checked_sub(while_ago) };
+            assert_eq!(unchanged.of(&version(seen)) >= while_ago, is_silent);
         }
     }
 }

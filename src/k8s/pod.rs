@@ -22,7 +22,7 @@ pub(crate) enum Phase {
     Pending,
 }
 
-pub(crate) trait PodFacts {
+pub(crate) trait PodExt {
     fn containers(&self) -> &[Container];
     fn init_containers(&self) -> &[Container];
     fn volumes(&self) -> &[Volume];
@@ -58,7 +58,7 @@ pub(crate) trait PodFacts {
     }
 }
 
-impl PodFacts for Pod {
+impl PodExt for Pod {
     fn containers(&self) -> &[Container] {
         self.spec.as_ref().map_or(&[], |spec| &spec.containers)
     }
@@ -114,14 +114,14 @@ impl PodFacts for Pod {
     }
 }
 
-pub(crate) trait ContainerFacts {
+pub(crate) trait ContainerExt {
     fn image(&self) -> &str;
     fn request_of(&self, resource: &str) -> Option<&str>;
     fn limit_of(&self, resource: &str) -> Option<&str>;
     fn variable(&self, name: &str) -> Option<&EnvVar>;
 }
 
-impl ContainerFacts for Container {
+impl ContainerExt for Container {
     fn image(&self) -> &str {
         self.image.as_deref().unwrap_or_default()
     }
@@ -139,7 +139,7 @@ impl ContainerFacts for Container {
     }
 }
 
-pub(crate) trait StatusFacts {
+pub(crate) trait ContainerStatusExt {
     fn waiting(&self) -> Option<&ContainerStateWaiting>;
     /// `None` unless it runs.
     fn started_at(&self) -> Option<Timestamp>;
@@ -147,7 +147,7 @@ pub(crate) trait StatusFacts {
     fn last_terminated(&self) -> Option<&ContainerStateTerminated>;
 }
 
-impl StatusFacts for ContainerStatus {
+impl ContainerStatusExt for ContainerStatus {
     fn waiting(&self) -> Option<&ContainerStateWaiting> {
         self.state.as_ref()?.waiting.as_ref()
     }
@@ -170,7 +170,7 @@ pub(crate) fn was_lost_with_node(end: &ContainerStateTerminated) -> bool {
     matches!(end.reason.as_deref(), Some("Unknown" | "ContainerStatusUnknown"))
 }
 
-pub(crate) trait NodeFacts {
+pub(crate) trait NodeExt {
     fn ready_condition(&self) -> Option<&NodeCondition>;
     fn allocatable(&self, resource: &str) -> Option<&str>;
 
@@ -183,7 +183,7 @@ pub(crate) trait NodeFacts {
     }
 }
 
-impl NodeFacts for Node {
+impl NodeExt for Node {
     fn ready_condition(&self) -> Option<&NodeCondition> {
         self.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == "Ready")
     }

@@ -120,7 +120,7 @@ impl Wait {
         }
         Some(Self::new(label, sources, move |view| {
             let left = objects.iter().filter_map(|(id, uid)| view.get(id).filter(|live| live.meta.uid() == uid));
-            match left.map(|live| (live, holding(live))).max_by_key(|(_, held)| held.is_some()) {
+            match left.map(|live| (live, blocker_of(live))).max_by_key(|(_, held)| held.is_some()) {
                 None => Readiness::Met,
                 Some((live, Some(held))) if impatient => {
                     Readiness::Stuck(Finding::about(&live.id, Reason::Terminating, held))
@@ -140,14 +140,14 @@ impl Wait {
 }
 
 /// What holds a terminating object.
-fn holding(object: &Object) -> Option<String> {
+fn blocker_of(object: &Object) -> Option<String> {
     let of_namespace = object.items("/spec/finalizers").iter().map(text).filter(|name| *name != "kubernetes");
     let finalizers = Vec::from_iter(object.meta.finalizers.iter().flatten().map(String::as_str).chain(of_namespace));
     let finalizers = (!finalizers.is_empty()).then(|| format!("finalizer {}", finalizers.join(", ")));
-    let troubles =
+    let failures =
         ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceDeletionContentFailure"];
-    let trouble = troubles.into_iter().find(|name| object.is(name)).and_then(|name| object.condition(name));
-    let blocker = finalizers.or(trouble.map(|condition| text(&condition["message"]).into()))?;
+    let failure = failures.into_iter().find(|name| object.is(name)).and_then(|name| object.condition(name));
+    let blocker = finalizers.or(failure.map(|condition| text(&condition["message"]).into()))?;
     Some(format!(
         "Terminating, held by {blocker}; k3d-gpu removes no finalizer, so have its owner release it and run again"
     ))

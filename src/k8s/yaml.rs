@@ -5,7 +5,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Options, Spanned};
 
-use crate::sys::text::MAX_BYTES;
+use crate::sys::state::MAX_BYTES;
 
 /// Far above any real manifest, and low enough that an alias bomb ends in a moment and in little memory.
 const MAX_VALUES: usize = 500_000;
@@ -108,7 +108,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::sys::text::{MAX_BYTES, read_text};
+    use crate::sys::state::{MAX_BYTES, read_text};
 
     fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Value>> {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -33,12 +33,14 @@ pub(crate) struct ObjectSummary {
     pub(crate) user: Option<String>,
     version: String,
     declares_volume: bool,
-    /// A renamed copy keeps the label, and so is told from the real one.
-    is_marked_as_pool: bool,
-    is_from_pool_file: bool,
-    has_network: bool,
+    /// It is the template or the pool of the pool that it is named after. A renamed copy keeps the label, and so is told
+    /// from the real one.
+    pub(crate) is_marked_as_pool: bool,
+    pub(crate) is_from_pool_file: bool,
+    /// It is a template whose sandboxes need the gateway.
+    pub(crate) has_network: bool,
     /// The template of a Sandbox.
-    made_from: Option<String>,
+    pub(crate) made_from: Option<String>,
     parents: Vec<Parent>,
 }
 
@@ -141,6 +143,8 @@ impl ObjectSummary {
             has_volume: declared.volume,
             renewed_until: declared.expiry.filter(|_| is_renewed),
         };
+        let is_marked_as_pool =
+            meta.label(keys::POOL) == Some(&id.name) && [api::TEMPLATE, api::POOL].contains(&id.kind);
         let made_from = meta.annotation(keys::TEMPLATE_REF).filter(|_| id.kind == api::SANDBOX).map(String::from);
         Self {
             uid: meta.uid().into(),
@@ -150,9 +154,9 @@ impl ObjectSummary {
             claim: (id.kind == api::CLAIM).then_some(claim),
             template: declared.template,
             user: maker.or(meta.annotation(keys::APPLIED_BY)).map(String::from),
-            is_from_pool_file: api::is_from_pool_file(&meta),
+            is_from_pool_file: is_marked_as_pool && api::is_from_pool_file(&meta),
             declares_volume: declared.volume,
-            is_marked_as_pool: meta.label(keys::POOL) == Some(&id.name),
+            is_marked_as_pool,
             has_network: id.kind == api::TEMPLATE && meta.annotation(keys::NETWORK).is_some(),
             made_from,
             version: meta.resource_version.unwrap_or_default(),
@@ -171,24 +175,6 @@ impl ObjectSummary {
             Some(claim) => claim.pool.is_empty(),
             None => self.id.kind == api::POOL && self.template.is_none(),
         }
-    }
-
-    /// Whether it is the template or the pool of the pool that it is named after.
-    pub(crate) fn is_marked_as_pool(&self) -> bool {
-        self.is_marked_as_pool && [api::TEMPLATE, api::POOL].contains(&self.id.kind)
-    }
-
-    pub(crate) fn is_from_pool_file(&self) -> bool {
-        self.is_marked_as_pool() && self.is_from_pool_file
-    }
-
-    /// Whether it is a template whose sandboxes need the gateway.
-    pub(crate) fn has_network(&self) -> bool {
-        self.has_network
-    }
-
-    pub(crate) fn made_from(&self) -> Option<&str> {
-        self.made_from.as_deref()
     }
 
     fn title(&self, evidence: String) -> Title {

@@ -1,13 +1,11 @@
 //! Whose an object is. Pure: no client and no clock.
 
-mod controller;
 mod dependents;
 mod installation;
 mod managers;
 mod marks;
 mod verdict;
 
-pub(crate) use controller::*;
 pub(crate) use dependents::*;
 pub(crate) use installation::*;
 pub(crate) use managers::*;

@@ -17,7 +17,7 @@ use crate::{
     },
     cluster::abilities::Abilities,
     daemons::gateway::rules::Rules,
-    k8s::{Connection, ContainerFacts, Meta, Object, Source, Typed, View},
+    k8s::{Connection, ContainerExt, Meta, Object, Source, Typed, View},
     ownership::judge,
     sandbox::claim::is_offered,
 };

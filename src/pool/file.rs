@@ -13,7 +13,7 @@ use super::{fields, fields::Verbatim, wanted::WantedPool};
 use crate::{
     api,
     k8s::{names::is_dns_label, yaml},
-    sys::text::read_text,
+    sys::state::read_text,
 };
 
 const MAX_POOLS: usize = 100;

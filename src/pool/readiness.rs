@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::{EnvVar, Pod};
 
 use crate::{
     api,
-    api::{Blueprint, Conditioned, PROFILE_NAMESPACE, READY, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
+    api::{Blueprint, HasConditions, PROFILE_NAMESPACE, READY, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
     id::Id,
-    k8s::{ContainerFacts, Meta, PodFacts, Readiness, Source, Typed, View, Wait, health, kinds},
+    k8s::{ContainerExt, Meta, PodExt, Readiness, Source, Typed, View, Wait, health, kinds},
 };
 
 const MAKING_ROOM: &str = "A lower --cpu, --memory or --replicas makes room, as does removing a kept sandbox";
@@ -87,7 +87,7 @@ pub(crate) fn state(id: &Id, view: &View) -> Readiness {
     let makes_room = view.all(kinds::POD).any(|pod| pod.meta.terminating());
     match Readiness::worst(states) {
         Some(Readiness::Stuck(finding)) if makes_room => waiting(finding.to_string()),
-        Some(trouble) => trouble,
+        Some(unready) => unready,
         None => waiting(format!("{ready} of {wanted} ready")),
     }
 }

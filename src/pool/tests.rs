@@ -2,13 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    cluster::abilities::Abilities,
-    fixtures::*,
-    k8s::items,
-    ownership::Installation,
-    pool::{fields::FIELDS, file, profile::Profile, render::Addresses},
-};
+use super::{fields::FIELDS, file, profile::Profile, render::Addresses};
+use crate::{cluster::abilities::Abilities, fixtures::*, k8s::items, ownership::Installation};
 
 const EVERY_FIELD: &str = r#"project: 2.50
 pools:
@@ -190,9 +185,9 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("pools: {a: 1}", "pool a: write its fields below its name"),
         ("pools: {A_b: }", "pool A_b: write a name of at most 50"),
         ("pools: {python-ecores: }", "choose another"),
-        ("pools:\n  a: {cpu: 1}\n  a: {cpu: 2}", "pools.yaml:3: a stands twice"),
-        ("pools:\n  a:\n    cpu: 1\n    cpu: 2", "cpu stands twice"),
-        ("pools: {a: }\n---\npools: {a: }", "pool a stands twice"),
+        ("pools:\n  a: {cpu: 1}\n  a: {cpu: 2}", "pools.yaml:3: a appears twice"),
+        ("pools:\n  a:\n    cpu: 1\n    cpu: 2", "cpu appears twice"),
+        ("pools: {a: }\n---\npools: {a: }", "pool a appears twice"),
         ("pools: {a: {cpu: 1, cpuRequest: 2}}", "cpuRequest: it is above the limit of 1"),
         ("pools: {a: {requirements: absent.txt}}", "requirements: cannot read"),
         ("pools: {a: {env: {1A: b}}}", "env: 1A: write a name of letters"),

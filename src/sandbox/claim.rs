@@ -14,12 +14,12 @@ use serde_json::{Value, json};
 use super::{find, handle, handle::Handle};
 use crate::{
     api,
-    api::{Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
+    api::{HasConditions, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
     apply::{Write, delete_own_as_seen, perform},
     finding::{Finding, Reason},
     id::Id,
     k8s::{
-        ApiError, Connection, Detail, Meta, Object, PodFacts, Readiness, Source, Typed, Wait, Watched, controller_of,
+        ApiError, Connection, Detail, Meta, Object, PodExt, Readiness, Source, Typed, Wait, Watched, controller_of,
         health, kinds, names::random_suffix,
     },
     ownership::judge,
@@ -265,7 +265,7 @@ fn started_or_outrun(id: Id, pod: Id, pool: Id) -> Wait {
         match health::of_pod(pod) {
             Readiness::Stuck(why) if pod.is_unschedulable() => Readiness::Waiting(pod.id(), why.evidence),
             Readiness::Met => not_ready(claim),
-            trouble => trouble,
+            unready => unready,
         }
     });
     wait.discreet()

@@ -10,24 +10,13 @@ use super::{
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, Sandbox, SandboxClaim, keys},
-    k8s::{Connection, Meta, Phase, PodFacts, Source, Typed, controller_of, health, kinds},
+    k8s::{Connection, Meta, Phase, PodExt, Source, Typed, controller_of, health, kinds},
 };
 
 /// A member of a warm pool was asked for by its name.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is warm and must stay unused for whoever claims it; `k3d-gpu sandbox run --keep` gives you one")]
 pub(crate) struct StillWarm(String);
-
-impl std::fmt::Display for StillWarm {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let name = &self.0;
-        write!(
-            formatter,
-            "{name} is warm and must stay unused for whoever claims it; `k3d-gpu sandbox run --keep` gives you one"
-        )
-    }
-}
-
-impl std::error::Error for StillWarm {}
 
 pub(crate) struct KeptSandbox {
     pub(crate) handle: Handle,

@@ -35,16 +35,9 @@ impl Drop for Forward {
 }
 
 /// Holds a sentence for the user.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct FilesGone(String);
-
-impl std::fmt::Display for FilesGone {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for FilesGone {}
 
 /// Fails if what answers on the pod's ports is not the sandbox that was claimed.
 pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) -> Result<()> {

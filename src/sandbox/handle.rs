@@ -11,7 +11,7 @@ use crate::{
     api,
     api::{WORK_FOLDERS, abilities::DISK, keys, own_container},
     image::builtin,
-    k8s::{Connection, ContainerFacts, Meta, PodFacts, Quantity, StatusFacts, Typed, created_at},
+    k8s::{Connection, ContainerExt, ContainerStatusExt, Meta, PodExt, Quantity, Typed, created_at},
 };
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(10);

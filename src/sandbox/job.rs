@@ -21,7 +21,8 @@ use super::{
     handle::{ExceededLimit, Handle},
     result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT},
     runner::{Runner, Streams, capture, read_script, with_lent_tools},
-    wrapper::{self, Command, Exit, KILLED, NotStarted},
+    wrapper,
+    wrapper::{Command, Exit, KILLED, NotStarted},
 };
 use crate::{
     api::abilities::DISK,

@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     api,
-    api::{Conditioned, PROFILE_NAMESPACE, READY, SandboxClaim, keys},
+    api::{HasConditions, PROFILE_NAMESPACE, READY, SandboxClaim, keys},
     cluster::abilities::Abilities,
     daemons::gateway::record::TrafficRecord,
     finding::Reason,
-    k8s::{ApiError, Connection, Meta, Object, Phase, PodFacts, Source, Typed, controller_of, created_at, kinds},
+    k8s::{ApiError, Connection, Meta, Object, Phase, PodExt, Source, Typed, controller_of, created_at, kinds},
     ownership::judge,
 };
 

@@ -8,7 +8,8 @@ use tokio::io::{AsyncRead, AsyncWrite, sink};
 
 use super::{
     handle::Handle,
-    wrapper::{self, Command, Exit, NotStarted},
+    wrapper,
+    wrapper::{Command, Exit, NotStarted},
 };
 use crate::api::LENT_TOOLS;
 

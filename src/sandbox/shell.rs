@@ -15,7 +15,8 @@ use super::{
     exec::{Socket, connect, exchange},
     handle::Handle,
     runner::{Runner, Streams, capture, with_lent_tools},
-    wrapper::{self, Command, Exit},
+    wrapper,
+    wrapper::{Command, Exit},
 };
 
 /// Its commands have no terminal, and get their whole input as text. Dropping it ends the shell.

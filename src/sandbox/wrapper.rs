@@ -35,26 +35,17 @@ pub(crate) struct Exit {
     pub(super) exceeded: Option<ExceededLimit>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum NotStarted {
+    #[error("the sandbox has no such command")]
     Missing,
+    #[error("the command is not executable")]
     NotExecutable,
+    #[error("the sandbox lacks the interpreter in its first line, or that line ends in CRLF")]
     NoInterpreter,
+    #[error("the sandbox has no such folder, or it cannot be entered")]
     NoFolder,
 }
-
-impl std::fmt::Display for NotStarted {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::Missing => "the sandbox has no such command",
-            Self::NotExecutable => "the command is not executable",
-            Self::NoInterpreter => "the sandbox lacks the interpreter in its first line, or that line ends in CRLF",
-            Self::NoFolder => "the sandbox has no such folder, or it cannot be entered",
-        })
-    }
-}
-
-impl std::error::Error for NotStarted {}
 
 pub(super) type ExitReport = Result<Exit, NotStarted>;
 
@@ -205,7 +196,8 @@ impl MarkerFilter {
 mod tests {
     use std::{
         io::{Read, Write},
-        process::{self, Stdio},
+        process,
+        process::Stdio,
     };
 
     use super::*;

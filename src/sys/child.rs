@@ -125,37 +125,13 @@ fn end_group(group: Pid) {
     let _ = killpg(group, Signal::SIGKILL);
 }
 
-struct Deadline {
-    name: String,
-    began: Instant,
-    limit: Duration,
-}
-
-impl Deadline {
-    fn new(name: String, limit: Limit) -> Self {
-        Self { name, began: Instant::now(), limit: limit.duration() }
-    }
-
-    /// Sleeps for a moment, or fails if it is time to give up.
-    fn pause(&self) -> Result<()> {
-        let Self { name, began, limit } = self;
-        if signal::has_arrived() {
-            bail!(Finding::new(Reason::Interrupted, format!("interrupted while waiting for {name}")));
-        }
-        if began.elapsed() >= *limit {
-            let evidence = format!("{name} did not finish within {limit:?}; if it is only slow, raise --timeout");
-            bail!(Finding::new(Reason::Timeout, evidence));
-        }
-        thread::sleep((began.elapsed() / 20).clamp(Duration::from_micros(200), Duration::from_millis(20)));
-        Ok(())
-    }
-}
-
 /// A program, as a rule in a process group of its own, so that what it starts can be ended with it.
 struct Running {
     child: Child,
     group: Pid,
-    deadline: Deadline,
+    name: String,
+    began: Instant,
+    limit: Duration,
 }
 
 impl Running {
@@ -170,7 +146,7 @@ impl Running {
         if let Ok(mut groups) = RUNNING.lock() {
             groups.push(group);
         }
-        Ok(Self { child, group, deadline: Deadline::new(name, limit) })
+        Ok(Self { child, group, name, began: Instant::now(), limit: limit.duration() })
     }
 
     fn output(mut self) -> Result<Output> {
@@ -193,8 +169,22 @@ impl Running {
             {
                 return Ok(status);
             }
-            self.deadline.pause()?;
+            self.pause()?;
         }
+    }
+
+    /// Sleeps for a moment, or fails if it is time to give up.
+    fn pause(&self) -> Result<()> {
+        let Self { name, began, limit, .. } = self;
+        if signal::has_arrived() {
+            bail!(Finding::new(Reason::Interrupted, format!("interrupted while waiting for {name}")));
+        }
+        if began.elapsed() >= *limit {
+            let evidence = format!("{name} did not finish within {limit:?}; if it is only slow, raise --timeout");
+            bail!(Finding::new(Reason::Timeout, evidence));
+        }
+        thread::sleep((began.elapsed() / 20).clamp(Duration::from_micros(200), Duration::from_millis(20)));
+        Ok(())
     }
 
     /// A process that is stuck in a driver cannot be killed, so this waits only briefly.

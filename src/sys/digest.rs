@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io,
+    io::{Read, Write},
     path::Path,
 };
 

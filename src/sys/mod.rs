@@ -11,5 +11,4 @@ pub(crate) mod proxy;
 pub(crate) mod signal;
 pub(crate) mod state;
 pub(crate) mod stdio;
-pub(crate) mod text;
 pub(crate) mod variables;

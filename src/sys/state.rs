@@ -1,23 +1,24 @@
-//! The state and cache folders: where they are, and which of their files root may believe.
+//! Reads and writes files: the state and cache folders, which of their files root may believe, and text as people save it.
 
 use std::{
     fs,
     fs::{File, Metadata},
-    io::{ErrorKind, Write},
+    io::{ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Uid, User, geteuid};
 
-use super::{progress::Activity, text, variables, variables::STATE_DIR};
+use super::{progress::Activity, variables, variables::STATE_DIR};
 
 /// Holds a folder for each local cluster.
 pub(crate) const CLUSTERS: &str = "clusters";
 const IN_HOME: &str = ".local/state/k3d-gpu";
 const CACHE_IN_HOME: &str = ".cache/k3d-gpu";
+pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 pub(crate) fn state_folder() -> Result<PathBuf> {
     if let Some(folder) = STATE_DIR.get() {
@@ -81,7 +82,7 @@ pub(crate) fn read_trusted(path: &Path) -> Result<Option<String>> {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
         outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    file.map(|file| text::text_of(file, path)).transpose()
+    file.map(|file| text_of(file, path)).transpose()
 }
 
 /// Replaces a file whole or not at all, readable by its owner alone.
@@ -124,4 +125,20 @@ pub(crate) async fn lock(path: &Path, timeout: Duration, open: impl Fn() -> Resu
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     bail!("{BUSY}; let it end, or raise --timeout")
+}
+
+/// A file's text, without its byte-order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    text_of(File::open(path).with_context(|| format!("cannot read {}", path.display()))?, path)
+}
+
+/// The same, of a file that is open. `path` names it in errors.
+pub(crate) fn text_of(file: File, path: &Path) -> Result<String> {
+    let path = path.display();
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {path}"))?;
+    ensure!(bytes.len() <= MAX_BYTES, "{path} is over the limit of 16 MiB; check that it is the right file");
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "{path} is not text; save it as UTF-8");
+    Ok(text.into_owned())
 }

@@ -9,7 +9,7 @@ use crate::{
         invocation::{Invocation, Output},
         values,
     },
-    doctor::status::status,
+    doctor::{pools::CheckTime, status::status},
     k8s::text,
     sandbox::remove::remove,
 };
@@ -95,7 +95,9 @@ impl SandboxCommand {
         match self {
             Self::Up(flags) => flags.run(invocation).await,
             Self::Down(flags) => flags.run(invocation).await,
-            Self::Status(manifest) => status(&manifest.install(|| invocation.connect())?).await.map(Output::Report),
+            Self::Status(manifest) => {
+                status(&manifest.install(|| invocation.connect())?, CheckTime::Any).await.map(Output::Report)
+            }
             Self::Owner(manifest) => {
                 let report = manifest.install(|| invocation.connect())?.owner().await?;
                 let owner = format!("{}\n", report.details.get("owner").map_or("", text));

@@ -16,9 +16,8 @@ use crate::{
     k8s::Connection,
     sandbox::copy::{
         download::{check_targets, download},
-        pack::check_sources,
         transfer::{Cancelled, SharedRecord, cancelling},
-        upload::upload,
+        upload::{check_sources, upload},
     },
     sys::{progress::Activity, signal::Stop},
 };

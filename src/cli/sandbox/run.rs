@@ -17,8 +17,9 @@ use crate::{
     sandbox::{
         claim::{Claim, ClaimOptions},
         copy::{
-            download, pack,
+            download,
             transfer::{Inode, Record},
+            upload,
         },
         find,
         handle::Handle,
@@ -181,7 +182,7 @@ impl RunFlags {
 
     fn job(&self, invocation: &Invocation, result_file: Option<Inode>) -> Result<Job> {
         let job = self.options.job(&self.words, invocation)?;
-        pack::check_sources(&self.upload)?;
+        upload::check_sources(&self.upload)?;
         download::check_targets(self.download.iter().map(|it| (it.remote.as_str(), it.local.as_path())))?;
         Ok(Job {
             uploads: self.upload.clone(),

@@ -3,12 +3,11 @@
 use std::{future::pending, io};
 
 use anyhow::{Result, anyhow};
-use futures::{
-    StreamExt,
-    channel::mpsc,
-    stream::{self, BoxStream},
+use futures::{StreamExt, channel::mpsc, stream, stream::BoxStream};
+use nix::sys::{
+    termios,
+    termios::{SetArg, Termios},
 };
-use nix::sys::termios::{self, SetArg, Termios};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::io::StreamReader;
 

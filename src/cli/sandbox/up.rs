@@ -25,7 +25,7 @@ use crate::{
         profile::{PoolFlags, Profile, Remote},
         wanted::{Cores, WantedPool},
     },
-    sys::{invocation::user_name, signal::Stop, text::read_text, variables},
+    sys::{invocation::user_name, signal::Stop, state::read_text, variables},
 };
 
 const POOL_HEADING: &str = "The default pool (an omitted flag keeps its last value)";

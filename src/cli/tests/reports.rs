@@ -23,19 +23,17 @@ fn made_by(maker: MadeBy) -> World {
     World::new(&[maker; 16], &[])
 }
 
-#[track_caller]
-fn pin(name: &str, plan: Plan) {
+fn shown(name: &str, plan: Plan) -> String {
     let report = Report::of_dry_run(plan);
     let codes = |findings: &[Finding]| json!(Vec::from_iter(findings.iter().map(|finding| finding.reason)));
-    let shown = format!(
-        "outcome {}, kept {}, problems {}\n--- stdout\n{}--- stderr\n{}",
+    plain(&format!(
+        "=== {name}\noutcome {}, kept {}, problems {}\n--- stdout\n{}--- stderr\n{}",
         json!(report.outcome),
         codes(&report.kept),
         codes(&report.problems),
         result(&report, Length::Usual, FOR_A_PIPE),
         errors(&report, Length::Usual, FOR_A_PIPE)
-    );
-    insta::assert_snapshot!(name, plain(&shown));
+    ))
 }
 
 fn plain(text: &str) -> String {
@@ -53,29 +51,31 @@ fn adopting() -> Options {
 #[test]
 fn up() {
     let plain = Options::default();
-    pin("up_from_nothing", made_by(MadeBy::Nobody).up(&plain));
-    pin("up_again", made_by(MadeBy::Us).up(&plain));
+    let mut all = shown("up_from_nothing", made_by(MadeBy::Nobody).up(&plain));
+    all += &shown("up_again", made_by(MadeBy::Us).up(&plain));
 
     let mut theirs = made_by(MadeBy::Helm);
     theirs.objects.retain(|id, _| !id.is_in(PROFILE) && id.name != PROFILE);
-    pin("up_adopting", theirs.up(&adopting()));
+    all += &shown("up_adopting", theirs.up(&adopting()));
+    insta::assert_snapshot!(all);
 }
 
 #[test]
 fn refusals_for_anothers_install() {
     let plain = Options::default();
-    pin("refusal_helm", made_by(MadeBy::Helm).up(&plain));
-    pin("refusal_kubectl", made_by(MadeBy::Kubectl).up(&plain));
-    pin("refusal_argo", made_by(MadeBy::ArgoOverUs).up(&plain));
+    let mut all = shown("refusal_helm", made_by(MadeBy::Helm).up(&plain));
+    all += &shown("refusal_kubectl", made_by(MadeBy::Kubectl).up(&plain));
+    all += &shown("refusal_argo", made_by(MadeBy::ArgoOverUs).up(&plain));
 
     let mut leftovers = made_by(MadeBy::TerraformOverUs);
     leftovers.objects.retain(|id, _| id.kind == kinds::CRD);
-    pin("refusal_leftover_crds", leftovers.up(&plain));
-    pin("refusal_adopting_leftover_crds", leftovers.up(&adopting()));
+    all += &shown("refusal_leftover_crds", leftovers.up(&plain));
+    all += &shown("refusal_adopting_leftover_crds", leftovers.up(&adopting()));
 
     let mut with_their_template = made_by(MadeBy::Nobody);
     with_their_template.put(Object::parse(template(PROFILE, api::CPU_POOL)).unwrap(), MadeBy::Kubectl);
-    pin("refusal_foreign_object", with_their_template.up(&plain));
+    all += &shown("refusal_foreign_object", with_their_template.up(&plain));
+    insta::assert_snapshot!(all);
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn refusals_for_the_state_of_our_own() {
     let container = |fields| json!({"spec": {"template": {"spec": {"containers": [fields]}}}});
 
     let newer = with(&controller, &|it| it.meta.set_annotation("k3d-gpu.io/version", "99.0.0"));
-    pin("refusal_downgrade", newer.up(&plain));
+    let mut all = shown("refusal_downgrade", newer.up(&plain));
 
     let edited = with(&controller, &|it| {
         it.merge(&container(json!({"name": api::CONTROLLER, "image": THEIR_IMAGE, "args": ["--extensions"]})));
@@ -98,24 +98,25 @@ fn refusals_for_the_state_of_our_own() {
         let image = json!({"f:spec": {"f:template": {"f:spec": {"f:containers": {key: {"f:image": {}}}}}}});
         it.meta.managed_fields = serde_json::from_value(json!([{"manager": "kubectl-set", "fieldsV1": image}])).ok();
     });
-    pin("refusal_edited_image", edited.up(&plain));
-    pin("up_reclaiming", edited.up(&Options { reclaim: true, ..Options::default() }));
+    all += &shown("refusal_edited_image", edited.up(&plain));
+    all += &shown("up_reclaiming", edited.up(&Options { reclaim: true, ..Options::default() }));
 
     let bare = with(&controller, &|it| it.merge(&container(json!({"name": api::CONTROLLER, "image": THEIR_IMAGE}))));
-    pin("refusal_no_extensions", bare.up(&adopting()));
-    pin("refusal_nothing_to_adopt", made_by(MadeBy::Nobody).up(&adopting()));
+    all += &shown("refusal_no_extensions", bare.up(&adopting()));
+    all += &shown("refusal_nothing_to_adopt", made_by(MadeBy::Nobody).up(&adopting()));
 
     let crd = api::crd_id(&api::POOL);
     let stored = with(&crd, &|it| it.merge(&json!({"status": {"storedVersions": ["v1alpha1"]}})));
-    pin("refusal_stored_version", stored.up(&plain));
+    all += &shown("refusal_stored_version", stored.up(&plain));
     let unserved = with(&crd, &|it| it.body["spec"]["versions"][0]["served"] = false.into());
-    pin("refusal_version_not_served", unserved.up(&adopting()));
+    all += &shown("refusal_version_not_served", unserved.up(&adopting()));
     let going = with(&crd, &|it| it.meta.deletion_timestamp = Some(jiff::Timestamp::UNIX_EPOCH.into()));
-    pin("refusal_terminating", going.up(&plain));
+    all += &shown("refusal_terminating", going.up(&plain));
 
     let mut for_gpu = Options::default();
     for_gpu.pool.gpu = true;
-    pin("refusal_no_gpu", made_by(MadeBy::Us).up(&for_gpu));
+    all += &shown("refusal_no_gpu", made_by(MadeBy::Us).up(&for_gpu));
+    insta::assert_snapshot!(all);
 }
 
 #[test]
@@ -148,21 +149,22 @@ fn no_row_is_wider_than_a_terminal_or_loses_a_word() {
 
 #[test]
 fn down() {
-    pin("down_of_nothing", made_by(MadeBy::Nobody).down());
-    pin("down_of_all", made_by(MadeBy::Us).down());
-    pin("down_beside_helm", made_by(MadeBy::Helm).down());
-    pin("down_among_others", World::new(&[MadeBy::Us; 16], &[true; 6]).down());
-    pin("down_with_notes", World::new(&[MadeBy::Us; 16], &[false, false, false, false, true, true]).down());
+    let mut all = shown("down_of_nothing", made_by(MadeBy::Nobody).down());
+    all += &shown("down_of_all", made_by(MadeBy::Us).down());
+    all += &shown("down_beside_helm", made_by(MadeBy::Helm).down());
+    all += &shown("down_among_others", World::new(&[MadeBy::Us; 16], &[true; 6]).down());
+    all += &shown("down_with_notes", World::new(&[MadeBy::Us; 16], &[false, false, false, false, true, true]).down());
 
     let mut with_volume = made_by(MadeBy::Us);
     with_volume.add_claim(Volume::Sandbox);
-    pin("down_with_volume", with_volume.down());
+    all += &shown("down_with_volume", with_volume.down());
 
     let mut crowded = made_by(MadeBy::Us);
     for index in 0..12 {
         crowded.put(Object::parse(sandbox("team", &format!("s-{index:02}"))).unwrap(), MadeBy::Kubectl);
     }
-    pin("down_among_many", crowded.down());
+    all += &shown("down_among_many", crowded.down());
+    insta::assert_snapshot!(all);
 }
 
 #[test]
@@ -172,11 +174,12 @@ fn down_with_a_failed_read() {
 
     let mut inventory = world.inventory();
     inventory.undiscovered.push("API example.com/v1 does not answer".into());
-    pin("down_undiscovered", world.down_knowing(&inventory));
+    let mut all = shown("down_undiscovered", world.down_knowing(&inventory));
 
     let mut inventory = world.inventory();
     inventory.elsewhere.failures.push(failure());
-    pin("down_unread_elsewhere", world.down_knowing(&inventory));
+    all += &shown("down_unread_elsewhere", world.down_knowing(&inventory));
     inventory.beside_profile.failures.push(failure());
-    pin("refusal_unread_profile", world.down_knowing(&inventory));
+    all += &shown("refusal_unread_profile", world.down_knowing(&inventory));
+    insta::assert_snapshot!(all);
 }

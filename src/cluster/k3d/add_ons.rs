@@ -16,7 +16,7 @@ use crate::{
     cluster::{abilities, abilities::Abilities, driver::Hardware},
     finding::{Reason, adding},
     k8s::{
-        Connection, ContainerFacts, Detail, NodeFacts, Object, Readiness, Source, Typed, Wait, Workload, health,
+        Connection, ContainerExt, Detail, NodeExt, Object, Readiness, Source, Typed, Wait, Workload, health,
         image_reference::Image, items, kinds, pod_log, pods_of, yaml,
     },
     ownership::judge,

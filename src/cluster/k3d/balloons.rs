@@ -11,7 +11,7 @@ use crate::{
     finding::{Check, Finding, State},
     id::Id,
     k8s::{
-        Connection, Detail, Meta, Object, PodFacts, Readiness, Source, StatusFacts, Typed, View, Wait, Workload,
+        Connection, ContainerStatusExt, Detail, Meta, Object, PodExt, Readiness, Source, Typed, View, Wait, Workload,
         health, kinds, pod_log,
     },
     sys::{invocation, variables},

@@ -16,7 +16,7 @@ use crate::{
     },
     id::Id,
     k8s::{
-        Connection, Meta, NodeFacts, Object, PodFacts, Readiness, Source, StatusFacts, Typed, View, Wait, health,
+        Connection, ContainerStatusExt, Meta, NodeExt, Object, PodExt, Readiness, Source, Typed, View, Wait, health,
         kinds, was_lost_with_node,
     },
     sys::programs,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::api::{Condition, Time, Truth};
+use crate::api::{Condition, ConditionStatus, Time};
 
 pub(super) struct Conditions<'a> {
     pub(super) old: &'a [Condition],
@@ -12,7 +12,7 @@ pub(super) struct Conditions<'a> {
 
 impl Conditions<'_> {
     /// The transition time moves only with the status.
-    pub(super) fn make(&self, name: &str, status: Truth, reason: &str, message: &str) -> Condition {
+    pub(super) fn make(&self, name: &str, status: ConditionStatus, reason: &str, message: &str) -> Condition {
         let unchanged = self.old.iter().find(|old| old.name == name).filter(|old| old.status == status);
         Condition {
             name: name.into(),

@@ -17,7 +17,7 @@ use prometheus_client::{
 
 use super::cache::Cached;
 use crate::{
-    api::{Conditioned, READY, Sandbox, SandboxClaim, SandboxTemplate, keys},
+    api::{HasConditions, READY, Sandbox, SandboxClaim, SandboxTemplate, keys},
     k8s::Meta,
 };
 

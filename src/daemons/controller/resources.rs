@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::cache::{Cache, Cached};
 use crate::{
     api,
-    api::{Opaque, PodMetadata, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Truth, keys},
+    api::{ConditionStatus, Opaque, PodMetadata, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, keys},
     id::Kind,
     k8s::{Meta, Phase, Typed, kinds},
 };
@@ -107,7 +107,7 @@ pub(super) struct Address {
 pub(super) struct PodCondition {
     #[serde(rename = "type")]
     name: ConditionName,
-    status: ConditionStatus,
+    status: AnyStatus,
     pub(super) reason: String,
     pub(super) message: String,
 }
@@ -121,9 +121,9 @@ enum ConditionName {
     Other,
 }
 
-/// Unlike `Truth` it takes any word, as the API server does for a pod.
+/// Unlike `ConditionStatus` it takes any word, as the API server does for a pod.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
-enum ConditionStatus {
+enum AnyStatus {
     True,
     False,
     #[default]
@@ -132,11 +132,11 @@ enum ConditionStatus {
 }
 
 impl PodCondition {
-    pub(super) fn truth(&self) -> Truth {
+    pub(super) fn status(&self) -> ConditionStatus {
         match self.status {
-            ConditionStatus::True => Truth::True,
-            ConditionStatus::False => Truth::False,
-            ConditionStatus::Unknown => Truth::Unknown,
+            AnyStatus::True => ConditionStatus::True,
+            AnyStatus::False => ConditionStatus::False,
+            AnyStatus::Unknown => ConditionStatus::Unknown,
         }
     }
 }
@@ -177,7 +177,8 @@ impl Pod {
     }
 
     pub(super) fn ready(&self) -> bool {
-        let passes_probes = self.condition(ConditionName::Ready).is_some_and(|ready| ready.truth() == Truth::True);
+        let passes_probes =
+            self.condition(ConditionName::Ready).is_some_and(|ready| ready.status() == ConditionStatus::True);
         self.is_scheduled() && !self.status.addresses.is_empty() && self.status.phase == Phase::Running && passes_probes
     }
 }
@@ -254,5 +255,5 @@ fn a_word_that_the_controller_does_not_know_leaves_a_pod_readable() {
     let status = json!({"phase": "Unknown", "conditions": [{"type": "PodScheduled", "status": "maybe"}]});
     let pod: Pod = serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": status})).unwrap();
     assert_eq!(pod.status.phase, Phase::Pending);
-    assert_eq!(pod.scheduled().map(PodCondition::truth), Some(Truth::Unknown));
+    assert_eq!(pod.scheduled().map(PodCondition::status), Some(ConditionStatus::Unknown));
 }

@@ -27,8 +27,7 @@ use crate::{
         child,
         child::Limit,
         programs, state,
-        state::{CLUSTERS, make_private_folder, state_folder, write_private},
-        text::{read_text, text_of},
+        state::{CLUSTERS, make_private_folder, read_text, state_folder, text_of, write_private},
     },
 };
 

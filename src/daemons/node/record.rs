@@ -1,4 +1,4 @@
-//! What a local cluster's state folder records of it and of its first process. `docs/clusters.md` describes the format.
+//! What a local cluster's state folder records of it and of its first process. `docs/reference/formats.md` describes the format.
 
 use std::{fs, path::PathBuf};
 

@@ -67,7 +67,7 @@ pub(crate) struct Snapshot {
 pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
     let ((mut live, inventory), PolicyHints { pools: mut names, has_gateway }) =
         tokio::try_join!(list_all(install), policy_hints(&install.cluster))?;
-    let marked = inventory.beside_profile.objects.iter().filter(|object| object.is_marked_as_pool());
+    let marked = inventory.beside_profile.objects.iter().filter(|object| object.is_marked_as_pool);
     names.extend(marked.map(|object| object.id.name.clone()));
     let mut profile = BTreeSet::from_iter(install.profile.ids());
     profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));

@@ -142,12 +142,12 @@ pub(crate) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, opt
         return Plan::refusal(format!("k3d-gpu cannot see who uses pool {pool}; {ASK_FOR_PERMISSIONS}"), problems);
     }
     let shares =
-        |it: &ObjectSummary| it.id.kind == api::TEMPLATE && it.ours && !it.is_from_pool_file() && it.id.name != pool;
+        |it: &ObjectSummary| it.id.kind == api::TEMPLATE && it.ours && !it.is_from_pool_file && it.id.name != pool;
     let mut ids = profile.clone();
     if inventory.beside_profile.objects.iter().any(shares) {
         ids.retain(|id| !shared_ids().contains(id));
     }
-    let needs_gateway = |it: &ObjectSummary| it.has_network() && it.id.name != pool;
+    let needs_gateway = |it: &ObjectSummary| it.has_network && it.id.name != pool;
     if inventory.beside_profile.objects.iter().any(needs_gateway) {
         ids.retain(|id| !api::gateway_ids().contains(id));
     }

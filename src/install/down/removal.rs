@@ -69,9 +69,7 @@ impl Removal {
         let mut removal = Self::default();
         removal.take_profile(observed);
 
-        let titles = [removal.users.clone(), removal.parts.clone()].concat();
-        let going = Cascade::new(&observed.beside.objects, &observed.beside.listed, &titles);
-        let staying = Vec::from_iter(observed.beside.objects.iter().filter(|object| !going.contains(object)));
+        let staying = removal.staying_beside(observed);
         let was_read_whole = observed.inventory.profile_namespace.failures.is_empty();
         let leftovers = Leftovers { namespace: PROFILE_NAMESPACE, staying, named: observed.profile, was_read_whole };
         removal.take_namespace(observed, &leftovers);
@@ -84,16 +82,12 @@ impl Removal {
     pub(crate) fn of_pool(observed: &Observed, pool: &str) -> Self {
         let mut removal = Self::default();
         removal.take_profile(observed);
-        let titles = [removal.users.clone(), removal.parts.clone()].concat();
-        let going = Cascade::new(&observed.beside.objects, &observed.beside.listed, &titles);
         if observed.live.title(&api::TEMPLATE.at(PROFILE_NAMESPACE, pool)).is_none() {
             return removal;
         }
-        for object in
-            observed.beside.objects.iter().filter(|it| !going.contains(it) && !observed.profile.contains(&it.id))
-        {
+        for object in removal.staying_beside(observed).into_iter().filter(|it| !observed.profile.contains(&it.id)) {
             let is_claim_on_it = object.claim.as_ref().is_some_and(|claim| claim.pool == pool);
-            let is_loose = object.parents().next().is_none() && object.made_from() == Some(pool);
+            let is_loose = object.parents().next().is_none() && object.made_from.as_deref() == Some(pool);
             if is_claim_on_it && object.claim.as_ref().is_some_and(|claim| claim.has_volume) {
                 removal.kept.push(why_it_needs_its_crd(object));
             } else if is_claim_on_it || is_loose || object.template.as_deref() == Some(pool) {
@@ -108,6 +102,13 @@ impl Removal {
     fn name_each_once(&mut self) {
         let mut named = BTreeSet::new();
         self.kept.retain(|finding| named.insert(finding.object.clone()));
+    }
+
+    /// What is in the profile's namespace once the pools, their claims and their parts are gone.
+    fn staying_beside<'a>(&self, observed: &'a Observed) -> Vec<&'a ObjectSummary> {
+        let going =
+            Cascade::new(&observed.beside.objects, &observed.beside.listed, self.users.iter().chain(&self.parts));
+        observed.beside.objects.iter().filter(|object| !going.contains(object)).collect()
     }
 
     fn keep(&mut self, titles: impl IntoIterator<Item = Title>, reason: Reason, why: &str) {
@@ -263,11 +264,11 @@ fn serves(observed: &Observed, part: &Id, template: &Id) -> bool {
     if part.kind == api::TEMPLATE {
         part == template
     } else if api::gateway_ids().contains(part) {
-        object.is_some_and(ObjectSummary::has_network)
+        object.is_some_and(|template| template.has_network)
     } else if observed.profile.iter().any(|id| id.kind == api::POOL && is_own_part_of(&id.name)) {
         is_own_part_of(&template.name)
     } else {
-        !object.is_some_and(ObjectSummary::is_from_pool_file)
+        !object.is_some_and(|template| template.is_from_pool_file)
     }
 }
 
@@ -300,7 +301,7 @@ fn templates_needed(observed: &Observed, users: &[Title], templates: &[&Id]) -> 
         names.extend(object.template.as_deref());
         // A Sandbox that was cut loose from its claim is confined by the same policy.
         if !going.contains(object) && !object.terminating {
-            names.extend(object.made_from());
+            names.extend(object.made_from.as_deref());
         }
     }
     templates.iter().copied().filter(|template| names.contains(template.name.as_str())).cloned().collect()

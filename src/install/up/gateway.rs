@@ -20,7 +20,7 @@ use crate::{
         destination::MACHINE,
     },
     finding::{Finding, Reason},
-    k8s::{ContainerFacts, Object, Workload, items, kinds, text},
+    k8s::{ContainerExt, Object, Workload, items, kinds, text},
     ownership::Installation,
     pool::wanted::WantedPool,
 };

@@ -17,7 +17,7 @@ use crate::{
     image::{archive, builtin, builtin::Builtin, cache, packages},
     install::observe::Install,
     k8s::{
-        Connection, ContainerFacts, Detail, Meta, Object, PodFacts, Source, StatusFacts, View, health, kinds,
+        Connection, ContainerExt, ContainerStatusExt, Detail, Meta, Object, PodExt, Source, View, health, kinds,
         names::random_suffix,
     },
     pool::{file::PoolFile, profile::Remote, wanted::WantedPool},

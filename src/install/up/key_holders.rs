@@ -10,7 +10,7 @@ use crate::{
     apply::Plan,
     finding::{Finding, Reason},
     id::{Id, Kind},
-    k8s::{ContainerFacts, Meta, Object, PodFacts, Wait, controller_of, kinds},
+    k8s::{ContainerExt, Meta, Object, PodExt, Wait, controller_of, kinds},
     ownership::{Installation, judge},
 };
 

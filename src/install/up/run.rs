@@ -13,7 +13,7 @@ use crate::{
     finding::Finding,
     id::Id,
     install::observe::Install,
-    k8s::{PodFacts, kinds},
+    k8s::{PodExt, kinds},
     pool::{
         description::{FIELD_CHANGES, FieldChange},
         network::CHECK_CONTAINER,

@@ -15,7 +15,7 @@ use crate::{
     apply::{Plan, Write, create, delete, dry_run},
     finding::{Finding, Reason},
     id::Id,
-    k8s::{Connection, ContainerFacts, Detail, Meta, Object, Wait, amount, health, kinds, names::random_suffix, text},
+    k8s::{Connection, ContainerExt, Detail, Meta, Object, Wait, amount, health, kinds, names::random_suffix, text},
     ownership::{Installation, Title, title_below},
     pool::{
         description,

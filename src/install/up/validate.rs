@@ -13,7 +13,7 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     install::observe::Install,
-    k8s::{ApiError, ContainerFacts, Detail, Fault, Meta, NodeFacts, Object, Quantity, Typed, items, kinds, text},
+    k8s::{ApiError, ContainerExt, Detail, Fault, Meta, NodeExt, Object, Quantity, Typed, items, kinds, text},
     ownership::Installation,
 };
 

@@ -3,7 +3,6 @@
 pub(crate) mod download;
 pub(crate) mod git;
 pub(crate) mod merge;
-pub(crate) mod pack;
 pub(crate) mod transfer;
 pub(crate) mod unpack;
 pub(crate) mod upload;

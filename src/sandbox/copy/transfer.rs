@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt,
     fs::Metadata,
     io,
     os::unix::fs::MetadataExt,
@@ -20,16 +19,9 @@ pub(crate) const PIPE: usize = 256 << 10;
 pub(crate) const BLOCK: u64 = 4096;
 
 /// A copy was given up before it changed its target.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("it was cut short")]
 pub(crate) struct Cancelled;
-
-impl fmt::Display for Cancelled {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("it was cut short")
-    }
-}
-
-impl std::error::Error for Cancelled {}
 
 /// Never starts with a dash, and always has a slash.
 pub(crate) fn anchored(remote: &str) -> String {

@@ -22,7 +22,7 @@ use crate::{
     api::{PROFILE_NAMESPACE, SandboxClaim},
     apply::delete_own,
     id::Id,
-    k8s::{Connection, Object, PodFacts, health, names},
+    k8s::{Connection, Object, PodExt, health, names},
     ownership::{LABEL, judge},
     sandbox::{
         claim::{Claim, ClaimOptions, MadeBy},

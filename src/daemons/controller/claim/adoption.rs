@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    api::{Conditioned, READY, Sandbox, SandboxWarmPool},
+    api::{HasConditions, READY, Sandbox, SandboxWarmPool},
     daemons::controller::{
         cache::{Cached, Key},
         resources::{Caches, Pod},

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api,
-    api::{Conditioned, READY, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Strategy, keys},
+    api::{HasConditions, READY, Sandbox, SandboxClaim, SandboxTemplate, SandboxWarmPool, Strategy, keys},
     daemons::controller::{
         action::{Action, until},
         cache::{Cached, Key},

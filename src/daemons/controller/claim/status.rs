@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::{
     api::{
-        ClaimShutdownPolicy, ClaimStatus, ClaimedSandbox, Condition, Conditioned, FINISHED, READY, Sandbox,
-        SandboxClaim, Strings, Time, Truth, keys,
+        ClaimShutdownPolicy, ClaimStatus, ClaimedSandbox, Condition, ConditionStatus, FINISHED, HasConditions, READY,
+        Sandbox, SandboxClaim, Strings, Time, keys,
     },
     daemons::controller::{
         action::{Action, Verb},
@@ -78,10 +78,12 @@ fn status(claim: &SandboxClaim, sandbox: Option<&Sandbox>, failure: Option<&Fail
     let build = Conditions { old: claim.conditions(), generation: claim.metadata.generation, now };
     let of_sandbox = |name| sandbox?.condition(name);
     let ready = match (failure, of_sandbox(READY)) {
-        (Some(failure), _) => build.make(READY, Truth::False, &failure.reason.name(), &failure.message),
+        (Some(failure), _) => build.make(READY, ConditionStatus::False, &failure.reason.name(), &failure.message),
         (None, Some(ready)) => build.make(READY, ready.status, &ready.reason, &ready.message),
-        (None, None) if sandbox.is_some() => build.make(READY, Truth::False, "SandboxNotReady", "Sandbox is not ready"),
-        (None, None) => build.make(READY, Truth::False, "SandboxMissing", "Sandbox does not exist"),
+        (None, None) if sandbox.is_some() => {
+            build.make(READY, ConditionStatus::False, "SandboxNotReady", "Sandbox is not ready")
+        }
+        (None, None) => build.make(READY, ConditionStatus::False, "SandboxMissing", "Sandbox does not exist"),
     };
     let finished =
         of_sandbox(FINISHED).map(|finished| Condition { observed_generation: build.generation, ..finished.clone() });

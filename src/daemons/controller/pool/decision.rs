@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::{
     api,
     api::{
-        Blueprint, Conditioned, FINISHED, POD_SCHEDULED, PoolStatus, READY, Sandbox, SandboxTemplate, SandboxWarmPool,
-        Strategy, keys,
+        Blueprint, FINISHED, HasConditions, POD_SCHEDULED, PoolStatus, READY, Sandbox, SandboxTemplate,
+        SandboxWarmPool, Strategy, keys,
     },
     daemons::controller::{
         action::{Action, with_owner},

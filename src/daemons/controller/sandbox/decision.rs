@@ -11,7 +11,7 @@ use super::{
     status::{EXPIRED, status_delay},
 };
 use crate::{
-    api::{Conditioned, FailedPodPolicy, READY, Sandbox, ShutdownPolicy, VolumeTemplate, keys},
+    api::{FailedPodPolicy, HasConditions, READY, Sandbox, ShutdownPolicy, VolumeTemplate, keys},
     daemons::controller::{
         action::{Action, Verb, difference, with_owner},
         cache::Cached,

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::observed::Observed;
 use crate::{
     api::{
-        Condition, Conditioned, FINISHED, POD_SCHEDULED, READY, SandboxStatus, Truth,
-        Truth::{False, True},
-        keys,
+        Condition, ConditionStatus,
+        ConditionStatus::{False, True},
+        FINISHED, HasConditions, POD_SCHEDULED, READY, SandboxStatus, keys,
     },
     daemons::controller::{
         cache::{Cached, Key},
@@ -25,20 +25,20 @@ const USUAL_START: Duration = Duration::from_secs(3);
 
 /// What one condition says.
 struct ConditionState {
-    truth: Truth,
+    status: ConditionStatus,
     reason: String,
     message: String,
 }
 
-fn state(truth: Truth, reason: &str, message: &str) -> ConditionState {
-    ConditionState { truth, reason: reason.into(), message: message.into() }
+fn state(status: ConditionStatus, reason: &str, message: &str) -> ConditionState {
+    ConditionState { status, reason: reason.into(), message: message.into() }
 }
 
 /// A new Sandbox whose pod is on its way says nothing yet: each step would cost the API server a write.
 pub(super) fn status_delay(observed: &Observed, now: Timestamp) -> Option<Duration> {
     let sandbox = &*observed.sandbox;
     let pod = observed.only_pod()?;
-    let is_refused_a_node = pod.scheduled().is_some_and(|scheduled| scheduled.truth() == False);
+    let is_refused_a_node = pod.scheduled().is_some_and(|scheduled| scheduled.status() == False);
     let has_news = pod.ready() || pod.finished() || pod.metadata.terminating() || is_refused_a_node;
     if has_news || sandbox.status.is_some() || observed.suspended() || observed.has_expired(now) {
         return None;
@@ -68,7 +68,7 @@ pub(super) fn status(observed: &Observed, failure: Option<&Failure>, domain: &st
 fn conditions(observed: &Observed, failure: Option<&Failure>, now: Timestamp) -> Vec<Condition> {
     let sandbox = &*observed.sandbox;
     let build = Conditions { old: sandbox.conditions(), generation: sandbox.metadata.generation, now };
-    let make = |name, ConditionState { truth, reason, message }| build.make(name, truth, &reason, &message);
+    let make = |name, ConditionState { status, reason, message }| build.make(name, status, &reason, &message);
     let has_expired = observed.has_expired(now);
 
     let mut conditions = vec![make("Suspended", suspension(observed))];
@@ -99,12 +99,12 @@ fn suspension(observed: &Observed) -> ConditionState {
 
 fn scheduling(pod: &Pod) -> ConditionState {
     let scheduled = pod.scheduled().cloned().unwrap_or_default();
-    let reason = match (scheduled.reason.as_str(), scheduled.truth()) {
+    let reason = match (scheduled.reason.as_str(), scheduled.status()) {
         ("", True) => "PodScheduled",
         ("", _) => "PodSchedulingUnknown",
         (reason, _) => reason,
     };
-    state(scheduled.truth(), reason, &scheduled.message)
+    state(scheduled.status(), reason, &scheduled.message)
 }
 
 /// A pod that is being deleted ends as Succeeded or Failed too, but its sandbox has not finished.
@@ -133,7 +133,7 @@ fn readiness(observed: &Observed, failure: Option<&Failure>) -> ConditionState {
     let waiting = |message| state(False, "DependenciesNotReady", message);
     let Some(pod) = observed.only_pod() else { return waiting("Pod does not exist") };
     if let Some(finish) = finish(pod) {
-        ConditionState { truth: False, ..finish }
+        ConditionState { status: False, ..finish }
     } else if pod.metadata.terminating() {
         waiting("Pod is terminating")
     } else if !pod.ready() {

@@ -20,7 +20,7 @@ use crate::{
         rules::{Rules, SandboxRules},
     },
     id::Kind,
-    k8s::{Connection, ContainerFacts, Meta, PodFacts, kinds},
+    k8s::{Connection, ContainerExt, Meta, PodExt, kinds},
     ownership::{LABEL, US},
     sys::progress::say,
 };

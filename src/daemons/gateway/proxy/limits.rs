@@ -1,4 +1,4 @@
-//! What keeps one sandbox from taking the gateway. `docs/network.md` states these.
+//! What keeps one sandbox from taking the gateway. `docs/reference/gateway.md` states these.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},

@@ -23,7 +23,7 @@ use crate::daemons::gateway::{endpoint::ModelEndpoint, rules::Rules};
 const KEY: &str = "sk-0123456789abcdef";
 const OURS: &str = "127.0.0.1";
 const OTHERS: &str = "127.0.0.2";
-const PATIENCE: Duration = Duration::from_secs(20);
+const GRACE_PERIOD: Duration = Duration::from_secs(20);
 
 /// Pool `ours` may reach `server`, and has it as its model. Pool `others` has nothing.
 struct Setup {
@@ -94,7 +94,7 @@ impl Setup {
     }
 
     async fn accept(&self) -> TcpStream {
-        timeout(PATIENCE, self.server.accept()).await.unwrap().unwrap().0
+        timeout(GRACE_PERIOD, self.server.accept()).await.unwrap().unwrap().0
     }
 
     /// The sandbox's end and the server's.
@@ -108,7 +108,7 @@ impl Setup {
 async fn until(stream: &mut TcpStream, end: &str) -> String {
     let mut text = String::new();
     while !text.ends_with(end) {
-        text.push(timeout(PATIENCE, stream.read_u8()).await.expect(&text).expect(&text).into());
+        text.push(timeout(GRACE_PERIOD, stream.read_u8()).await.expect(&text).expect(&text).into());
     }
     text
 }
@@ -118,7 +118,7 @@ async fn head(stream: &mut TcpStream) -> String {
 }
 
 async fn is_closed(stream: &mut TcpStream) -> bool {
-    timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.is_ok()
+    timeout(GRACE_PERIOD, stream.read_to_end(&mut Vec::new())).await.is_ok()
 }
 
 #[tokio::test]
@@ -141,7 +141,7 @@ async fn a_tunnel_carries_every_byte_both_ways_with_early_data_and_a_half_close(
         near.shutdown().await.unwrap();
         near.read_to_end(&mut answer).await.unwrap();
     };
-    timeout(PATIENCE, async { tokio::join!(server, sandbox) }).await.unwrap();
+    timeout(GRACE_PERIOD, async { tokio::join!(server, sandbox) }).await.unwrap();
     assert!(answer == [b"early", &sent[..]].concat());
 }
 
@@ -244,7 +244,7 @@ async fn no_escape_encoding_or_range_gives_a_credential_away() {
         far.write_all(format!("HTTP/1.1 {answer}").as_bytes()).await.unwrap();
         drop(far);
         let mut seen = String::new();
-        timeout(PATIENCE, near.read_to_string(&mut seen)).await.unwrap().unwrap();
+        timeout(GRACE_PERIOD, near.read_to_string(&mut seen)).await.unwrap().unwrap();
         seen
     };
     let escaped = ["\\u002d", "\\\\u002D", "%2D", "&#45;"].map(|dash| KEY.replace('-', dash));
@@ -297,7 +297,7 @@ async fn a_header_and_a_sandboxs_connections_are_held_to_the_stated_limits() {
     assert!(setup.status(OURS, &with_header(1)).await.contains("429 k3d-gpu: this sandbox has 256 connections"));
     assert!(setup.status(OTHERS, &with_header(1)).await.contains("403"));
     open.truncate(200);
-    timeout(PATIENCE, async { while setup.status(OURS, &with_header(1)).await.contains("429") {} }).await.unwrap();
+    timeout(GRACE_PERIOD, async { while setup.status(OURS, &with_header(1)).await.contains("429") {} }).await.unwrap();
 }
 
 #[tokio::test]
@@ -324,7 +324,7 @@ async fn a_silent_connection_is_closed_and_a_slow_one_is_not() {
 
 #[test]
 fn the_manual_states_the_limits() {
-    let manual = std::fs::read_to_string(crate::fixtures::repository().join("docs/network.md")).unwrap();
+    let manual = std::fs::read_to_string(crate::fixtures::repository().join("docs/reference/gateway.md")).unwrap();
     let Limits { header_bytes, connections_of_a_sandbox, header_time, idle_time } = Limits::DEFAULT;
     for limit in [
         format!("{} KiB", header_bytes >> 10),
@@ -373,7 +373,7 @@ async fn a_large_answer_arrives_whole_and_alone_and_ends_its_connection() {
             near.read_to_end(&mut received).await.unwrap();
             (head, received)
         };
-        let ((), (head, received)) = timeout(PATIENCE, async { tokio::join!(server, sandbox) }).await.unwrap();
+        let ((), (head, received)) = timeout(GRACE_PERIOD, async { tokio::join!(server, sandbox) }).await.unwrap();
         let mut lines = Vec::from_iter(head.trim_end().lines());
         lines.sort();
         assert_eq!(
@@ -397,7 +397,7 @@ async fn a_large_answer_of_the_model_has_no_key_and_one_after_an_upload_keeps_it
             assert!(!head(&mut near).await.contains("close"));
             near.read_exact(&mut received).await.unwrap();
         };
-        timeout(PATIENCE, async { tokio::join!(answer_with(&mut far, body.len(), &body), sandbox) }).await.unwrap();
+        timeout(GRACE_PERIOD, async { tokio::join!(answer_with(&mut far, body.len(), &body), sandbox) }).await.unwrap();
         assert_eq!(received.ends_with(KEY.as_bytes()), shows_key);
     }
 }

@@ -26,7 +26,7 @@ use crate::{
         record::Record,
     },
     id::Kind,
-    k8s::{Connection, Detail, Meta, NodeFacts, Object, Source, kinds},
+    k8s::{Connection, Detail, Meta, NodeExt, Object, Source, kinds},
     ownership::judge,
     sys::progress::say,
 };

@@ -132,7 +132,7 @@ fn driver_mounts() -> Vec<Value> {
 }
 
 fn read_only(source: &Path, destination: &Path) -> Value {
-    json!({"source": source, "destination": destination, "type": "bind", "options": ["bind", "ro", "nosuid", "nodev"]})
+    json!({"source": source.to_string_lossy(), "destination": destination.to_string_lossy(), "type": "bind", "options": ["bind", "ro", "nosuid", "nodev"]})
 }
 
 /// crun starts a container or a command sooner than runc, and with less CPU time. Writes a program that stands in for

@@ -26,7 +26,7 @@ use crate::{
         layout::INSIDE,
         record::Record,
     },
-    k8s::{Connection, ContainerFacts, Detail, Meta, PodFacts, Typed, items, kinds, text},
+    k8s::{Connection, ContainerExt, Detail, Meta, PodExt, Typed, items, kinds, text},
     sys::{child::was_cut_short, gpus, state},
 };
 

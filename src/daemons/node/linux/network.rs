@@ -19,7 +19,7 @@ use crate::{
             PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
         },
     },
-    k8s::{Detail, Meta, PodFacts, Typed, items, kinds, text},
+    k8s::{Detail, Meta, PodExt, Typed, items, kinds, text},
     sys::{programs, progress::say, variables::variable},
 };
 

@@ -24,7 +24,7 @@ use crate::{
         layout::KUBELET_PODS,
     },
     id::Id,
-    k8s::{Connection, ContainerFacts, Meta, PodFacts, Quantity, Typed, items, text},
+    k8s::{Connection, ContainerExt, Meta, PodExt, Quantity, Typed, items, text},
     sys::progress::say,
 };
 

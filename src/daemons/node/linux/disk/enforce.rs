@@ -1,5 +1,5 @@
 //! Holds one pod to its disk limit: counts its files, and limits or kills the processes that write.
-//! `docs/controller.md` gives the steps.
+//! `docs/reference/limits.md` gives the steps.
 
 use std::{
     collections::HashMap,
@@ -225,7 +225,7 @@ fn is_spared(pid: Pid) -> bool {
     let ids = Status::from_file(format!("/proc/{pid}/status")).ok().and_then(|status| status.nspid);
     let command_line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let has = |part: &str| memchr::memmem::find(&command_line, part.as_bytes()).is_some();
-    ids.is_some_and(|ids| ids.last() == Some(&1)) || has("k3d-gpu\0runtime\0") || has("\0k3d-gpu-witness-")
+    ids.is_some_and(|ids| ids.last() == Some(&1)) || has("k3d-gpu\0runtime\0") || has("\0k3d-gpu-wrapper-")
 }
 
 pub(super) fn signal_all(processes: &[Pid], signal: Signal) {
