@@ -64,7 +64,9 @@ pub(crate) async fn converge(
 impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
     async fn start(&self, mode: Mode) -> Result<()> {
         if mode == Mode::DryRun {
-            return self.dry_run().await;
+            let plan = preflight(self.cluster, (self.planner)().await?).await;
+            self.report.replace(Report::of_dry_run(plan));
+            return Ok(());
         }
         let (plan, existing, abandoned) =
             tokio::join!((self.planner)(), fence::existing(self.cluster), lock::abandoned(self.cluster));
@@ -86,12 +88,6 @@ impl<P: AsyncFn() -> Result<Plan>> Convergence<'_, P> {
             loss = self.lock.keep(self.cluster) => Err(loss.into()),
             never = self.fence.keep_alive(self.cluster, &self.lock) => never,
         }
-    }
-
-    async fn dry_run(&self) -> Result<()> {
-        let plan = preflight(self.cluster, (self.planner)().await?).await;
-        self.report.replace(Report::of_dry_run(plan));
-        Ok(())
     }
 
     async fn change(&self) -> Result<()> {
@@ -156,7 +152,7 @@ impl Report {
 }
 
 /// The plan, or a refusal if the cluster would reject a part of it.
-pub(super) async fn preflight(cluster: &Connection, plan: Plan) -> Plan {
+async fn preflight(cluster: &Connection, plan: Plan) -> Plan {
     let tries = worth_trying(&plan).into_iter().map(|write| problem_with(cluster, write));
     let problems: Vec<_> =
         futures::stream::iter(tries).buffered(AT_ONCE).filter_map(std::future::ready).collect().await;

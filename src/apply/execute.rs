@@ -11,7 +11,7 @@ use futures::future::join_all;
 
 use super::{
     fence,
-    fence::{Fence, Raised},
+    fence::Fence,
     lock::Lock,
     plan::{Scope, Step},
     report::Report,
@@ -93,7 +93,7 @@ impl<'a> Executor<'a> {
         if self.fence.settled(scope) {
             return Ok(Progress::Finished);
         }
-        if let Raised::InDoubt(why) = self.fence.raise(self.cluster, self.lock, scope).await? {
+        if let Some(why) = self.fence.raise(self.cluster, self.lock, scope).await? {
             self.report.borrow_mut().warn(format!(
                 "new objects cannot be blocked ({why}), so k3d-gpu lists again before each delete; \
                  a short window remains in which a new object would be lost"
@@ -127,7 +127,7 @@ impl<'a> Executor<'a> {
             self.lock.confirm(self.cluster).await?;
             let outcomes = join_all(batch.iter().map(|write| self.try_write(write))).await;
             let failures = outcomes.into_iter().filter_map(Result::err);
-            let Some(worst) = failures.min_by_key(|miss| miss.replan_after.is_some()) else { continue };
+            let Some(worst) = failures.min_by_key(|failure| failure.replan_after.is_some()) else { continue };
             let Some(pause) = worst.replan_after else { bail!(worst.finding) };
             tokio::time::sleep(pause).await;
             return Ok(Progress::Retry(worst.finding));
@@ -188,11 +188,11 @@ pub(super) async fn is_outdated(cluster: &Connection, write: &Write, error: &Api
     if error.message.contains(fence::NAME) {
         return true;
     }
-    matches!((write, error.code), (Write::Create(_), 403 | 405)) && is_going(cluster, write.id()).await
+    matches!((write, error.code), (Write::Create(_), 403 | 405)) && is_crd_unavailable(cluster, write.id()).await
 }
 
-/// The server's refusal of a new object for this reason has no code of its own.
-async fn is_going(cluster: &Connection, id: &Id) -> bool {
+/// Whether the CRD is terminating or not yet served. The API server's refusal for that has no code of its own.
+async fn is_crd_unavailable(cluster: &Connection, id: &Id) -> bool {
     let kind = &id.kind;
     if kind.group.is_empty() {
         return false;

@@ -28,9 +28,9 @@ const SETTLE: Duration = Duration::from_millis(250);
 pub(super) const NAME: &str = "k3d-gpu-fence";
 const PROBE: &str = "k3d-gpu.io/probe";
 /// The run that raised it.
-pub(super) const HOLDER: &str = "k3d-gpu.io/holder";
+const HOLDER: &str = "k3d-gpu.io/holder";
 /// Present if that run could not have the lock.
-pub(super) const UNLOCKED: &str = "k3d-gpu.io/unlocked";
+const UNLOCKED: &str = "k3d-gpu.io/unlocked";
 /// API servers reload policies every second.
 const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(10);
 
@@ -49,14 +49,6 @@ enum FenceState {
 /// This run's own fence.
 #[derive(Default)]
 pub(super) struct Fence(RefCell<FenceState>);
-
-pub(super) enum Raised {
-    Holds,
-    /// Why it cannot be relied on.
-    InDoubt(String),
-    /// Another run was quicker.
-    RaisedByAnother,
-}
 
 /// The objects of any run's fence, binding first. One that we may not read, we could not have made.
 pub(super) async fn existing(cluster: &Connection) -> Result<Vec<Object>> {
@@ -149,7 +141,8 @@ impl Fence {
         Ok(is_whole)
     }
 
-    pub(super) async fn raise(&self, cluster: &Connection, lock: &Lock, scope: &Scope) -> Result<Raised> {
+    /// Returns a reason if the fence cannot be relied on.
+    pub(super) async fn raise(&self, cluster: &Connection, lock: &Lock, scope: &Scope) -> Result<Option<String>> {
         self.lift(cluster).await?;
         await_other_fences(cluster, lock).await?;
         lock.confirm(cluster).await?;
@@ -167,7 +160,8 @@ impl Fence {
                     Some(live) if judge(&live).title().is_none() => {
                         return self.go_without(cluster, format!("{id} is someone else's")).await;
                     }
-                    _ => return Ok(Raised::RaisedByAnother),
+                    // Another run was quicker. The next plan asks for the fence again.
+                    _ => return Ok(None),
                 },
                 Err(ApiError { code: 400..=408 | 422, message, .. }) => return self.go_without(cluster, message).await,
                 Err(rejection) => bail!(failed(rejection)),
@@ -175,18 +169,18 @@ impl Fence {
         }
         if !probe.becomes(cluster, true).await.map_err(failed)? {
             self.0.replace(FenceState::Unproven(probe, scope.clone()));
-            return Ok(Raised::InDoubt("the admission policy was not seen to deny anything".into()));
+            return Ok(Some("the admission policy was not seen to deny anything".into()));
         }
         sleep(SETTLE).await;
         self.0.replace(FenceState::Up(probe, scope.clone()));
         step.done();
-        Ok(Raised::Holds)
+        Ok(None)
     }
 
-    async fn go_without(&self, cluster: &Connection, why: String) -> Result<Raised> {
+    async fn go_without(&self, cluster: &Connection, why: String) -> Result<Option<String>> {
         self.lift(cluster).await?;
         self.0.replace(FenceState::Unavailable);
-        Ok(Raised::InDoubt(why))
+        Ok(Some(why))
     }
 
     /// Leaves alone a fence that another run has raised meanwhile.
@@ -230,14 +224,14 @@ impl Fence {
 /// A made-up name that one raising of the fence denies too, so that it can be tried with no namespace or CRD of its
 /// scope.
 #[derive(Clone, PartialEq)]
-pub(super) struct Probe(String);
+struct Probe(String);
 
 impl Probe {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         Self(format!("{NAME}-{}", random_suffix(10)))
     }
 
-    pub(super) fn of(object: &Object) -> Option<Self> {
+    fn of(object: &Object) -> Option<Self> {
         object.meta.annotation(PROBE).map(|name| Self(name.into()))
     }
 
@@ -247,7 +241,7 @@ impl Probe {
 
     /// Whether this very fence denies it. The server names one denial only, so where the cluster has a rule of its own
     /// against one kind, the next is tried.
-    pub(super) async fn is_denied(&self, cluster: &Connection) -> Result<bool, ApiError> {
+    async fn is_denied(&self, cluster: &Connection) -> Result<bool, ApiError> {
         let name = &self.0;
         let ids = [
             kinds::LEASE.at("kube-system", name),
@@ -266,7 +260,7 @@ impl Probe {
     }
 
     /// Returns whether it came to that in time.
-    pub(super) async fn becomes(&self, cluster: &Connection, denied: bool) -> Result<bool, ApiError> {
+    async fn becomes(&self, cluster: &Connection, denied: bool) -> Result<bool, ApiError> {
         let began = Instant::now();
         while began.elapsed() < TAKES_EFFECT_WITHIN {
             if self.is_denied(cluster).await? == denied {
@@ -278,7 +272,7 @@ impl Probe {
     }
 
     /// The policy, and then its binding.
-    pub(super) fn objects(&self, scope: &Scope, is_locked: bool) -> [Object; 2] {
+    fn objects(&self, scope: &Scope, is_locked: bool) -> [Object; 2] {
         let resources: Vec<_> = scope.kinds.iter().map(|kind| format!("{}.{}", kind.plural, kind.group)).collect();
         // A JSON list of strings is a CEL list too.
         let fenced = format!(
@@ -308,6 +302,6 @@ impl Probe {
     }
 }
 
-pub(super) fn lift_command() -> String {
+fn lift_command() -> String {
     format!("kubectl delete validatingadmissionpolicybinding,validatingadmissionpolicy {NAME}")
 }

@@ -101,10 +101,6 @@ pub(crate) enum ClusterCommand {
 }
 
 impl ClusterCommand {
-    pub(crate) fn asks_for_json(&self) -> bool {
-        matches!(self, Self::Doctor { json: true, .. })
-    }
-
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let target = &invocation.target;
         Ok(match self {

@@ -94,7 +94,7 @@ fn address(text: &str) -> Result<Option<SocketAddr>> {
         .transpose()
 }
 
-pub(crate) async fn run(arguments: &[OsString]) -> Result<()> {
+pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
     let flags = parse(arguments).unwrap_or_else(|error| error.exit());
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let config = match flags.kubeconfig.or_else(|| variable("KUBECONFIG").map(Into::into)) {

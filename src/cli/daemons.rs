@@ -54,7 +54,7 @@ impl Runtime {
 }
 
 /// `None` if the arguments name no hidden command.
-pub(crate) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
+pub(super) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
     let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
     let outcome = match (word(1)?, word(2)) {
         ("runtime", _) if std::process::id() == 1 => return Some(block_on(supervise())),

@@ -6,13 +6,14 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 use super::{
-    cluster,
     cluster::ClusterCommand,
     daemons,
     invocation::{Global, Invocation, Output, OutputFlag, block_on, failed},
     mcp,
-    report::{Format, Length, Shown, print},
-    sandbox, target_flags,
+    report::{Format, Length, print},
+    sandbox,
+    sandbox::command::SandboxCommand,
+    target_flags,
 };
 use crate::{
     apply::{Outcome, Report},
@@ -49,10 +50,10 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(super) enum AnyCommand {
     #[command(flatten)]
-    Cluster(cluster::ClusterCommand),
+    Cluster(ClusterCommand),
     /// Install agent-sandbox, manage its pools, and run code in sandboxes
     #[command(subcommand, long_about = sandbox::command::ABOUT, after_help = "Example:\n  k3d-gpu sandbox up --adopt --context prod")]
-    Sandbox(sandbox::command::SandboxCommand),
+    Sandbox(SandboxCommand),
     /// Serve sandboxes to an agent, as an MCP server on stdin and stdout
     #[command(after_help = mcp::HELP)]
     Mcp(mcp::Flags),
@@ -73,7 +74,7 @@ pub fn main() -> u8 {
 fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error> {
     let matches = Cli::command().try_get_matches_from(arguments)?;
     let Cli { command, mut global } = Cli::from_arg_matches(&matches)?;
-    if matches!(&command, AnyCommand::Cluster(command) if command.asks_for_json()) {
+    if matches!(command, AnyCommand::Cluster(ClusterCommand::Doctor { json: true, .. })) {
         global.output = vec![OutputFlag::Format(Format::Json)];
     }
     let levels = std::iter::successors(matches.subcommand(), |(_, below)| below.subcommand());
@@ -87,7 +88,7 @@ fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error
 }
 
 fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
-    let passes_on_exit_code = matches!(&command, AnyCommand::Sandbox(command) if command.passes_on_exit_code());
+    let passes_on_exit_code = matches!(command, AnyCommand::Sandbox(SandboxCommand::Run(_) | SandboxCommand::Exec(_)));
     let failure = if passes_on_exit_code { OWN_FAILURE } else { 1 };
     let output = child::supervising(invocation.target.timeout, || {
         block_on(async {
@@ -128,7 +129,7 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
         disk.explain(&mut report);
     }
     advice::name_target(&mut report);
-    match invocation.print(&report, own_text.as_deref().map_or(Shown::Report(length), Shown::Own)) {
+    match invocation.print(&report, length, own_text.as_deref()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             say(format!("error: cannot print the result: {error}"));
             failure
@@ -155,12 +156,8 @@ fn usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
     // Nothing is left to do if even this cannot be printed.
     let _ = if error.use_stderr() && wants_json {
         let message = error.render().to_string();
-        print(
-            Format::Json,
-            "",
-            &failed(Finding::new(Reason::Usage, message.trim_start_matches("error: ").trim_end())),
-            Shown::Report(Length::Usual),
-        )
+        let report = failed(Finding::new(Reason::Usage, message.trim_start_matches("error: ").trim_end()));
+        print(Format::Json, "", &report, Length::Usual, None)
     } else {
         error.print()
     };

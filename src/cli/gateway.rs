@@ -57,9 +57,5 @@ pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
     };
     let config = kube::Config::incluster().context("the gateway runs only in a pod")?;
     let cluster = Connection::new("in-cluster".into(), config, API_TIMEOUT, API_TIMEOUT)?;
-    let mut stop = Stop::catch()?;
-    tokio::select! {
-        outcome = serve(listeners, settings, cluster) => outcome,
-        _ = stop.received() => Ok(()),
-    }
+    Stop::catch()?.or_signal(serve(listeners, settings, cluster)).await.unwrap_or(Ok(()))
 }

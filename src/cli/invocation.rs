@@ -11,7 +11,7 @@ use clap_complete::Shell;
 
 use super::{
     page::Page,
-    report::{Format, Shown, print},
+    report::{Format, Length, print},
     target_flags, values,
 };
 use crate::{
@@ -57,7 +57,7 @@ pub(crate) struct Global {
 }
 
 impl Global {
-    pub(crate) fn target_flags(&self) -> TargetFlags {
+    pub(super) fn target_flags(&self) -> TargetFlags {
         TargetFlags {
             cluster: self.cluster.clone(),
             kubeconfig: self.kubeconfig.clone(),
@@ -118,19 +118,19 @@ impl Invocation {
     }
 
     /// For a command that writes.
-    pub(crate) fn connect_and_say(&self) -> Result<Connection> {
+    pub(super) fn connect_and_say(&self) -> Result<Connection> {
         let cluster = self.connect()?;
         say(format!("target: {} at {}", cluster.name, cluster.server()));
         Ok(cluster)
     }
 
-    pub(crate) fn print(&self, report: &Report, shown: Shown) -> std::io::Result<()> {
-        print(self.format, &self.name.borrow(), report, shown)
+    pub(crate) fn print(&self, report: &Report, length: Length, own_text: Option<&str>) -> std::io::Result<()> {
+        print(self.format, &self.name.borrow(), report, length, own_text)
     }
 
     /// Prints a one-line result now, for a command that goes on.
-    pub(crate) fn announce(&self, key: &str, value: &str) {
-        if self.print(&Report::default().with(key, value), Shown::Own(&format!("{value}\n"))).is_err() {
+    pub(super) fn announce(&self, key: &str, value: &str) {
+        if self.print(&Report::default().with(key, value), Length::Usual, Some(&format!("{value}\n"))).is_err() {
             say(value);
         }
     }
@@ -161,7 +161,7 @@ impl Output {
     }
 }
 
-pub(crate) fn failed(problem: impl Into<Finding>) -> Report {
+pub(super) fn failed(problem: impl Into<Finding>) -> Report {
     let mut report = Report::default();
     report.fail(problem);
     report

@@ -1,6 +1,7 @@
 //! `mcp`.
 
 use anyhow::Result;
+use futures::FutureExt;
 
 use super::{
     invocation::{Invocation, Output},
@@ -35,9 +36,7 @@ impl Flags {
         let mut stop = Stop::catch()?;
         // Ctrl-Z in the client's terminal reaches this process too, which must go on renewing the client's sandboxes.
         let _suspensions = catch_suspensions()?;
-        let stopped = async {
-            stop.received().await;
-        };
+        let stopped = stop.received().map(drop);
         let connect = || invocation.connect_and_say();
         let outcome = serve(tokio::io::stdin(), tokio::io::stdout(), &connect, self.pool.as_deref(), stopped).await;
         Ok(Output::Exit(outcome.inspect_err(|error| say(format!("error: {error:#}"))).map_or(1, |()| 0)))

@@ -51,7 +51,7 @@ impl Page {
     }
 
     /// `text` after `lead`, with any further lines below its own start. A command in backquotes stays whole if it can.
-    pub(crate) fn paragraph(self, lead: &str, text: &str) -> String {
+    pub(super) fn paragraph(self, lead: &str, text: &str) -> String {
         let Some(width) = self.width else { return format!("{lead}{text}\n") };
         let room = width.saturating_sub(width_of(lead));
         let lines = text.split('\n').flat_map(|line| fill(pieces(line, room), room));

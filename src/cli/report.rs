@@ -1,6 +1,6 @@
 //! Prints a report, as text for people or as JSON.
 
-use std::{collections::BTreeMap, io::Write};
+use std::{collections::BTreeMap, io, io::Write};
 
 use owo_colors::OwoColorize;
 use serde::{Deserialize, Serialize};
@@ -32,14 +32,6 @@ pub(crate) enum Format {
     Json,
 }
 
-/// What stdout gets in the text format.
-#[derive(Clone, Copy)]
-pub(crate) enum Shown<'a> {
-    Report(Length<'a>),
-    /// A command's whole result.
-    Own(&'a str),
-}
-
 #[derive(Serialize)]
 struct Document<'a> {
     schema: &'static str,
@@ -48,26 +40,26 @@ struct Document<'a> {
     report: &'a Report,
 }
 
-pub(crate) fn print(format: Format, cluster: &str, report: &Report, shown: Shown) -> std::io::Result<()> {
-    let length = match shown {
-        Shown::Report(length) => length,
-        Shown::Own(_) => Length::Usual,
-    };
-    let printed = match (format, shown) {
+/// In the text format, stdout gets `own_text` in place of the report.
+pub(super) fn print(
+    format: Format,
+    cluster: &str,
+    report: &Report,
+    length: Length,
+    own_text: Option<&str>,
+) -> io::Result<()> {
+    let printed = match (format, own_text) {
         (Format::Json, _) => print_json(&Document { schema: "k3d-gpu/v1", cluster, report }),
-        (Format::Text, Shown::Own(text)) => write(anstream::stdout(), text),
-        (Format::Text, Shown::Report(_)) => {
-            let page = Page::of(std::io::stdout());
-            write(anstream::stdout(), &result(report, length, page))
-        }
+        (Format::Text, Some(text)) => write(anstream::stdout(), text),
+        (Format::Text, None) => write(anstream::stdout(), &result(report, length, Page::of(io::stdout()))),
     };
     // There is nowhere left to report a closed stderr.
-    let _ = write(anstream::stderr(), &errors(report, length, Page::of(std::io::stderr())));
+    let _ = write(anstream::stderr(), &errors(report, length, Page::of(io::stderr())));
     printed
 }
 
 /// Without its colours where the stream takes none.
-fn write(stream: anstream::AutoStream<impl anstream::stream::RawStream>, text: &str) -> std::io::Result<()> {
+fn write(stream: anstream::AutoStream<impl anstream::stream::RawStream>, text: &str) -> io::Result<()> {
     let is_plain = stream.current_choice() == anstream::ColorChoice::Never;
     let text = if is_plain { anstream::adapter::strip_str(text).to_string() } else { text.into() };
     let mut stream = Blocking(stream.into_inner());
@@ -75,8 +67,8 @@ fn write(stream: anstream::AutoStream<impl anstream::stream::RawStream>, text: &
     stream.flush()
 }
 
-fn print_json(document: &Document) -> std::io::Result<()> {
-    let mut out = std::io::BufWriter::new(Blocking(std::io::stdout()));
+fn print_json(document: &Document) -> io::Result<()> {
+    let mut out = io::BufWriter::new(Blocking(io::stdout()));
     serde_json::to_writer_pretty(&mut out, document)?;
     writeln!(out)?;
     out.flush()
@@ -94,7 +86,7 @@ pub(crate) enum Length<'a> {
 }
 
 /// What goes to stdout.
-pub(crate) fn result(report: &Report, length: Length, page: Page) -> String {
+pub(super) fn result(report: &Report, length: Length, page: Page) -> String {
     let is_planned = report.outcome == Outcome::Planned;
     let mut out = changes(report, length, page) + &field_changes(report, page);
     if !report.kept.is_empty() {
@@ -117,7 +109,7 @@ pub(crate) fn result(report: &Report, length: Length, page: Page) -> String {
 }
 
 /// What goes to stderr.
-pub(crate) fn errors(report: &Report, length: Length, page: Page) -> String {
+pub(super) fn errors(report: &Report, length: Length, page: Page) -> String {
     let mut out = String::new();
     for warning in &report.warnings {
         out += &page.paragraph(&format!("{} ", "warning:".yellow().bold()), &printable(warning));

@@ -18,7 +18,7 @@ use crate::{
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A bare number is seconds, as the shell k3d-gpu's variables have it.
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let with_units =
         || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok();
@@ -26,32 +26,32 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "write a duration of at most a year, such as 90s or 5m".into())
 }
 
-pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+pub(super) fn timeout(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|duration| {
         if duration.is_zero() { Err("write a duration above zero, such as 90s".into()) } else { Ok(duration) }
     })
 }
 
-pub(crate) fn cluster_name(text: &str) -> Result<String, String> {
+pub(super) fn cluster_name(text: &str) -> Result<String, String> {
     let valid = text.len() <= 32 && text.to_ascii_lowercase().split('.').all(is_dns_label);
     valid.then(|| text.into()).ok_or_else(|| "write a host name of at most 32 letters, digits and dashes".into())
 }
 
-pub(crate) fn sandbox_name(text: &str) -> Result<String, String> {
+pub(super) fn sandbox_name(text: &str) -> Result<String, String> {
     is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox ls` shows it".into())
 }
 
-pub(crate) fn new_name(text: &str) -> Result<String, String> {
+pub(super) fn new_name(text: &str) -> Result<String, String> {
     is_dns_label(text)
         .then(|| text.into())
         .ok_or_else(|| "write at most 63 lower-case letters, digits and dashes".into())
 }
 
-pub(crate) fn pool_name(text: &str) -> Result<String, String> {
+pub(super) fn pool_name(text: &str) -> Result<String, String> {
     is_dns_name(text).then(|| text.into()).ok_or_else(|| "write a name as `k3d-gpu sandbox pools` shows it".into())
 }
 
-pub(crate) fn image(text: &str) -> Result<String, String> {
+pub(super) fn image(text: &str) -> Result<String, String> {
     let valid = image_reference::is_well_formed(text);
     valid.then(|| text.into()).ok_or_else(|| "write an image reference such as example.com/team/python:3.13".into())
 }

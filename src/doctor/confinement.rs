@@ -126,7 +126,7 @@ pub(super) fn not_enforced(name: String, pod: &Pod, what: &str) -> Check {
     Check::new(state, name, format!("not enforced: {} can connect {what}; {advice}", pod.name()))
 }
 
-pub(super) fn check(name: String, abilities: &Abilities, pool: &Description, of_kubelet: Option<i64>) -> Check {
+pub(super) fn limits(name: String, abilities: &Abilities, pool: &Description, pids_limit: Option<i64>) -> Check {
     let amount = |limit: &Option<String>| limit.clone().unwrap_or("not limited".into());
     let has_disk_limit = pool.disk.is_some();
     let how = match (has_disk_limit, abilities.guards_disk()) {
@@ -134,7 +134,7 @@ pub(super) fn check(name: String, abilities: &Abilities, pool: &Description, of_
         (true, true) => " (enforced)",
         (true, false) => " (kubelet looks about once a minute)",
     };
-    let processes = pool.processes.filter(|_| abilities.guards_processes()).map(i64::from).or(of_kubelet);
+    let processes = pool.processes.filter(|_| abilities.guards_processes()).map(i64::from).or(pids_limit);
     let of_processes = match processes {
         Some(count @ 1..) => count.to_string(),
         Some(_) if abilities.is_local() => "not limited until the cluster is restarted".into(),
@@ -152,7 +152,7 @@ pub(super) fn check(name: String, abilities: &Abilities, pool: &Description, of_
 }
 
 /// The limit on the processes of each pod. `node` is one that runs sandboxes.
-pub(super) async fn of_kubelet(cluster: &Connection, node: Option<&Object>) -> Option<i64> {
+pub(super) async fn pod_pids_limit(cluster: &Connection, node: Option<&Object>) -> Option<i64> {
     let path = node?.id.path() + "/proxy/configz";
     let answer = cluster.within(KUBELET_ANSWERS_WITHIN).fetch(&path).await.ok()?;
     serde_json::from_slice::<Value>(&answer).ok()?["kubeletconfig"]["podPidsLimit"].as_i64()

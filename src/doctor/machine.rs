@@ -77,11 +77,12 @@ pub(crate) async fn run(target: &Target) -> Report {
 }
 
 fn of_driver(driver: &str, checks: Vec<Check>, needed: bool) -> Vec<Check> {
-    let of_driver = |check: Check| {
-        let state = if check.state == State::Fail && !needed { State::Warn } else { check.state };
-        Check { state, name: format!("{driver} driver: {}", check.name), ..check }
-    };
-    checks.into_iter().map(of_driver).collect()
+    let named = |check: Check| Check { name: format!("{driver} driver: {}", check.name), ..check };
+    checks.into_iter().map(|check| failing_only_if(needed, named(check))).collect()
+}
+
+pub(super) fn failing_only_if(counts: bool, check: Check) -> Check {
+    Check { state: if check.state == State::Fail && !counts { State::Warn } else { check.state }, ..check }
 }
 
 /// Why there is none of a kind of hardware.
@@ -136,7 +137,7 @@ async fn of_target(target: &Target, wait_for_k3d: Limit) -> Result<Vec<Check>> {
     Ok([rows(&cluster).await?, checks].concat())
 }
 
-pub(super) async fn rows(cluster: &Connection) -> Result<Vec<Check>> {
+async fn rows(cluster: &Connection) -> Result<Vec<Check>> {
     let sets = Source::all(&kinds::DAEMON_SET);
     let (abilities, sets) = tokio::try_join!(Abilities::read(cluster), cluster.list_whole(&sets))?;
     let mut checks = vec![Check::ok("cluster", format!("{} answers at {}", cluster.name, cluster.server()))];

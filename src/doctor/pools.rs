@@ -7,7 +7,7 @@ use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{confinement, machine, network};
+use super::{confinement, machine, machine::failing_only_if, network};
 use crate::{
     api,
     api::{Blueprint, OperatingMode, Sandbox, SandboxTemplate, SandboxWarmPool, keys},
@@ -97,10 +97,6 @@ fn living(view: &View) -> impl Iterator<Item = &Sandbox> {
     view.every::<Sandbox>().filter(|sandbox| !sandbox.metadata.terminating())
 }
 
-fn failing_only_if(counts: bool, check: Check) -> Check {
-    Check { state: if check.state == State::Fail && !counts { State::Warn } else { check.state }, ..check }
-}
-
 /// A view in which nothing of ours fails, unless it goes on failing.
 async fn read_until_healthy(cluster: &Connection, abilities: &Abilities) -> Result<View> {
     let began = Instant::now();
@@ -181,9 +177,9 @@ async fn of_limits(cluster: &Connection, abilities: &Abilities, view: &View) -> 
     }
     let runs_sandboxes = |node: &&Object| view.every::<Pod>().any(|pod| pod.node_name() == node.id.name);
     let node = abilities.nodes.iter().find(runs_sandboxes).or(abilities.nodes.first());
-    let of_kubelet = confinement::of_kubelet(cluster, node).await;
+    let pids_limit = confinement::pod_pids_limit(cluster, node).await;
     let row = |name: String, template: &SandboxTemplate| {
-        Some(confinement::check(name, abilities, &Description::of(view.get(&template.id())?), of_kubelet))
+        Some(confinement::limits(name, abilities, &Description::of(view.get(&template.id())?), pids_limit))
     };
     let first = of_flags.first().and_then(|template| row("limits".into(), template));
     let others = from_files.iter().filter_map(|template| row(format!("limits of {}", template.name()), template));
@@ -197,7 +193,7 @@ fn makes_room(view: &View, now: Timestamp) -> bool {
 }
 
 /// Whether a sandbox that is not ready is only new.
-pub(super) fn is_starting(sandbox: &Sandbox, view: &View, now: Timestamp) -> bool {
+fn is_starting(sandbox: &Sandbox, view: &View, now: Timestamp) -> bool {
     let Some(pod) = pod_of(sandbox, view) else { return false };
     let age = created_at(&pod.metadata).map_or(SignedDuration::ZERO, |born| now.duration_since(born));
     match readiness::sandbox_state(sandbox, view) {
@@ -209,7 +205,7 @@ pub(super) fn is_starting(sandbox: &Sandbox, view: &View, now: Timestamp) -> boo
 }
 
 /// Whether a pool that is not full has all its sandboxes on their way.
-pub(super) fn is_refilling(pool: &SandboxWarmPool, view: &View, now: Timestamp) -> bool {
+fn is_refilling(pool: &SandboxWarmPool, view: &View, now: Timestamp) -> bool {
     let Some(template) = template_of(pool, view) else { return false };
     let is_sound = |member| readiness::sandbox_state(member, view) == Readiness::Met || is_starting(member, view, now);
     let has_enough = members(pool, view).count() as i32 >= pool.spec.replicas;
@@ -221,7 +217,7 @@ fn cores_asked_by(blueprint: &Blueprint) -> f64 {
 }
 
 /// The flag of `sandbox up` with which the pool would fit, if it is short of CPU and a lower `--cpu` can help.
-pub(super) fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> Option<String> {
+fn flags_that_fit(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> Option<String> {
     members(pool, view)
         .filter_map(|member| pod_of(member, view))
         .find(|pod| health::is_unschedulable_for(pod, "cpu"))?;

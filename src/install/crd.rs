@@ -11,18 +11,18 @@ use crate::{
 
 const VERSIONS: &str = "/spec/versions";
 
-pub(crate) fn serves(crd: &Object, version: &str) -> bool {
+pub(super) fn serves(crd: &Object, version: &str) -> bool {
     crd.items(VERSIONS).iter().any(|it| it["name"] == version && it["served"] == true)
 }
 
 /// Any other version may need a conversion webhook that is down.
-pub(crate) fn listing_version(crd: &Object) -> &str {
+pub(super) fn listing_version(crd: &Object) -> &str {
     let served = crd.items(VERSIONS).iter().filter(|it| it["served"] == true);
     served.max_by_key(|it| it["storage"] == true).map_or(api::VERSION, |it| text(&it["name"]))
 }
 
 /// A version that objects may still be stored in, and that the manifest does not have.
-pub(crate) fn stranded_version(live: &Object, wanted: &Object) -> Option<Finding> {
+pub(super) fn stranded_version(live: &Object, wanted: &Object) -> Option<Finding> {
     let known = |version: &&Value| wanted.items(VERSIONS).iter().any(|it| it["name"] == **version);
     let version = text(live.items("/status/storedVersions").iter().find(|version| !known(version))?);
     let why = format!(
@@ -32,7 +32,7 @@ pub(crate) fn stranded_version(live: &Object, wanted: &Object) -> Option<Finding
 }
 
 /// The merge patch after which `live` accepts all that `wanted` does. Only our own loses old versions and its webhook.
-pub(crate) fn widening(live: &Object, wanted: &Object, ours: bool) -> Option<Value> {
+pub(super) fn widening(live: &Object, wanted: &Object, ours: bool) -> Option<Value> {
     let mut versions = live.items(VERSIONS).to_vec();
     versions.retain(|version| !ours || wanted.items(VERSIONS).iter().any(|it| it["name"] == version["name"]));
     for wanted in wanted.items(VERSIONS).iter().filter(|wanted| wanted.is_object()) {
@@ -82,7 +82,7 @@ fn widen(live: &mut Value, wanted: &Value) {
 }
 
 /// For the dry run of a CRD that is known to be valid: checking its schema would cost the server as much as creating it.
-pub(crate) fn without_schema(crd: &Object) -> Object {
+pub(super) fn without_schema(crd: &Object) -> Object {
     let version = json!({"name": api::VERSION, "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let [group, names, scope] = ["group", "names", "scope"].map(|field| &crd.body["spec"][field]);
     Object::new(
@@ -91,20 +91,17 @@ pub(crate) fn without_schema(crd: &Object) -> Object {
     )
 }
 
-pub(crate) fn established(crds: Vec<Id>) -> Option<Wait> {
-    let sources = Vec::from_iter(crds.iter().map(Source::one));
-    (!crds.is_empty()).then(|| {
-        Wait::new("the CRDs", sources, move |view| {
-            match crds.iter().map(|id| (id, view.get(id))).find(|(_, crd)| crd.is_none_or(|it| !it.is("Established"))) {
-                None => Readiness::Met,
-                Some((id, None)) => Readiness::Vanished(id.clone()),
-                Some((id, Some(crd))) => {
-                    match crd.condition("NamesAccepted").filter(|names| names["status"] == "False") {
-                        Some(names) => Readiness::Stuck(Finding::about(id, Reason::Unhealthy, text(&names["message"]))),
-                        None => Readiness::Waiting(id.clone(), "not established".into()),
-                    }
-                }
-            }
-        })
-    })
+pub(super) fn established(crds: Vec<Id>) -> Option<Wait> {
+    if crds.is_empty() {
+        return None;
+    }
+    Some(Wait::new("the CRDs", crds.iter().map(Source::one).collect(), move |view| {
+        let is_awaited = |id: &&Id| view.get(id).is_none_or(|crd| !crd.is("Established"));
+        let Some(id) = crds.iter().find(is_awaited) else { return Readiness::Met };
+        let Some(crd) = view.get(id) else { return Readiness::Vanished(id.clone()) };
+        match crd.condition("NamesAccepted").filter(|names| names["status"] == "False") {
+            Some(names) => Readiness::Stuck(Finding::about(id, Reason::Unhealthy, text(&names["message"]))),
+            None => Readiness::Waiting(id.clone(), "not established".into()),
+        }
+    }))
 }

@@ -1,7 +1,7 @@
 //! agent-sandbox itself: observe, plan, and hand the plan to `apply`.
 
-pub(crate) mod crd;
-pub(crate) mod down;
+mod crd;
+mod down;
 pub(crate) mod manifest;
 pub(crate) mod observe;
 #[cfg(test)]

@@ -279,8 +279,8 @@ mod tests {
         for (objects, expected) in cases {
             let object = |(name, owners): &Named| ObjectSummary::new(object(&kinds::SECRET, name, owners, json!({})));
             let objects = Vec::from_iter(objects.iter().map(object));
-            let doomed = Cascade::new(&objects, &[kinds::SECRET], [&ours]);
-            let going = Vec::from_iter(objects.iter().filter(|it| doomed.contains(it)).map(|it| it.id.name.as_str()));
+            let cascade = Cascade::new(&objects, &[kinds::SECRET], [&ours]);
+            let going = Vec::from_iter(objects.iter().filter(|it| cascade.contains(it)).map(|it| it.id.name.as_str()));
             assert_eq!(going, expected, "{objects:?}");
         }
     }

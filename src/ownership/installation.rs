@@ -267,7 +267,7 @@ pub(crate) fn is_controller(workload: &Object, bindings: &[&Object]) -> bool {
 }
 
 /// `pins` are the images that make an unlabelled controller ours.
-pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict {
+fn judge_controller(controller: &Object, pins: &[String]) -> Verdict {
     let verdict = judge(controller);
     let container = container_of(controller);
     let image = container.image();
@@ -284,7 +284,7 @@ pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict 
             }
             let by_hand = !holders.is_empty() && holders.iter().all(|holder| managers::BY_HAND.contains(holder));
             let by = if holders.is_empty() { "someone".into() } else { holders.join(", ") };
-            Verdict::Anothers(Owner {
+            Verdict::Foreign(Owner {
                 name: format!("whoever changed its image ({by})"),
                 evidence: format!("k3d-gpu had applied {recorded}"),
                 kind: if by_hand { EvidenceKind::Edit } else { EvidenceKind::Takeover },
@@ -296,7 +296,7 @@ pub(super) fn judge_controller(controller: &Object, pins: &[String]) -> Verdict 
 }
 
 /// A controller that is not the manifest's is never ours, even as a copy that has our label.
-pub(super) fn judge_other_controller(other: &Object) -> Verdict {
+fn judge_other_controller(other: &Object) -> Verdict {
     match judge(other) {
         Verdict::Ours(_) => Verdict::Unmarked,
         verdict => verdict,

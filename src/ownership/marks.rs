@@ -37,13 +37,13 @@ const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 /// The verdict that an object's own metadata gives. Another's mark beats our label.
 pub(crate) fn judge(object: &Object) -> Verdict {
     match owner(&object.meta).or_else(|| managers::owner(object)) {
-        Some(owner) => Verdict::Anothers(owner),
+        Some(owner) => Verdict::Foreign(owner),
         None if labelled(object) => Verdict::Ours(Title::new(object, format!("label {LABEL}={US}"))),
         None => Verdict::Unmarked,
     }
 }
 
-pub(crate) fn owner(meta: &ObjectMeta) -> Option<Owner> {
+fn owner(meta: &ObjectMeta) -> Option<Owner> {
     let labels = meta.labels.iter().flatten().map(|entry| ("label", entry));
     let annotations =
         meta.annotations.iter().flatten().filter(|(key, _)| *key != LABEL).map(|entry| ("annotation", entry));

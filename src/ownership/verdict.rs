@@ -92,7 +92,7 @@ pub(crate) enum Verdict {
     Ours(Title),
     /// Only kubectl or the control plane wrote it.
     Unmarked,
-    Anothers(Owner),
+    Foreign(Owner),
 }
 
 impl Verdict {
@@ -101,7 +101,7 @@ impl Verdict {
     }
 
     pub(crate) fn owner(&self) -> Option<&Owner> {
-        if let Self::Anothers(owner) = self { Some(owner) } else { None }
+        if let Self::Foreign(owner) = self { Some(owner) } else { None }
     }
 
     /// `None` for an object that is unmarked.
@@ -113,7 +113,7 @@ impl Verdict {
         match self {
             Self::Ours(_) => "k3d-gpu's".into(),
             Self::Unmarked => "unmarked, not k3d-gpu's".into(),
-            Self::Anothers(owner) => format!("belongs to {}", owner.name),
+            Self::Foreign(owner) => format!("belongs to {}", owner.name),
         }
     }
 
@@ -124,7 +124,7 @@ impl Verdict {
             Self::Unmarked => {
                 Some(Finding::about(id, Reason::Unmarked, "has no k3d-gpu label, so someone else made it"))
             }
-            Self::Anothers(owner) => Some(Finding::about(id, reason, &owner.evidence).owned_by(&owner.name)),
+            Self::Foreign(owner) => Some(Finding::about(id, reason, &owner.evidence).owned_by(&owner.name)),
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     sys::variables::variable,
 };
 
-pub(crate) const FIELDS: [&str; 19] = [
+pub(super) const FIELDS: [&str; 19] = [
     "image",
     "packages",
     "requirements",
@@ -61,8 +61,7 @@ const MAX_ENTRIES: usize = 500;
 /// They also stand in one variable, which Linux limits to 128 kB.
 const MAX_BYTES: usize = 100_000;
 const MODEL_FIELDS: [&str; 4] = ["url", "keyFrom", "name", "paths"];
-pub(super) const MODEL_SHAPE: &str =
-    "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
+const MODEL_SHAPE: &str = "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
 
 /// The fields whose values are text however they look, so that `3.10` is not 3.1.
 #[derive(Deserialize)]
@@ -105,9 +104,7 @@ impl Verbatim {
 /// What must hold before `Verbatim` can be read.
 pub(super) fn check_shape(pool: &Value) -> Result<()> {
     ensure!(pool.is_object() || pool.is_null(), "write its fields below its name, such as `replicas: 2`");
-    for field in pool.as_object().into_iter().flatten().map(|(field, _)| field.as_str()) {
-        ensure!(FIELDS.contains(&field), "{field:.80} is not a field; the fields are {}", FIELDS.join(", "));
-    }
+    check_fields(pool, &FIELDS)?;
     let is_plain = |value: &Value| !value.is_array() && !value.is_object();
     let is_plain_map = |value: &Value| value.as_object().is_some_and(|map| map.values().all(is_plain));
     for field in ["env", "nodeSelector"] {
@@ -115,10 +112,17 @@ pub(super) fn check_shape(pool: &Value) -> Result<()> {
         ensure!(is_right, "{field}: write a map of plain values, such as {{NAME: value}}");
     }
     let model = &pool["model"];
-    ensure!(model.is_object() || model.is_null(), "model: {}", MODEL_SHAPE);
+    ensure!(model.is_object() || model.is_null(), "model: {MODEL_SHAPE}");
     ensure!(is_plain(&model["name"]), "model: name: write the model's name");
     let is_list = pool["tolerations"].as_array().is_some_and(|list| list.iter().all(is_plain_map));
     ensure!(is_list || pool["tolerations"].is_null(), "tolerations: {TOLERATIONS_SHAPE}");
+    Ok(())
+}
+
+fn check_fields(map: &Value, known: &[&str]) -> Result<()> {
+    for (field, _) in map.as_object().into_iter().flatten() {
+        ensure!(known.contains(&field.as_str()), "{field:.80} is not a field; the fields are {}", known.join(", "));
+    }
     Ok(())
 }
 
@@ -252,10 +256,7 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> 
 fn tolerations(list: &Value) -> Result<Vec<Toleration>> {
     let mut tolerations = Vec::new();
     for entry in items(list) {
-        let fields = entry.as_object().context(TOLERATIONS_SHAPE)?;
-        if let Some(unknown) = fields.keys().find(|field| !TOLERATION_FIELDS.contains(&field.as_str())) {
-            bail!("{unknown:.80} is not a field; the fields are {}", TOLERATION_FIELDS.join(", "));
-        }
+        check_fields(entry, &TOLERATION_FIELDS)?;
         tolerations.push(Toleration {
             key: field(entry, "key", |key| Ok(text_of(key)))?,
             operator: field(entry, "operator", |value| one_of(value, &["Equal", "Exists"]))?,
@@ -313,11 +314,7 @@ fn path(value: &Value) -> Result<String> {
 }
 
 fn model(value: &Value, project: &str) -> Result<WantedModel> {
-    if let Some(unknown) =
-        value.as_object().context(MODEL_SHAPE)?.keys().find(|it| !MODEL_FIELDS.contains(&it.as_str()))
-    {
-        bail!("{unknown:.80} is not a field; the fields are {}", MODEL_FIELDS.join(", "));
-    }
+    check_fields(value, &MODEL_FIELDS)?;
     let variables_name = |value: &Value| {
         let name = value.as_str().filter(|name| names::is_variable_name(name));
         Ok(name.context("write the name of the variable that holds the key, and not the key")?.to_owned())

@@ -2,13 +2,13 @@
 
 pub(crate) mod container;
 pub(crate) mod description;
-pub(crate) mod fields;
+mod fields;
 pub(crate) mod file;
 pub(crate) mod network;
 pub(crate) mod profile;
 pub(crate) mod readiness;
 pub(crate) mod render;
-pub(crate) mod template;
+mod template;
 #[cfg(test)]
 mod tests;
 pub(crate) mod wanted;

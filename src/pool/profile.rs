@@ -24,12 +24,12 @@ use crate::{
 };
 
 /// For `--image`: back to the profile's.
-pub(crate) const DEFAULT_IMAGE: &str = "default";
+const DEFAULT_IMAGE: &str = "default";
 
 #[derive(Clone)]
 pub(crate) struct Profile {
     pub(super) objects: Vec<Object>,
-    is_built_in: bool,
+    pub(crate) is_built_in: bool,
     /// With one, `objects` are only the pattern for its pools.
     pub(crate) file: Option<PoolFile>,
 }
@@ -80,10 +80,6 @@ impl Profile {
 
     pub(crate) fn file_pools(&self) -> &[WantedPool] {
         self.file.as_ref().map_or(&[], |file| &file.pools)
-    }
-
-    pub(crate) fn is_built_in(&self) -> bool {
-        self.is_built_in
     }
 
     /// Of its templates and pools.

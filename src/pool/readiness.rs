@@ -34,7 +34,7 @@ pub(crate) fn members<'a>(pool: &SandboxWarmPool, view: &'a View) -> impl Iterat
     view.every().filter(is_member).filter(|member| !member.metadata.terminating())
 }
 
-pub(crate) fn template_id(pool: &SandboxWarmPool) -> Id {
+pub(super) fn template_id(pool: &SandboxWarmPool) -> Id {
     api::TEMPLATE.at(PROFILE_NAMESPACE, &pool.spec.sandbox_template_ref.name)
 }
 

@@ -67,7 +67,7 @@ pub(crate) struct Claim<'a> {
     id: RefCell<Option<Id>>,
     /// Spares the release a read.
     watched: RefCell<Option<Watched>>,
-    /// What `keep` records of the pod that `acquire` gave.
+    /// What `keep_for` records of the pod that `acquire` gave.
     record: RefCell<Value>,
 }
 
@@ -184,7 +184,7 @@ impl<'a> Claim<'a> {
         Ok(view.read(id).and_then(ready_one))
     }
 
-    pub(crate) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
         let renew = async {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
@@ -218,7 +218,7 @@ impl<'a> Claim<'a> {
 
     async fn patch(&self, patch: Value) -> Result<()> {
         let cluster = self.cluster.within(RENEW_EVERY);
-        let id = api::CLAIM.at(PROFILE_NAMESPACE, &self.name());
+        let id = self.id.borrow().clone().context("no sandbox is claimed")?;
         loop {
             let live = cluster.get(&id, Detail::Metadata).await?;
             let title = live.and_then(|live| judge(&live).title().cloned()).context("the claim is no longer ours")?;

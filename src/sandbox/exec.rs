@@ -226,11 +226,6 @@ impl Output<'_> {
         self.to.write_all(&self.filter.pass(data)).await?;
         self.to.flush().await
     }
-
-    async fn release(&mut self) -> std::io::Result<()> {
-        self.to.write_all(&self.filter.release()).await?;
-        self.to.flush().await
-    }
 }
 
 /// A terminal has no stderr.
@@ -274,7 +269,8 @@ async fn receive<'a>(
 
 async fn release<'a>(stdout: &mut Output<'a>, stderr: &mut Option<Output<'a>>) -> std::io::Result<()> {
     for output in std::iter::once(stdout).chain(stderr) {
-        output.release().await?;
+        output.to.write_all(&output.filter.release()).await?;
+        output.to.flush().await?;
     }
     Ok(())
 }

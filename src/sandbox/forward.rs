@@ -102,7 +102,7 @@ pub(crate) async fn join(near: impl AsyncRead + AsyncWrite, far: impl AsyncRead 
 
 impl Forward {
     /// What the node said, as when nothing listens on the port.
-    pub(crate) async fn complaint(mut self, port: u16) -> Option<String> {
+    pub(crate) async fn node_error(mut self, port: u16) -> Option<String> {
         tokio::time::timeout(Duration::from_millis(200), self.0.take_error(port)?).await.ok()?
     }
 }

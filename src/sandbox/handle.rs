@@ -65,7 +65,7 @@ impl Handle {
     }
 
     /// The disk limit, unless it has a volume that this does not bound.
-    pub(crate) fn room_for_files(&self) -> Option<u64> {
+    pub(super) fn room_for_files(&self) -> Option<u64> {
         let is_bounded = |volume: &Volume| {
             let is_small = volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
             is_small
@@ -81,7 +81,7 @@ impl Handle {
         api::is_from_pool_file(&self.pod.metadata)
     }
 
-    pub(crate) fn out_of_memory(&self) -> String {
+    pub(super) fn out_of_memory(&self) -> String {
         let setting = if self.is_from_pool_file() { "`memory` in its pool file" } else { "`sandbox up --memory`" };
         match self.limit("memory") {
             Some(limit) => format!("the sandbox passed its memory limit of {limit}, which {setting} sets"),
@@ -89,7 +89,7 @@ impl Handle {
         }
     }
 
-    /// As `lost`, for one that seems to have died, whose status follows a moment later.
+    /// As `lost`, for a sandbox that seems to have died: its status shows that only a moment later.
     pub(super) async fn await_termination(&self) -> Option<Termination> {
         let asking = async {
             for _ in 0..8 {

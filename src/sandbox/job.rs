@@ -238,7 +238,7 @@ impl Job {
         }
         let is_cut_short =
             matches!(result.reason, EndReason::Timeout | EndReason::Interrupted | EndReason::SandboxLost);
-        // Nor may it go on writing what is being copied.
+        // It would go on running in a kept sandbox, or go on writing what is being copied.
         if is_cut_short && (self.keeps_sandbox || !self.downloads.is_empty()) {
             result.may_still_run = runner.kill(&command.mark).await.err();
         }

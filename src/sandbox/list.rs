@@ -101,11 +101,11 @@ pub(crate) async fn traffic(cluster: &Connection) -> Result<Option<Vec<TrafficRe
             Err(error) => bail!(error.finding(Reason::ReadFailed, "read the gateway's log")),
         }
     }
-    // The log also holds the gateway's complaints.
+    // The log also holds the gateway's errors.
     let lines = logs.iter().flat_map(|log: &Bytes| log.split(|byte| *byte == b'\n'));
-    let mut passages: Vec<TrafficRecord> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-    passages.sort_by(|one, other| one.time.cmp(&other.time));
-    Ok((!logs.is_empty()).then_some(passages))
+    let mut records: Vec<TrafficRecord> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+    records.sort_by(|one, other| one.time.cmp(&other.time));
+    Ok((!logs.is_empty()).then_some(records))
 }
 
 async fn paths_of_logs(cluster: &Connection) -> Result<Vec<String>> {

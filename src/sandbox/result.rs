@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use super::handle::ExceededLimit;
 use crate::cluster::advice;
 
-pub(crate) const TIMED_OUT: u8 = 124;
+pub(super) const TIMED_OUT: u8 = 124;
 /// Every smaller exit code may be the command's own.
 pub(crate) const OWN_FAILURE: u8 = 125;
 

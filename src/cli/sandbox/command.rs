@@ -87,19 +87,15 @@ pub(crate) enum SandboxCommand {
 }
 
 impl SandboxCommand {
-    pub(crate) fn passes_on_exit_code(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Exec(_))
-    }
-
     pub(crate) async fn run(self, invocation: &Invocation) -> Result<Output> {
         match self {
             Self::Up(flags) => flags.run(invocation).await,
             Self::Down(flags) => flags.run(invocation).await,
             Self::Status(manifest) => {
-                status(&manifest.install(|| invocation.connect())?, CheckTime::Any).await.map(Output::Report)
+                status(&manifest.install(None, || invocation.connect())?, CheckTime::Any).await.map(Output::Report)
             }
             Self::Owner(manifest) => {
-                let report = manifest.install(|| invocation.connect())?.owner().await?;
+                let report = manifest.install(None, || invocation.connect())?.owner().await?;
                 let owner = format!("{}\n", report.details.get("owner").map_or("", text));
                 Ok(Output::Both(report, owner))
             }

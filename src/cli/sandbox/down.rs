@@ -32,12 +32,8 @@ pub(crate) struct Flags {
 
 impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
-        let install = self.manifest.install(|| invocation.connect_and_say())?;
-        let stop = &mut Stop::catch()?;
-        let mut report = match &self.pool {
-            Some(pool) => install.pool_down(pool, self.force, mode(self.dry_run), stop).await,
-            None => install.down(self.force, mode(self.dry_run), stop).await,
-        };
+        let install = self.manifest.install(None, || invocation.connect_and_say())?;
+        let mut report = install.down(self.pool.as_deref(), self.force, mode(self.dry_run), &mut Stop::catch()?).await;
         if self.strict && report.succeeded() && !report.kept.is_empty() {
             report.summary = Some(format!("--strict, and {} kept", report.kept.len()));
             report.outcome = Outcome::Failed;

@@ -75,7 +75,7 @@ impl Flags {
         let (forward, far) = forward::open(&cluster, &find::named(&cluster, name).await?.handle, *remote).await?;
         // A caller may go when it likes.
         let _ = forward::join(caller, far).await;
-        match forward.complaint(*remote).await {
+        match forward.node_error(*remote).await {
             Some(why) if why.contains("refused") => anyhow::bail!("nothing listens on port {remote} in {name}"),
             _ => Ok(()),
         }

@@ -83,18 +83,18 @@ fn limits(pool: &Description) -> String {
 pub(super) async fn traffic(pool: Option<&str>, invocation: &Invocation) -> Result<Output> {
     let cluster = invocation.connect()?;
     let mut report = Report::default();
-    let mut passages = list::traffic(&cluster).await?.unwrap_or_else(|| {
+    let mut records = list::traffic(&cluster).await?.unwrap_or_else(|| {
         report.warn(format!("no gateway runs on {}, so nothing is recorded", cluster.name));
         Vec::new()
     });
-    passages.retain(|passage| pool.is_none_or(|name| passage.pool == name));
+    records.retain(|record| pool.is_none_or(|name| record.pool == name));
     let row = |it: &TrafficRecord| {
         let verdict = if it.allowed { "allowed" } else { "refused" };
         [it.time.clone(), it.sandbox.clone(), it.pool.clone(), verdict.into(), it.port.to_string(), it.host.clone()]
     };
     Ok(Output::table(
-        report.with("traffic", &passages),
+        report.with("traffic", &records),
         ["TIME", "SANDBOX", "POOL", "VERDICT", "PORT", "HOST"],
-        passages.iter().map(row),
+        records.iter().map(row),
     ))
 }

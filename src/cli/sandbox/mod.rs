@@ -1,11 +1,11 @@
-//! The `sandbox` commands.
+//! The `sandbox` commands. Start at `command.rs`.
 
 pub(crate) mod command;
 pub(crate) mod copy;
-pub(crate) mod down;
-pub(crate) mod forward;
-pub(crate) mod list;
-pub(crate) mod proxy;
-pub(crate) mod run;
-pub(crate) mod terminal;
-pub(crate) mod up;
+mod down;
+mod forward;
+mod list;
+mod proxy;
+mod run;
+mod terminal;
+mod up;

@@ -6,7 +6,6 @@ use crate::{
     api,
     api::PROFILE_NAMESPACE,
     cli::invocation::{Invocation, Output},
-    k8s::Connection,
     sandbox::claim::only_pool,
     serve::{listener::Listener, proxy::serve},
     sys::{progress::say, signal::Stop},
@@ -20,7 +19,9 @@ pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
     let url = format!("http://{}", listener.address()?);
     invocation.announce("url", &url);
     let advising = async {
-        say(python_for(&url, &default_pool(&cluster).await));
+        // With several pools the default one stands for any.
+        let pool = only_pool(&cluster).await.ok().flatten();
+        say(python_for(&url, pool.as_deref().unwrap_or(api::CPU_POOL)));
         std::future::pending().await
     };
     tokio::select! {
@@ -29,11 +30,6 @@ pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
         _ = stop.received() => say("the proxy is stopped; sandboxes are left as they are"),
     }
     Ok(Output::Exit(0))
-}
-
-/// With several pools the default one stands for any.
-async fn default_pool(cluster: &Connection) -> String {
-    only_pool(cluster).await.ok().flatten().unwrap_or(api::CPU_POOL.into())
 }
 
 fn python_for(url: &str, pool: &str) -> String {

@@ -18,7 +18,7 @@ use crate::{
         claim::{Claim, ClaimOptions},
         copy::{
             download,
-            transfer::{Inode, Record},
+            transfer::{Inode, Record, SharedRecord},
             upload,
         },
         find,
@@ -37,7 +37,7 @@ const DETACH: &str = r#"command -v -- "$1" >/dev/null || { echo "error: $1: the 
 log=/tmp/k3d-gpu-$K3D_GPU_EXEC.log; : >"$log" || exit 125
 "$@" </dev/null >"$log" 2>&1 &
 echo "it keeps running; its output goes to $log" >&2; echo $!"#;
-pub(crate) const HELP: &str = "\
+pub(super) const HELP: &str = "\
 Examples:
   k3d-gpu sandbox run -- python3 -c 'print(6 * 7)'
   k3d-gpu sandbox run --timeout 30s -e TOKEN -- python3 - < script.py
@@ -122,7 +122,7 @@ fn download(text: &str) -> Result<Download, String> {
 }
 
 impl ExecOptions {
-    /// Checked here and not by clap, whose errors would repeat the value.
+    /// `-e` is checked here and not by clap, whose errors would repeat the value.
     fn job(&self, words: &[String], invocation: &Invocation) -> Result<Job> {
         let mut variables = Vec::new();
         for entry in &self.env {
@@ -187,7 +187,7 @@ impl RunFlags {
         Ok(Job {
             uploads: self.upload.clone(),
             downloads: self.download.clone(),
-            record: Record::sparing(result_file),
+            record: SharedRecord::new(Record { result: result_file, ..Record::default() }.into()),
             keeps_sandbox: self.keep,
             ttl: self.ttl,
             ..job

@@ -114,7 +114,7 @@ impl Flags {
             None if self.no_remote => Remote::Off,
             None => Remote::AsStored,
         };
-        let mut install = self.manifest.install_with(self.file.as_deref(), || invocation.connect_and_say())?;
+        let mut install = self.manifest.install(self.file.as_deref(), || invocation.connect_and_say())?;
         let chosen = self.controller.map(|choice| match choice {
             Choice::Upstream => Controller::Upstream,
             Choice::Builtin => Controller::Builtin,
@@ -191,12 +191,8 @@ pub(crate) struct ManifestFlag {
 
 impl ManifestFlag {
     /// Files are read before the cluster is, so that a bad one stops the command with no request made.
-    pub(super) fn install(&self, connect: impl FnOnce() -> Result<Connection>) -> Result<Install> {
-        self.install_with(None, connect)
-    }
-
     /// With a `pool_file`, its pools are the profile.
-    pub(super) fn install_with(
+    pub(super) fn install(
         &self,
         pool_file: Option<&Path>,
         connect: impl FnOnce() -> Result<Connection>,

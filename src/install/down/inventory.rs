@@ -31,7 +31,7 @@ pub(crate) struct Contents {
 
 impl Contents {
     /// What these and `more` hold of one namespace.
-    pub(crate) fn joined_with(&self, more: &Self, namespace: &str) -> Self {
+    pub(super) fn joined_with(&self, more: &Self, namespace: &str) -> Self {
         let objects = self.objects.iter().chain(&more.objects).filter(|object| object.id.is_in(namespace));
         let listed = [&self.listed[..], &more.listed].concat();
         Self { objects: objects.cloned().collect(), listed, failures: Vec::new() }
@@ -65,13 +65,13 @@ pub(crate) struct Snapshot {
 }
 
 pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
-    let ((mut live, inventory), PolicyHints { pools: mut names, has_gateway }) =
-        tokio::try_join!(list_all(install), policy_hints(&install.cluster))?;
+    let ((mut live, inventory), policies) = tokio::try_join!(list_all(install), our_policies(&install.cluster))?;
+    let mut names = BTreeSet::from_iter(policies.iter().filter_map(pool_of));
     let marked = inventory.beside_profile.objects.iter().filter(|object| object.is_marked_as_pool);
     names.extend(marked.map(|object| object.id.name.clone()));
     let mut profile = BTreeSet::from_iter(install.profile.ids());
     profile.extend(names.iter().flat_map(|name| ids_of_pool(name)));
-    profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway));
+    profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway(&policies)));
     let profile = Vec::from_iter(profile);
     if profile.len() > install.profile.ids().len() {
         live = observe(install, &[install.manifest.ids(), profile.clone()].concat(), Detail::Whole).await?;
@@ -80,9 +80,9 @@ pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
 }
 
 /// Enough for one pool, whose objects are `ids`: nothing outside its namespace goes with it.
-pub(crate) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result<Snapshot> {
+pub(super) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result<Snapshot> {
     let cluster = &install.cluster;
-    if policy_hints(cluster).await?.has_gateway {
+    if has_gateway(&our_policies(cluster).await?) {
         ids.extend(api::gateway_ids());
     }
     let live = observe(install, &[core_ids(), ids.clone()].concat(), Detail::Whole).await?;
@@ -98,25 +98,20 @@ pub(crate) async fn take_for_pool(install: &Install, mut ids: Vec<Id>) -> Result
     })
 }
 
-/// What the policies show. A run that was killed may have left no more of a pool or of the gateway than its policy.
-#[derive(Default)]
-struct PolicyHints {
-    pools: BTreeSet<String>,
-    has_gateway: bool,
+/// A run that was killed may have left no more of a pool or of the gateway than its policy. Whoever may not list policies
+/// finds the pools by their templates.
+async fn our_policies(cluster: &Connection) -> Result<Vec<Object>> {
+    let source = Source { labels: LABEL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
+    unless_forbidden(cluster.list(&source, Detail::Metadata, Some).await)
 }
 
-/// Whoever may not list policies finds the pools by their templates.
-async fn policy_hints(cluster: &Connection) -> Result<PolicyHints> {
-    let source = Source { labels: LABEL.into(), ..Source::within(&kinds::NETWORK_POLICY, PROFILE_NAMESPACE) };
-    let policies = unless_forbidden(cluster.list(&source, Detail::Metadata, Some).await)?;
-    let pool_of = |policy: &Object| {
-        let name = policy.meta.label(keys::POOL)?;
-        (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())
-    };
-    Ok(PolicyHints {
-        pools: policies.iter().filter_map(pool_of).collect(),
-        has_gateway: policies.iter().any(|policy| policy.id == api::gateway_id(&kinds::NETWORK_POLICY)),
-    })
+fn pool_of(policy: &Object) -> Option<String> {
+    let name = policy.meta.label(keys::POOL)?;
+    (api::policy_of_pool(name) == policy.id).then(|| name.to_owned())
+}
+
+fn has_gateway(policies: &[Object]) -> bool {
+    policies.iter().any(|policy| policy.id == api::gateway_id(&kinds::NETWORK_POLICY))
 }
 
 async fn list_all(install: &Install) -> Result<(Installation, Inventory)> {

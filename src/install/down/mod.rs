@@ -3,4 +3,4 @@
 pub(crate) mod inventory;
 pub(crate) mod plan;
 pub(crate) mod removal;
-pub(crate) mod run;
+mod run;

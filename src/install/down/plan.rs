@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    inventory::{Inventory, Snapshot},
+    inventory::Snapshot,
     removal::{DownOptions, Observed, Removal},
 };
 use crate::{
@@ -12,23 +12,16 @@ use crate::{
     apply::{Plan, Scope, Step, Write},
     id::{Id, Kind},
     k8s::{Meta, Wait, kinds},
-    ownership::{Cascade, Installation, ObjectSummary, Title},
+    ownership::{Cascade, ObjectSummary, Title},
     pool::profile::{ids_of_pool, shared_ids},
 };
 
-pub(crate) const ASK_FOR_PERMISSIONS: &str =
-    "if permissions are missing, ask the cluster's administrator for those named here";
+const ASK_FOR_PERMISSIONS: &str = "if permissions are missing, ask the cluster's administrator for those named here";
 
 /// Puts marks right, removes the profile while its controller still runs, and then, behind the fence, the manifest and the
 /// namespaces.
-pub(crate) fn plan_down(
-    cluster: &str,
-    manifest: &[Id],
-    profile: &[Id],
-    live: &Installation,
-    inventory: &Inventory,
-    options: &DownOptions,
-) -> Plan {
+pub(crate) fn plan_down(cluster: &str, manifest: &[Id], snapshot: &Snapshot, options: &DownOptions) -> Plan {
+    let Snapshot { live, inventory, profile } = snapshot;
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !inventory.beside_profile.failures.is_empty() {
         return Plan::refusal(format!("k3d-gpu cannot see who uses the profile; {ASK_FOR_PERMISSIONS}"), problems);
@@ -40,7 +33,7 @@ pub(crate) fn plan_down(
     plan.write(Write::loan_endings(live));
     plan.write(Write::labels(&to_label_first(&observed, &removal), live));
     remove_profile(&mut plan, &observed, &removal);
-    sweep(&mut plan, &observed, &removal);
+    remove_manifest(&mut plan, &observed, &removal);
 
     let summary = if !problems.is_empty() {
         format!("a read failed, so the controller and the CRDs stay; {ASK_FOR_PERMISSIONS}")
@@ -53,7 +46,7 @@ pub(crate) fn plan_down(
 }
 
 /// What may be ours only by the company of what is about to go, whether it goes too or stays.
-pub(crate) fn to_label_first(observed: &Observed, removal: &Removal) -> Vec<Id> {
+fn to_label_first(observed: &Observed, removal: &Removal) -> Vec<Id> {
     let Removal { users, parts, crds, rest, namespaces, .. } = removal;
     if !crds.is_empty() || !rest.is_empty() {
         [observed.manifest, observed.profile].concat()
@@ -65,7 +58,7 @@ pub(crate) fn to_label_first(observed: &Observed, removal: &Removal) -> Vec<Id> 
 }
 
 /// Each step waits while the controller still runs, since only it may be able to release a finalizer.
-pub(crate) fn remove_profile(plan: &mut Plan, observed: &Observed, removal: &Removal) {
+fn remove_profile(plan: &mut Plan, observed: &Observed, removal: &Removal) {
     plan.write(not_terminating(observed, &removal.users).map(Write::Delete));
     plan.wait(gone(&removal.users));
 
@@ -93,7 +86,7 @@ pub(crate) fn remove_profile(plan: &mut Plan, observed: &Observed, removal: &Rem
     plan.wait(gone(&removal.parts));
 }
 
-fn sweep(plan: &mut Plan, observed: &Observed, Removal { crds, rest, namespaces, .. }: &Removal) {
+fn remove_manifest(plan: &mut Plan, observed: &Observed, Removal { crds, rest, namespaces, .. }: &Removal) {
     let mut scope = Scope::default();
     if not_terminating(observed, crds).next().is_some() {
         scope.kinds = api::KINDS.into();
@@ -114,7 +107,6 @@ fn sweep(plan: &mut Plan, observed: &Observed, Removal { crds, rest, namespaces,
     plan.wait(gone(namespaces.iter().chain(rest)));
 }
 
-/// Without those that are terminating already.
 fn not_terminating<'a>(observed: &'a Observed, titles: &'a [Title]) -> impl Iterator<Item = Title> + 'a {
     let going = observed.beside.objects.iter().filter(|object| object.terminating);
     let going = HashSet::<_>::from_iter(going.map(|object| object.uid.as_str()));
@@ -130,12 +122,12 @@ fn gone<'a>(titles: impl IntoIterator<Item = &'a Title>) -> Option<Wait> {
 }
 
 /// All that the pool may consist of.
-pub(crate) fn ids(pool: &str) -> Vec<Id> {
+pub(super) fn ids_to_remove(pool: &str) -> Vec<Id> {
     let is_of_flags = [api::CPU_POOL, api::GPU_POOL].contains(&pool);
     ids_of_pool(pool).into_iter().chain(shared_ids().into_iter().filter(|_| is_of_flags)).collect()
 }
 
-pub(crate) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, options: &DownOptions) -> Plan {
+pub(super) fn plan_pool_down(cluster: &str, pool: &str, snapshot: &Snapshot, options: &DownOptions) -> Plan {
     let Snapshot { live, inventory, profile } = snapshot;
     let problems = Vec::from_iter(inventory.failures().cloned());
     if !problems.is_empty() {

@@ -351,13 +351,13 @@ pub(crate) struct DownOptions {
 
 impl DownOptions {
     /// Why a part of a pool stays. One that names no user is anybody's.
-    pub(crate) fn why_part_stays(&self, part: &Object) -> Option<Finding> {
+    fn why_part_stays(&self, part: &Object) -> Option<Finding> {
         let user = part.meta.annotation(keys::APPLIED_BY).filter(|user| *user != self.user && !self.force)?;
         Some(Finding::about(&part.id, Reason::OtherUser, format!("{user} applied this pool; {WAY_OUT}")).owned_by(US))
     }
 
     /// Why a claim stays.
-    pub(crate) fn why_claim_stays(&self, claim: &ObjectSummary) -> Option<Finding> {
+    fn why_claim_stays(&self, claim: &ObjectSummary) -> Option<Finding> {
         if self.force || claim.terminating {
             return None;
         }

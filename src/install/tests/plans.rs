@@ -66,7 +66,7 @@ proptest! {
         }
         volume.into_iter().for_each(|volume| world.add_claim(volume));
         world.drop_the_homeless();
-        let others = world.refusal_for_other_users();
+        let others = world.foreign_objects();
         for command in commands {
             // `up` would put the template back as it is in the profile.
             let command = if volume == Some(Volume::Template) { 4 } else { command };
@@ -77,7 +77,7 @@ proptest! {
             world.execute(&first);
             world.drop_the_homeless();
             world.drop_orphans();
-            prop_assert_eq!(&world.refusal_for_other_users(), &others);
+            prop_assert_eq!(&world.foreign_objects(), &others);
             if first.problems.is_empty() && !options.adopt {
                 prop_assert_eq!(world.all(is_held_by_us), []);
             }

@@ -12,7 +12,7 @@ use crate::{
     id::{Id, Kind},
     install::{
         down::{
-            inventory::{Contents, Inventory},
+            inventory::{Contents, Inventory, Snapshot},
             plan::plan_down,
             removal::DownOptions,
         },
@@ -262,14 +262,9 @@ impl World {
     }
 
     pub(crate) fn down_knowing(&self, inventory: &Inventory) -> Plan {
-        plan_down(
-            "world",
-            &self.manifest.ids(),
-            &self.profile.ids(),
-            &self.installation(),
-            inventory,
-            &DownOptions::default(),
-        )
+        let snapshot =
+            Snapshot { live: self.installation(), inventory: inventory.clone(), profile: self.profile.ids() };
+        plan_down("world", &self.manifest.ids(), &snapshot, &DownOptions::default())
     }
 
     pub(crate) fn execute(&mut self, plan: &Plan) {
@@ -290,7 +285,7 @@ impl World {
     }
 
     /// Without any hold of ours on them, which may go.
-    pub(crate) fn refusal_for_other_users(&self) -> Vec<Object> {
+    pub(crate) fn foreign_objects(&self) -> Vec<Object> {
         let theirs = self.objects.values().filter(|(_, maker)| ![MadeBy::Us, MadeBy::Garbage].contains(maker));
         let mut objects = Vec::from_iter(theirs.map(|(object, _)| object.clone()));
         for managers in objects.iter_mut().filter_map(|object| object.meta.managed_fields.as_mut()) {

@@ -28,17 +28,17 @@ use crate::{
 /// k3d gives its cluster's DNS this name for Docker's host.
 const MACHINE_IN_K3D: &str = "host.k3d.internal";
 /// In a plan that is made afresh once the Service has its address.
-pub(crate) const NO_ADDRESS_YET: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+pub(super) const NO_ADDRESS_YET: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
-pub(crate) fn runs_as_pod(pools: &[WantedPool], abilities: &Abilities) -> bool {
+pub(super) fn runs_as_pod(pools: &[WantedPool], abilities: &Abilities) -> bool {
     pools.iter().any(|pool| !pool.network.is_empty()) && !abilities.is_local()
 }
 
-pub(crate) fn address(live: &Installation) -> Option<IpAddr> {
+pub(super) fn address(live: &Installation) -> Option<IpAddr> {
     live.ours(&api::gateway_id(&kinds::SERVICE))?.text("/spec/clusterIP").parse().ok()
 }
 
-pub(crate) fn image_of(deployment: &Object) -> Option<String> {
+pub(super) fn image_of(deployment: &Object) -> Option<String> {
     Workload::of_live(deployment).pod.containers.first().map(|container| container.image().into())
 }
 
@@ -48,7 +48,7 @@ fn image(options: &Options, live: &Installation, abilities: &Abilities) -> Optio
     options.gateway_image.clone().or(on_nodes).or_else(|| image_of(live.ours(&api::gateway_id(&kinds::DEPLOYMENT))?))
 }
 
-pub(crate) fn refusal(
+pub(super) fn refusal(
     cluster: &str,
     pools: &[WantedPool],
     options: &Options,
@@ -85,7 +85,7 @@ pub(crate) fn refusal(
     Some(Plan::refusal(format!("{cluster} cannot reach ports on this machine"), problems(&to_machine, why)))
 }
 
-pub(crate) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abilities) -> Vec<String> {
+pub(super) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abilities) -> Vec<String> {
     let mut warnings = Vec::new();
     if options.gateway_image.is_some() && !runs_as_pod(pools, abilities) {
         let why = if abilities.is_local() { "a local cluster has its own" } else { "no pool asks for a network" };
@@ -105,7 +105,7 @@ pub(crate) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abil
 }
 
 /// With `NO_ADDRESS_YET`, all but the Service and the policy are only for show.
-pub(crate) fn objects(
+pub(super) fn objects(
     options: &Options,
     address: IpAddr,
     live: &Installation,
@@ -130,7 +130,7 @@ pub(crate) fn objects(
 }
 
 /// Those of the API server's addresses that a rule for the internet would cover.
-pub(crate) fn public_api_addresses(live: &Installation) -> Vec<IpAddr> {
+pub(super) fn public_api_addresses(live: &Installation) -> Vec<IpAddr> {
     let endpoints = live.all_of(kinds::ENDPOINT_SLICE).flat_map(|slice| slice.items("/endpoints"));
     let addresses = endpoints.flat_map(|endpoint| items(&endpoint["addresses"])).filter_map(|it| text(it).parse().ok());
     let public = BTreeSet::from_iter(addresses.filter(|address| reach_of(*address) == Reach::Public));

@@ -56,8 +56,8 @@ pub(super) async fn load(
     stop: &mut Stop,
 ) -> Result<Option<Plan>> {
     let cluster = &install.cluster;
-    let mut lacking = lacking_images(cluster, install.profile.file_pools()).await?;
-    if lacking.is_empty() && for_gateway.is_none() {
+    let mut missing = missing_images(cluster, install.profile.file_pools()).await?;
+    if missing.is_empty() && for_gateway.is_none() {
         return Ok(None);
     }
     // Installing may take minutes, so a refusal comes first.
@@ -66,11 +66,11 @@ pub(super) async fn load(
         return Ok(Some(plan));
     }
     let Some(loader) = Loader::of(cluster, &abilities) else {
-        lacking.retain(|pool| !is_on_every_node(pool, &abilities));
-        return Ok(install.profile.file.as_ref().and_then(|file| cannot_load(&cluster.name, file, &lacking)));
+        missing.retain(|pool| !is_on_every_node(pool, &abilities));
+        return Ok(install.profile.file.as_ref().and_then(|file| cannot_load(&cluster.name, file, &missing)));
     };
     let mut images: Vec<_> =
-        lacking.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
+        missing.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
     if mode == Mode::DryRun {
         return Ok(None);
     }
@@ -102,10 +102,10 @@ async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
 
 /// An image was loaded before any template named it, and `image rm` leaves it while one does. A pod shows if it is gone
 /// all the same.
-async fn lacking_images<'a>(cluster: &Connection, pools: &'a [WantedPool]) -> Result<Vec<&'a WantedPool>> {
-    let mut lacking = Vec::from_iter(pools.iter().filter(|pool| !pool.packages.is_empty()));
-    if lacking.is_empty() {
-        return Ok(lacking);
+async fn missing_images<'a>(cluster: &Connection, pools: &'a [WantedPool]) -> Result<Vec<&'a WantedPool>> {
+    let mut missing = Vec::from_iter(pools.iter().filter(|pool| !pool.packages.is_empty()));
+    if missing.is_empty() {
+        return Ok(missing);
     }
     let [templates, pods] = [api::TEMPLATE, kinds::POD]
         .map(|kind| Source { labels: keys::POOL.into(), ..Source::within(&kind, PROFILE_NAMESPACE) });
@@ -119,8 +119,8 @@ async fn lacking_images<'a>(cluster: &Connection, pools: &'a [WantedPool]) -> Re
         let mut pods = view.every::<Pod>().filter(|pod| pod.containers().iter().any(|it| it.image() == image));
         pods.any(misses_its_image)
     };
-    lacking.retain(|pool| pool.image.as_deref().is_some_and(|image| !is_named(image) || is_missed(image)));
-    Ok(lacking)
+    missing.retain(|pool| pool.image.as_deref().is_some_and(|image| !is_named(image) || is_missed(image)));
+    Ok(missing)
 }
 
 fn misses_its_image(pod: &Pod) -> bool {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What `KeyHolders::of` needs among the related objects.
-pub(crate) const KINDS: [Kind; 3] = [api::CLAIM, api::SANDBOX, kinds::POD];
+pub(super) const KINDS: [Kind; 3] = [api::CLAIM, api::SANDBOX, kinds::POD];
 
 pub(crate) struct KeyHolders<'a> {
     /// The claims, and others' Sandboxes, which will not go unaided.
@@ -56,7 +56,7 @@ impl<'a> KeyHolders<'a> {
         Wait::gone(self.pods.iter().map(|pod| (pod.id.clone(), pod.meta.uid().into())).collect(), false)
     }
 
-    pub(crate) fn keeping(&self, id: &Id) -> Option<Finding> {
+    pub(super) fn keeping(&self, id: &Id) -> Option<Finding> {
         let why = format!("kept for {}, which an earlier `--remote` made", self.in_use.first()?.id);
         Some(Finding::about(id, Reason::InUse, why))
     }

@@ -91,9 +91,10 @@ pub(crate) fn plan_up(
         planner.apply_profile(profile, wanted)?
     };
     planner.await_warm_key_holders();
-    planner.await_pools(pools);
-
-    let plan = planner.plan;
+    let mut plan = planner.plan;
+    if options.wait {
+        plan.wait(readiness::filled(pools));
+    }
     if !plan.problems.is_empty() {
         let summary = format!("agent-sandbox cannot be installed on {cluster} without harming what is there");
         let refusal = Plan::refusal(summary, plan.problems);
@@ -150,7 +151,7 @@ enum Stage {
     Namespace,
     /// `down` finds a pool by its policy, so that is the first to come and the last to go.
     Policies,
-    Surroundings,
+    Others,
     Templates,
     Pools,
 }
@@ -162,7 +163,7 @@ impl Stage {
             kind if *kind == kinds::NETWORK_POLICY => Self::Policies,
             kind if *kind == api::TEMPLATE => Self::Templates,
             kind if *kind == api::POOL => Self::Pools,
-            _ => Self::Surroundings,
+            _ => Self::Others,
         }
     }
 }
@@ -201,7 +202,7 @@ impl Planner<'_> {
         let mut objects = manifest.objects.clone();
         let position = objects.iter().position(|object| object.id == api::controller_id());
         let controller = objects.remove(position.context("the manifest has no controller")?);
-        let controller = fitted(controller, manifest.built_in, self.options, self.live, self.abilities)?;
+        let controller = fit_controller(controller, manifest.built_in, self)?;
         let (global, namespaced) = objects.into_iter().partition::<Vec<_>, _>(|object| object.id.namespace.is_none());
 
         self.apply_global(manifest, global);
@@ -257,12 +258,6 @@ impl Planner<'_> {
         }
     }
 
-    fn await_pools(&mut self, pools: Vec<Id>) {
-        if self.options.wait {
-            self.plan.wait(readiness::filled(pools));
-        }
-    }
-
     /// The next plan then finds none, and makes the changes that they stood in the way of.
     fn await_warm_key_holders(&mut self) {
         if let Some(gone) = self.holders.gone().filter(|_| self.holders.in_use.is_empty()) {
@@ -299,7 +294,7 @@ impl Planner<'_> {
         if as_pod {
             self.apply_gateway(of_service)?;
         }
-        for stage in [Stage::Policies, Stage::Surroundings, Stage::Templates, Stage::Pools] {
+        for stage in [Stage::Policies, Stage::Others, Stage::Templates, Stage::Pools] {
             self.apply(of_stage(stage));
         }
         self.plan.write(unused.iter().filter_map(|id| self.live.title(id)).cloned().map(Write::Delete));
@@ -347,13 +342,8 @@ impl Planner<'_> {
 }
 
 /// A manifest of the user's keeps the resources that it states.
-pub(crate) fn fitted(
-    mut controller: Object,
-    is_built_in: bool,
-    options: &Options,
-    live: &Installation,
-    abilities: &Abilities,
-) -> Result<Object> {
+fn fit_controller(mut controller: Object, is_built_in: bool, planner: &Planner) -> Result<Object> {
+    let Planner { options, live, abilities, .. } = *planner;
     let image = image_to_run(&controller, options, live, abilities)?;
     let mut patch = if is_built_in { left_to_limit_ranges(live) } else { json!({}) };
     patch["image"] = image.as_str().into();

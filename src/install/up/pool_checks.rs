@@ -18,11 +18,11 @@ use crate::{
 };
 
 /// For a pool of another project, or a key of another user's, that this run would replace.
-pub(crate) fn refusal_for_other_users(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
+pub(super) fn refusal_for_other_users(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
     if options.force {
         return None;
     }
-    let Some(file) = &profile.file else { return anothers_key(profile, options, live) };
+    let Some(file) = &profile.file else { return refusal_for_other_users_key(profile, options, live) };
     let problem = |pool: &WantedPool| {
         let mut parts = ids_of_pool(&pool.name).into_iter().filter_map(|id| live.ours(&id));
         let project = parts.find_map(|part| part.meta.annotation(keys::PROJECT).filter(|it| *it != file.project))?;
@@ -37,7 +37,7 @@ pub(crate) fn refusal_for_other_users(profile: &Profile, options: &Options, live
     Some(refusal.way_out(format!("{} --force", options.command()), "take the pool over from that project"))
 }
 
-fn anothers_key(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
+fn refusal_for_other_users_key(profile: &Profile, options: &Options, live: &Installation) -> Option<Plan> {
     let mut stored = profile.stored_endpoint(live)?;
     let owner = std::mem::take(&mut stored.owner);
     let stays = match &options.pool.remote {
@@ -55,7 +55,7 @@ fn anothers_key(profile: &Profile, options: &Options, live: &Installation) -> Op
 }
 
 /// For each pool of the file's project that the file does not have.
-pub(crate) fn left_out(file: &PoolFile, live: &Installation) -> Vec<String> {
+pub(super) fn left_out(file: &PoolFile, live: &Installation) -> Vec<String> {
     let of_project = live.all_of(api::POOL).filter(|pool| pool.meta.annotation(keys::PROJECT) == Some(&file.project));
     let names = of_project.map(|pool| &pool.id.name).filter(|name| file.pools.iter().all(|pool| pool.name != **name));
     let project = &file.project;
@@ -68,7 +68,7 @@ pub(crate) fn left_out(file: &PoolFile, live: &Installation) -> Vec<String> {
 }
 
 /// For pools that would never start, or would start as something else.
-pub(crate) fn refusal(cluster: &str, pools: &[WantedPool], abilities: &Abilities) -> Option<Plan> {
+pub(super) fn refusal(cluster: &str, pools: &[WantedPool], abilities: &Abilities) -> Option<Plan> {
     if !pools.is_empty() && abilities.has_earlier_images() {
         let problem = Finding::new(Reason::Unhealthy, "an earlier k3d-gpu loaded its built-in images");
         let refusal = Plan::refusal(format!("{cluster} cannot run a pool from a file yet"), vec![problem]);
@@ -102,7 +102,7 @@ fn renewal(abilities: &Abilities) -> &'static str {
 }
 
 /// For each field that will not hold as it is written.
-pub(crate) fn warnings(pool: &WantedPool, abilities: &Abilities) -> Vec<String> {
+pub(super) fn warnings(pool: &WantedPool, abilities: &Abilities) -> Vec<String> {
     let mut warnings = Vec::new();
     let gpus = abilities.gpus();
     if pool.gpu && pool.replicas.is_some_and(|replicas| u32::from(replicas) > gpus) {

@@ -48,7 +48,7 @@ pub(crate) fn foreign(cluster: &str, live: &Installation, reclaim: bool) -> Opti
     })
 }
 
-pub(crate) fn downgrade(live: &Installation) -> Option<Plan> {
+pub(super) fn downgrade(live: &Installation) -> Option<Plan> {
     let controller = live.object(&api::controller_id())?;
     let recorded = semver::Version::parse(controller.meta.annotation(RECORDED_VERSION)?).ok()?;
     if recorded <= semver::Version::parse(crate::VERSION).ok()? {
@@ -91,13 +91,13 @@ fn runs_extensions(controller: &Object) -> bool {
 }
 
 /// The controller that `--adopt` borrows: the first of those that serve it best.
-pub(crate) fn to_adopt(live: &Installation) -> Option<&Object> {
+pub(super) fn to_adopt(live: &Installation) -> Option<&Object> {
     let controllers = live.controllers().into_iter().map(|(controller, _)| controller);
     let is_running = |controller: &Object| Workload::of_live(controller).wanted != 0;
     controllers.rev().max_by_key(|controller| (runs_extensions(controller), is_running(controller)))
 }
 
-pub(crate) fn unadoptable(cluster: &str, live: &Installation) -> Option<Plan> {
+pub(super) fn unadoptable(cluster: &str, live: &Installation) -> Option<Plan> {
     let Some(controller) = to_adopt(live) else { return Some(nothing_to_adopt(cluster, live)) };
     let mut problems = Vec::new();
     if !runs_extensions(controller) {

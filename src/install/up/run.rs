@@ -15,6 +15,7 @@ use crate::{
     install::observe::Install,
     k8s::{PodExt, kinds},
     pool::{
+        description,
         description::{FIELD_CHANGES, FieldChange},
         network::CHECK_CONTAINER,
     },
@@ -105,7 +106,8 @@ impl Planner<'_> {
 
         let revisions = trial::revisions(&live, &plan);
         if self.changes.borrow().is_empty() {
-            self.changes.replace(trial::field_changes(&revisions));
+            let changes = revisions.iter().flat_map(|it| description::changes(it.pool, &it.old, &it.new));
+            self.changes.replace(changes.collect());
         }
         if mode == Mode::Execute && options.wait {
             let problems = self.trials.run(&install.cluster, &live, &plan, &revisions).await?;

@@ -18,8 +18,7 @@ use crate::{
     k8s::{Connection, ContainerExt, Detail, Meta, Object, Wait, amount, health, kinds, names::random_suffix, text},
     ownership::{Installation, Title, title_below},
     pool::{
-        description,
-        description::{FieldChange, PoolState},
+        description::PoolState,
         network::{CHECK_CONTAINER, CHECK_VARIABLE},
     },
 };
@@ -34,14 +33,8 @@ pub(crate) struct Revision<'a> {
     pub(crate) new: PoolState<'a>,
 }
 
-pub(crate) fn revisions<'a>(live: &'a Installation, plan: &'a Plan) -> Vec<Revision<'a>> {
-    let after = |id: &Id| {
-        let written = plan.writes().find_map(|write| match write {
-            Write::Create(object) | Write::Update(_, object) if object.id == *id => Some(object),
-            _ => None,
-        });
-        written.or(live.object(id))
-    };
+pub(super) fn revisions<'a>(live: &'a Installation, plan: &'a Plan) -> Vec<Revision<'a>> {
+    let after = |id: &Id| validate::written(plan).find(|object| object.id == *id).or(live.object(id));
     let revision = |pool: &'a Object| {
         Some(Revision {
             pool: &pool.id.name,
@@ -56,10 +49,6 @@ fn state_of<'a>(pool: &Object, find: impl Fn(&Id) -> Option<&'a Object>) -> Opti
     let spec = pool.read_spec::<PoolSpec>().ok()?;
     let template = find(&api::TEMPLATE.at(PROFILE_NAMESPACE, &spec.sandbox_template_ref.name))?;
     Some(PoolState { template, replicas: spec.replicas })
-}
-
-pub(super) fn field_changes(revisions: &[Revision]) -> Vec<FieldChange> {
-    revisions.iter().flat_map(|it| description::changes(it.pool, &it.old, &it.new)).collect()
 }
 
 /// Of one run, which may plan several times.
@@ -137,7 +126,7 @@ impl Trials {
     }
 
     /// A pod that stays ends at its deadline, and goes with its template.
-    pub(crate) async fn clean_up(&self, cluster: &Connection) {
+    pub(super) async fn clean_up(&self, cluster: &Connection) {
         let cluster = cluster.within(CLEAN_UP_WITHIN);
         let pods = self.pods.borrow().clone();
         if let Err(error) = try_join_all(pods.iter().map(|(id, owner)| remove(&cluster, id, owner))).await {

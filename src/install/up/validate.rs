@@ -20,7 +20,7 @@ use crate::{
 /// Every cluster has it.
 const STAND_IN_NAMESPACE: &str = "default";
 
-fn written(plan: &Plan) -> impl Iterator<Item = &Object> {
+pub(super) fn written(plan: &Plan) -> impl Iterator<Item = &Object> {
     plan.writes().filter_map(|write| match write {
         Write::Create(object) | Write::Update(_, object) => Some(object),
         _ => None,
@@ -28,10 +28,10 @@ fn written(plan: &Plan) -> impl Iterator<Item = &Object> {
 }
 
 /// The faults of what comes from a manifest or a profile of the user's.
-pub(crate) async fn check_users_files(install: &Install, live: &Installation, plan: &Plan) -> Result<Vec<Finding>> {
+pub(super) async fn check_users_files(install: &Install, live: &Installation, plan: &Plan) -> Result<Vec<Finding>> {
     let is_users = |object: &&Object| {
         let is_built_in =
-            if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in() } else { install.manifest.built_in };
+            if object.id.is_in(PROFILE_NAMESPACE) { install.profile.is_built_in } else { install.manifest.built_in };
         // What a user writes reaches only templates and pools, and a key must go to no other namespace.
         let is_made_by_us = (object.meta.label(keys::POOL).is_some() && !api::KINDS.contains(&object.id.kind))
             || api::gateway_ids().contains(&object.id);
@@ -89,7 +89,7 @@ async fn validation_error(install: &Install, mut object: Object) -> Option<Strin
 }
 
 /// As JSON, so that the server sees each fault. Empty folders stand in for the volumes that a controller would claim.
-pub(crate) fn pod_of(template: &Object, name: &str) -> Object {
+pub(super) fn pod_of(template: &Object, name: &str) -> Object {
     let id = kinds::POD.at(PROFILE_NAMESPACE, name);
     let mut pod = Object::new(id, json!({"spec": template.at("/spec/podTemplate/spec")}));
     let marks = |part: &str| serde_json::from_value(template.at("/spec/podTemplate/metadata")[part].clone()).ok();
@@ -104,7 +104,7 @@ pub(crate) fn pod_of(template: &Object, name: &str) -> Object {
 }
 
 /// The templates whose sandboxes fit no node, on a cluster that gets no other nodes.
-pub(crate) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
+pub(super) fn too_large(plan: &Plan, abilities: &Abilities) -> Vec<Finding> {
     let is_ours = abilities.is_local() || abilities.is_our_k3d();
     let is_emptied =
         written(plan).any(|object| object.read::<SandboxWarmPool>().is_ok_and(|pool| pool.spec.replicas == 0));

@@ -39,7 +39,7 @@ pub(crate) fn found_nothing(error: &anyhow::Error) -> bool {
 }
 
 /// Where the copy of `remote` goes, as this machine is now.
-pub(crate) fn target_of(remote: &str, local: &Path) -> Result<PathBuf> {
+fn target_of(remote: &str, local: &Path) -> Result<PathBuf> {
     let into = local.is_dir() || local.as_os_str().as_encoded_bytes().ends_with(b"/");
     let target = std::path::absolute(if into { local.join(last_part(remote)) } else { local.into() })?;
     Ok(resolved(&PathBuf::from_iter(target.components())))

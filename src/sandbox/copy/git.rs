@@ -13,7 +13,7 @@ use crate::sys::programs;
 const HISTORY: [&str; 9] =
     ["objects", "refs", "packed-refs", "reftable", "logs", "index", "shallow", "lfs", "COMMIT_EDITMSG"];
 /// A folder with all of either is a repository, whatever its name.
-const SIGNS: [&[&str]; 2] = [&["HEAD", "objects", "refs"], &["HEAD", "commondir"]];
+const REPOSITORY_FILES: [&[&str]; 2] = [&["HEAD", "objects", "refs"], &["HEAD", "commondir"]];
 
 /// What a file or a folder is to git.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +39,7 @@ impl GitGuard {
     }
 
     /// The role of the folder that holds the target.
-    pub(crate) fn role_above(target: &Path) -> Role {
+    pub(super) fn role_above(target: &Path) -> Role {
         // A work tree may be inside its bare repository.
         let mut above = target.ancestors().take_while(|folder| !exists(&folder.join(".git"))).skip(1);
         if above.any(|folder| is_dot_git(name_of(folder)) || is_repository(&[folder])) {
@@ -114,7 +114,9 @@ fn is_history(name: &OsStr) -> bool {
 
 /// Whether these folders, laid over each other, are one.
 fn is_repository(folders: &[&Path]) -> bool {
-    SIGNS.iter().any(|signs| signs.iter().all(|sign| folders.iter().any(|folder| exists(&folder.join(sign)))))
+    REPOSITORY_FILES
+        .iter()
+        .any(|signs| signs.iter().all(|sign| folders.iter().any(|folder| exists(&folder.join(sign)))))
 }
 
 /// Whether it is one of the signs of a repository in a folder that would have all the others.
@@ -123,7 +125,9 @@ fn completes_repository(staged: &Path, target: &Path) -> bool {
     let is_there = |sign: &&str| {
         name.eq_ignore_ascii_case(sign) || [staged, target].iter().any(|path| exists(&path.with_file_name(sign)))
     };
-    SIGNS.iter().any(|signs| signs.iter().any(|sign| name.eq_ignore_ascii_case(sign)) && signs.iter().all(is_there))
+    REPOSITORY_FILES
+        .iter()
+        .any(|signs| signs.iter().any(|sign| name.eq_ignore_ascii_case(sign)) && signs.iter().all(is_there))
 }
 
 /// Asks git, with commands that run nothing. Where there is no git, nothing takes orders.

@@ -1,8 +1,8 @@
 //! Copies files into and out of a sandbox.
 
 pub(crate) mod download;
-pub(crate) mod git;
-pub(crate) mod merge;
+mod git;
+mod merge;
 pub(crate) mod transfer;
-pub(crate) mod unpack;
+mod unpack;
 pub(crate) mod upload;

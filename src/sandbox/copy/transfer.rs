@@ -16,7 +16,7 @@ use crate::sys::digest::sha256_of_file;
 
 pub(crate) const PIPE: usize = 256 << 10;
 /// What a file or a folder takes of a disk is a multiple of this.
-pub(crate) const BLOCK: u64 = 4096;
+pub(super) const BLOCK: u64 = 4096;
 
 /// A copy was given up before it changed its target.
 #[derive(Debug, thiserror::Error)]
@@ -29,12 +29,12 @@ pub(crate) fn anchored(remote: &str) -> String {
 }
 
 /// The last part of a path; `.` for one such as `src/.`, which stands for a folder's contents.
-pub(crate) fn last_part(path: &str) -> &str {
+pub(super) fn last_part(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().filter(|name| !["", ".."].contains(name)).unwrap_or(".")
 }
 
 /// The one name of a place on this machine, which need not exist yet: absolute, and with its links followed.
-pub(crate) fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     match (path.canonicalize(), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
         (_, Some(parent), Some(name)) => resolved(parent).join(name),
@@ -59,7 +59,8 @@ pub(crate) async fn cancelling<T, C>(
     }
 }
 
-/// What the earlier copies of one `run` or `cp` did, which a later download must not undo. A copy holds the lock while its thread runs.
+/// What the earlier copies of one `run` or `cp` did, which a later download must not undo. A copy holds the lock
+/// while its thread runs.
 pub(crate) type SharedRecord = Arc<tokio::sync::Mutex<Record>>;
 
 #[derive(Default)]
@@ -69,12 +70,6 @@ pub(crate) struct Record {
     pub(crate) downloaded: HashSet<Inode>,
     /// The file of `--result`.
     pub(crate) result: Option<Inode>,
-}
-
-impl Record {
-    pub(crate) fn sparing(result: Option<Inode>) -> SharedRecord {
-        Arc::new(Self { result, ..Self::default() }.into())
-    }
 }
 
 /// Tells a file by whatever name it is reached.

@@ -17,7 +17,7 @@ use super::transfer::{BLOCK, PIPE};
 
 /// The tar crate holds a long name in memory, however long it is.
 const LARGEST_HEADER: u64 = 1 << 20;
-pub(crate) const MAX_NOTES: usize = 20;
+pub(super) const MAX_NOTES: usize = 20;
 /// What a name and its inode take of a disk, roughly.
 const NAME: u64 = 512;
 const ZEROS: [u8; BLOCK as usize] = [0; _];
@@ -53,7 +53,7 @@ fn stays_inside(target: &Path, depth: usize) -> bool {
 }
 
 /// The archive holds one file, or a folder named `.`, which becomes `root`. Returns a note for each entry that it left out.
-pub(crate) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<String>> {
+pub(super) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<String>> {
     let allowance = Cell::new(LARGEST_HEADER);
     let mut notes = Vec::new();
     let mut taken = 0;
@@ -91,13 +91,13 @@ pub(crate) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<St
     Ok(notes)
 }
 
-pub(crate) fn too_much(room: u64) -> String {
+pub(super) fn too_much(room: u64) -> String {
     format!("it would take over {} MiB, far more than the sandbox's disk holds; copy it in parts", room >> 20)
 }
 
 /// Fills an empty file, with a hole for each block of zeros. Returns how much of the disk that took, and gives up once
 /// that is more than `room`.
-pub(crate) fn write_sparsely(mut content: impl Read, file: &File, room: u64) -> io::Result<u64> {
+pub(super) fn write_sparsely(mut content: impl Read, file: &File, room: u64) -> io::Result<u64> {
     let is_hole = |block: &[u8]| block == &ZEROS[..block.len()];
     let mut piece = Vec::new();
     let mut length = 0;

@@ -36,12 +36,12 @@ const GRACE: Duration = Duration::from_secs(30);
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const END_OF_LINE: &[u8] = b"//\n";
 /// What `stat` prints beside a name is shorter.
-const FACTS: usize = 64;
+const STAT_BYTES: usize = 64;
 /// The bits of a mode that tell a file's type, and three of their values.
-pub(crate) const TYPE: u32 = 0o170_000;
-pub(crate) const FOLDER: u32 = 0o040_000;
-pub(crate) const FILE: u32 = 0o100_000;
-pub(crate) const LINK: u32 = 0o120_000;
+const TYPE: u32 = 0o170_000;
+const FOLDER: u32 = 0o040_000;
+const FILE: u32 = 0o100_000;
+const LINK: u32 = 0o120_000;
 
 /// With a `record`, it learns what was sent. A cancelled copy fails as `Cancelled`, unless it is in its last step.
 pub(crate) async fn upload(
@@ -130,7 +130,7 @@ impl<'a, R: Runner> Upload<'a, R> {
     async fn look(&self, entries: &[Entry]) -> Result<HashMap<Vec<u8>, Existing>> {
         let names = Vec::from_iter(entries.iter().flat_map(|entry| listed_name(entry).into_iter().chain([0])));
         let [target, inside, stage] = &self.arguments;
-        let most_bytes = names.len() + FACTS * (entries.len() + 1);
+        let most_bytes = names.len() + STAT_BYTES * (entries.len() + 1);
         let printed = &read_script(self.runner, SCRIPT, &["look", target, inside, stage], &names, most_bytes).await?;
         let mut lines = memmem::find_iter(printed, END_OF_LINE).scan(0, |start, end| {
             let line = &printed[*start..end];
@@ -202,14 +202,14 @@ fn call(function: &str, argument: &[u8]) -> Vec<u8> {
     [function.as_bytes(), b" '", &quoted, b"'\n"].concat()
 }
 
-pub(crate) struct Entry {
-    pub(crate) path: PathBuf,
+struct Entry {
+    path: PathBuf,
     /// Below the source, and empty for the source itself.
-    pub(crate) name: PathBuf,
-    pub(crate) kind: u32,
+    name: PathBuf,
+    kind: u32,
     /// The permissions that it is to have in the sandbox.
-    pub(crate) mode: u32,
-    pub(crate) size: u64,
+    mode: u32,
+    size: u64,
 }
 
 /// The file or folder that `local` names, if it can be copied.
@@ -224,7 +224,7 @@ fn source_of(local: &Path) -> Result<PathBuf> {
 }
 
 /// Each folder comes before what it holds.
-pub(crate) fn list(local: &Path) -> Result<Vec<Entry>> {
+fn list(local: &Path) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut open = vec![(source_of(local)?, PathBuf::new())];
     while let Some((path, name)) = open.pop() {
@@ -274,7 +274,7 @@ pub(crate) fn check_sources(locals: &[impl AsRef<Path>]) -> Result<()> {
 }
 
 /// The archive's `item` is the source, `plan` holds that script, and `whole` ends an archive that was not cut short.
-pub(crate) fn pack(entries: &[Entry], plan: &[u8], mut record: Option<&mut Record>, to: impl Write) -> io::Result<()> {
+fn pack(entries: &[Entry], plan: &[u8], mut record: Option<&mut Record>, to: impl Write) -> io::Result<()> {
     let mut archive = Builder::new(to);
     archive.follow_symlinks(false);
     for entry in entries {

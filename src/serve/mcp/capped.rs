@@ -1,12 +1,7 @@
 //! Takes output of any length, and keeps its start and its end.
 
-use std::{
-    io,
-    pin::Pin,
-    task::{Context, Poll},
-};
-
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, sink};
+use tokio_util::io::InspectWriter;
 
 /// Of each stream, at each end. The whole answer then fits what clients pass to a model.
 pub(super) const KEPT: usize = 12 << 10;
@@ -19,12 +14,16 @@ pub(super) struct Capped {
 }
 
 impl Capped {
-    pub(super) fn add(&mut self, data: &[u8]) {
+    fn add(&mut self, data: &[u8]) {
         self.total += data.len();
         let (for_start, rest) = data.split_at(data.len().min(KEPT - self.start.len()));
         self.start.extend_from_slice(for_start);
         self.end.extend_from_slice(&rest[rest.len().saturating_sub(KEPT)..]);
         self.end.drain(..self.end.len().saturating_sub(KEPT));
+    }
+
+    pub(super) fn writer(&mut self) -> impl AsyncWrite + Unpin {
+        InspectWriter::new(sink(), |data| self.add(data))
     }
 
     pub(super) fn is_cut(&self) -> bool {
@@ -34,21 +33,6 @@ impl Capped {
     pub(super) fn text(&self) -> String {
         let cut = if self.is_cut() { format!("\n[{} bytes are cut here]\n", self.total - 2 * KEPT) } else { "".into() };
         String::from_utf8_lossy(&[&self.start, cut.as_bytes(), &self.end].concat()).into_owned()
-    }
-}
-
-impl AsyncWrite for Capped {
-    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        self.add(data);
-        Poll::Ready(Ok(data.len()))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -90,7 +90,7 @@ async fn claim_and_renew(
         claim.acquire().await?;
         claim.keep_for(Some(wanted.life)).await
     };
-    if let Err(error) = cancelled.run_until_cancelled(making).await.unwrap_or_else(|| Err(anyhow!("cancelled"))) {
+    if let Err(error) = cancelled.run_until_cancelled(making).await.context("cancelled").flatten() {
         // One that cannot be released expires.
         let _ = claim.release().await;
         let _ = name.send(Err(error));

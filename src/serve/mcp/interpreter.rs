@@ -50,7 +50,7 @@ struct Process {
     _ends_it: DropGuard,
 }
 
-/// Of one sandbox. It starts with the first cell, and again after a death.
+/// Of one sandbox. It starts with the first cell, and again after it has died.
 #[derive(Default)]
 pub(super) struct Interpreter {
     process: Option<Process>,
@@ -74,7 +74,7 @@ impl Process {
             let mut stderr = Capped::default();
             // It is not killed: the end of its input ends it, and leaves running what its code has started.
             let job = Job { words, ..Job::default() };
-            let result = job.run(&sandbox, Caller::quiet(Streams::new(stdin, stdout, &mut stderr), &ending)).await;
+            let result = job.run(&sandbox, Caller::quiet(Streams::new(stdin, stdout, stderr.writer()), &ending)).await;
             (result.reason, stderr.text())
         });
         if timeout(GRACE_PERIOD, process.line()).await.is_ok_and(|line| line.is_ok()) {

@@ -1,9 +1,9 @@
-//! A second front end: the tools of an MCP server.
+//! The MCP server and its tools. Start at `server.rs`.
 
 mod capped;
-pub(crate) mod claims;
-pub(crate) mod files;
-pub(crate) mod interpreter;
+mod claims;
+mod files;
+mod interpreter;
 pub(crate) mod server;
-pub(crate) mod session;
-pub(crate) mod tools;
+mod session;
+mod tools;

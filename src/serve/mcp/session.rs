@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +31,7 @@ const LONGEST_CALL: f64 = 600.0;
 const LONGEST_LIFE: f64 = 86_400.0;
 /// How long a sandbox that is used once would outlast a killed server.
 const SHORT_LIFE: Duration = Duration::from_secs(45);
+const CHECK_STATUS: &str = "call get_sandbox_status before you try again, or else create_sandbox";
 
 pub(super) struct Session<'a> {
     connect: &'a dyn Fn() -> Result<Connection>,
@@ -113,7 +114,7 @@ impl<'a> Session<'a> {
     ) -> Result<Cell> {
         let claimed = self.claims.get(name)?;
         let working = async { work(SandboxPath { sandbox: &claimed.find().await?, path }).await };
-        cancelled.run_until_cancelled(working).await.unwrap_or_else(|| Err(anyhow!("cancelled"))).map(plain)
+        cancelled.run_until_cancelled(working).await.context("cancelled")?.map(plain)
     }
 
     async fn pools(&self) -> Result<Vec<ListedPool>> {
@@ -193,10 +194,15 @@ fn default_of(pools: &[ListedPool]) -> Option<&str> {
 
 /// The cells of one sandbox take turns.
 async fn run_code(claimed: &Claimed, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
-    let Some(mut interpreter) = cancelled.run_until_cancelled(claimed.interpreter.lock()).await else {
-        bail!("cancelled")
-    };
+    let mut interpreter = cancelled.run_until_cancelled(claimed.interpreter.lock()).await.context("cancelled")?;
     interpreter.run(claimed.find(), code, time_limit, cancelled).await
+}
+
+async fn shell_of(claimed: &Claimed) -> Result<Shell> {
+    match claimed.idle_shell.take() {
+        Some(shell) if shell.is_reusable().await => Ok(shell),
+        _ => Shell::start(claimed.find().await?).await.map_err(|error| anyhow!("{error:#}; {CHECK_STATUS}")),
+    }
 }
 
 async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Value> {
@@ -204,15 +210,13 @@ async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, cancelled:
     let run_stdin = format!(r#"exec "$(command -v bash || command -v sh)" -c 'eval "$({})"'"#, with_lent_tools("cat"));
     let words = vec!["sh".into(), "-c".into(), run_stdin];
     let job = Job { words, time_limit: Some(time_limit), keeps_sandbox: true, ..Job::default() };
-    let shell = match claimed.idle_shell.take() {
-        Some(shell) if shell.is_reusable().await => shell,
-        _ => Shell::start(claimed.find().await?).await?,
-    };
+    let shell = cancelled.run_until_cancelled(shell_of(claimed)).await.context("cancelled")??;
     let (mut stdout, mut stderr) = (Capped::default(), Capped::default());
-    let result =
-        job.run(&shell, Caller::quiet(Streams::new(line.as_bytes(), &mut stdout, &mut stderr), cancelled)).await;
+    let result = job
+        .run(&shell, Caller::quiet(Streams::new(line.as_bytes(), stdout.writer(), stderr.writer()), cancelled))
+        .await;
     if let Some(error) = result.error {
-        bail!("{error:#}; call get_sandbox_status before you try again, or else create_sandbox");
+        bail!("{error:#}; {CHECK_STATUS}");
     }
     let note = match result.reason {
         EndReason::NotStarted => bail!("this pool's image has no sh; choose another from list_pools"),

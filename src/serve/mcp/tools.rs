@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rmcp::model::Tool;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -95,7 +95,7 @@ impl Request {
 pub(super) fn seconds(name: &str, given: Option<f64>, default: f64, most: f64) -> Result<Duration> {
     let seconds = given.unwrap_or(default);
     ensure!(seconds > 0.0 && seconds <= most, "{name} must be above 0 and at most {most}; call again with such a one");
-    Duration::try_from_secs_f64(seconds).context("that is no duration")
+    Ok(Duration::from_secs_f64(seconds))
 }
 
 #[test]
