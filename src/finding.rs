@@ -139,7 +139,7 @@ pub(crate) fn adding(error: impl Into<Finding>, more: &str) -> anyhow::Error {
 }
 
 /// For a read that the command can do without: what this user may not read is taken to be absent.
-pub(crate) fn unless_forbidden<T: Default>(read: anyhow::Result<T>) -> anyhow::Result<T> {
+pub(crate) fn unless_forbidden<T: Default>(read: Result<T>) -> Result<T> {
     match read {
         Err(error) if Reason::of(&error) == Reason::Forbidden => Ok(T::default()),
         outcome => outcome,

@@ -1,5 +1,5 @@
-//! The names under which a cluster shows what it can do. The node's own code writes some of them, so they stand below
-//! `cluster/abilities.rs`, which reads them.
+//! The node labels and annotations that show what a cluster can do. The node's own code writes some of them, so they
+//! stand below `cluster/abilities.rs`, which reads them.
 
 use k8s_openapi::api::core::v1::Node;
 

@@ -36,7 +36,7 @@ pub(crate) enum Management {
     Unmanaged,
 }
 
-/// What a claim may do to a template's variables or volumes.
+/// What a claim may do to a template's environment variables or volumes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum Injection {
     #[default]

@@ -1,4 +1,4 @@
-//! Label and annotation keys.
+//! The keys of labels and annotations, and the environment variables that mark a sandbox's container.
 
 pub(crate) const NAME_HASH: &str = "agents.x-k8s.io/sandbox-name-hash";
 pub(crate) const POD_NAME: &str = "agents.x-k8s.io/pod-name";
@@ -33,8 +33,8 @@ pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
 pub(crate) const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
 /// On a pool's objects: what it may reach, as JSON. The gateway reads the NetworkPolicy's.
 pub(crate) const NETWORK: &str = "k3d-gpu.io/network";
-/// A variable of the sandbox's own container: the same, as it was when the pod was made. Controllers pass a change of a
-/// template's labels and annotations on to claimed sandboxes, and nothing can change a pod's variables.
+/// An environment variable of the sandbox's own container: the same, as it was when the pod was made. Controllers pass
+/// a change of a template's labels and annotations on to claimed sandboxes, and nothing can change a pod's variables.
 pub(crate) const NETWORK_VARIABLE: &str = "K3D_GPU_NETWORK";
 /// On a pool's NetworkPolicy: what stands for that variable in the pods of version 0.2, which lack it.
 pub(crate) const FIRST_NETWORK: &str = "k3d-gpu.io/first-network";
@@ -54,8 +54,8 @@ pub(crate) const REQUEST: &str = "k3d-gpu.io/request";
 pub(crate) const KEPT_POD: &str = "k3d-gpu.io/kept-pod";
 /// Beside it, the container's id, where the files would not outlast that.
 pub(crate) const KEPT_CONTAINER: &str = "k3d-gpu.io/kept-container";
-/// A variable of the sandbox's own container: a hash of all that it is started with. Controllers compare only pod specs,
-/// so it must be in there.
+/// An environment variable of the sandbox's own container: a hash of all that it is started with. Controllers compare
+/// only pod specs, so it must be in there.
 pub(crate) const PROFILE_VARIABLE: &str = "K3D_GPU_PROFILE";
 
 /// Upstream's label value for a name: 32-bit FNV-1a in hex.

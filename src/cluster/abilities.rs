@@ -54,7 +54,7 @@ impl Abilities {
         self.nodes.iter().any(|node| node.meta.label(DRIVER) == Some("k3d"))
     }
 
-    /// Whoever made it.
+    /// Whether it is a k3d cluster, whoever made it.
     pub(crate) fn is_k3d(&self) -> bool {
         let is_k3ds = |node: &Node| {
             let provider = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref());
@@ -63,7 +63,7 @@ impl Abilities {
         self.is_our_k3d() || self.typed_nodes().iter().any(is_k3ds)
     }
 
-    /// The one that a local node runs itself, unless it is offline.
+    /// The gateway that a local node runs itself, unless it is offline.
     pub(crate) fn gateway(&self) -> Option<IpAddr> {
         self.recorded(GATEWAY).filter(|_| self.is_local())?.parse().ok()
     }
@@ -84,8 +84,8 @@ impl Abilities {
 
     /// Of one node, or of any.
     pub(crate) fn efficient_cpus(&self, node: Option<&str>) -> Option<CpuSet> {
-        let nodes = self.nodes.iter().filter(|it| node.is_none_or(|name| it.id.name == name));
-        nodes.into_iter().find_map(|node| node.meta.annotation(EFFICIENT_CPUS)?.parse().ok())
+        let mut nodes = self.nodes.iter().filter(|it| node.is_none_or(|name| it.id.name == name));
+        nodes.find_map(|node| node.meta.annotation(EFFICIENT_CPUS)?.parse().ok())
     }
 
     pub(crate) fn gpus(&self) -> u32 {
@@ -131,15 +131,15 @@ impl Abilities {
     }
 }
 
-pub(crate) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
+pub(super) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {
     json!({"labels": {HYBRID: efficient.map(|_| "true")}, "annotations": {EFFICIENT_CPUS: efficient.map(ToString::to_string)}})
 }
 
-pub(crate) fn image_marks(images: &Builtin) -> Value {
+pub(super) fn image_marks(images: &Builtin) -> Value {
     json!({"annotations": {CONTROLLER_IMAGE: images.controller, RUNTIME_IMAGE: images.runtime, POOL_IMAGE: images.runtime}})
 }
 
-pub(crate) fn share_marks(share: u16) -> Value {
+pub(super) fn share_marks(share: u16) -> Value {
     json!({"annotations": {GPU_SHARE: (share > 1).then(|| share.to_string())}})
 }
 

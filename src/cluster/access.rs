@@ -22,13 +22,13 @@ use crate::{
     sys::{
         digest::sha256,
         invocation,
-        state::{roots_default_folder, state_folder},
+        state::{entries_of, roots_default_folder, state_folder},
         variables,
     },
 };
 
 const USERS: &str = "/var/lib/k3d-gpu/users";
-const ABOUT: &str = "cluster.json";
+const GRANT_FILE: &str = "cluster.json";
 const KUBECONFIG: &str = "kubeconfig";
 
 /// One user's access to one of root's clusters.
@@ -36,7 +36,7 @@ const KUBECONFIG: &str = "kubeconfig";
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Grant {
     pub(super) name: String,
-    driver: String,
+    pub(super) driver: Driver,
     port: u16,
     /// Root's state folder, if `K3D_GPU_STATE_DIR` named it.
     state_folder: Option<String>,
@@ -50,15 +50,9 @@ fn folder_name(cluster: &str) -> Result<String> {
     Ok(format!("{cluster}-{hash:.8}"))
 }
 
-fn folders_in(folder: &Path) -> Vec<PathBuf> {
-    let mut folders = Vec::from_iter(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-    folders.sort();
-    folders
-}
-
 /// The users who have access to the cluster.
-fn holders(folder_name: &str) -> Vec<u32> {
-    let users = folders_in(USERS.as_ref()).into_iter().filter(|user| user.join(folder_name).exists());
+fn users_of(folder_name: &str) -> Vec<u32> {
+    let users = entries_of(USERS.as_ref()).into_iter().filter(|user| user.join(folder_name).exists());
     users.filter_map(|user| user.file_name()?.to_str()?.parse().ok()).collect()
 }
 
@@ -70,14 +64,14 @@ pub(super) fn grant(cluster: &str, driver: Driver, kubeconfig: &str) -> Result<S
         return Ok(for_caller);
     }
     let folder_name = folder_name(cluster)?;
-    let mut users = holders(&folder_name);
+    let mut users = users_of(&folder_name);
     if let Some(caller) = variables::sudo_caller().filter(|caller| !users.contains(&caller.as_raw())) {
         users.push(caller.as_raw());
     }
     for user in users {
         let grant = Grant {
             name: cluster.into(),
-            driver: driver.word().into(),
+            driver,
             port: port_in(kubeconfig)?,
             state_folder: variables::STATE_DIR.get().and(Some(state_folder()?.to_string_lossy().into())),
             folder: Path::new(USERS).join(user.to_string()).join(&folder_name),
@@ -103,7 +97,7 @@ pub(super) fn revoke(cluster: &str) -> Result<()> {
         return Ok(());
     }
     let folder_name = folder_name(cluster)?;
-    for user in holders(&folder_name) {
+    for user in users_of(&folder_name) {
         let folder = Path::new(USERS).join(user.to_string()).join(&folder_name);
         fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
         for above in folder.ancestors().skip(1).take(3) {
@@ -125,10 +119,10 @@ impl Grant {
     /// This user's. Root has none.
     pub(super) fn all() -> Vec<Self> {
         let read = |folder: PathBuf| {
-            let grant: Self = serde_json::from_slice(&fs::read(folder.join(ABOUT)).ok()?).ok()?;
+            let grant: Self = serde_json::from_slice(&fs::read(folder.join(GRANT_FILE)).ok()?).ok()?;
             Some(Self { folder, ..grant })
         };
-        folders_in(&Path::new(USERS).join(geteuid().to_string())).into_iter().filter_map(read).collect()
+        entries_of(&Path::new(USERS).join(geteuid().to_string())).into_iter().filter_map(read).collect()
     }
 
     /// sudo drops the state folder's variable, so a cluster that was made without it is found with or without.
@@ -157,7 +151,7 @@ impl Grant {
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;
         }
         self.replace(KUBECONFIG, kubeconfig.as_bytes(), user, 0o400)?;
-        self.replace(ABOUT, &serde_json::to_vec_pretty(self)?, 0, 0o644)
+        self.replace(GRANT_FILE, &serde_json::to_vec_pretty(self)?, 0, 0o644)
     }
 
     fn replace(&self, name: &str, content: &[u8], owner: u32, mode: u32) -> Result<()> {
@@ -167,10 +161,6 @@ impl Grant {
         fchown(file.as_file(), Some(owner), None)?;
         file.persist(self.folder.join(name))?;
         Ok(())
-    }
-
-    pub(super) fn driver(&self) -> Driver {
-        if self.driver == Driver::K3d.word() { Driver::K3d } else { Driver::Local }
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {

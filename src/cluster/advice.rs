@@ -153,10 +153,8 @@ impl Advice {
                 vec![("--cluster", cluster.clone())]
             }
             Scope::Machine { .. } => {
-                vec![(
-                    "--cluster",
-                    Some(self.target.name_on_this_machine().map_or(UNKNOWN_NAME.into(), |it| quoted(&it))),
-                )]
+                let name = self.target.name_on_this_machine().map_or(UNKNOWN_NAME.into(), |it| quoted(&it));
+                vec![("--cluster", Some(name))]
             }
             Scope::AnyCluster => vec![
                 ("--cluster", cluster.clone()),

@@ -138,7 +138,7 @@ fn of_this_machine(name: &str, limit: Limit) -> Result<Option<Kubeconfig>> {
     let stored = stored(name)?;
     if stored.has(&context) {
         let is_local = Folder::of(name).is_ok_and(|folder| folder.kubeconfig().exists())
-            || Grant::find(name).is_ok_and(|grant| grant.is_some_and(|grant| grant.driver() == Driver::Local));
+            || Grant::find(name).is_ok_and(|grant| grant.is_some_and(|grant| grant.driver == Driver::Local));
         // k3d may have made its cluster anew since that was stored.
         let port = stored.config(&context).ok().and_then(|config| loopback_port(&config.cluster_url));
         if is_local || port.is_some_and(is_listening) {

@@ -28,20 +28,17 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// The folder need not exist yet.
-    pub(crate) fn of_folder(folder: &Path) -> Option<Self> {
-        let metadata = folder.ancestors().find_map(|path| statvfs(path).ok())?;
+    fn of_folder(folder: &Path) -> Option<Self> {
+        let stats = folder.ancestors().find_map(|path| statvfs(path).ok())?;
         // The widths of these numbers differ between systems.
         #[allow(clippy::useless_conversion)]
-        let (blocks, block_size, inodes) = (
-            u64::from(metadata.blocks_available()),
-            u64::from(metadata.fragment_size()),
-            u64::from(metadata.files_available()),
-        );
+        let (blocks, block_size, inodes) =
+            (u64::from(stats.blocks_available()), u64::from(stats.fragment_size()), u64::from(stats.files_available()));
         // A file system that does not count blocks, or inodes, says that it has none at all.
-        (metadata.blocks() > 0).then(|| Self {
+        (stats.blocks() > 0).then(|| Self {
             folder: folder.into(),
             free_bytes: blocks.saturating_mul(block_size),
-            lacks_inodes: metadata.files() > 0 && inodes < FULL_BELOW_INODES,
+            lacks_inodes: stats.files() > 0 && inodes < FULL_BELOW_INODES,
         })
     }
 
@@ -55,7 +52,7 @@ impl Disk {
         let folder = if Folder::of(&name).and_then(|folder| folder.exists()).unwrap_or(false) {
             state_folder().ok()?
         } else {
-            Grant::find(&name).ok()?.filter(|grant| grant.driver() == Driver::Local)?.roots_state_folder()?
+            Grant::find(&name).ok()?.filter(|grant| grant.driver == Driver::Local)?.roots_state_folder()?
         };
         let disk = Self::of_folder(&folder).filter(Self::is_short)?;
         (target.is_by_name() || target.name_on_this_machine() == Some(name)).then_some(disk)
@@ -65,7 +62,7 @@ impl Disk {
         self.free_bytes < FULL_BELOW_BYTES || self.lacks_inodes
     }
 
-    pub(crate) fn is_short(&self) -> bool {
+    pub(super) fn is_short(&self) -> bool {
         self.free_bytes < LOW_BELOW_BYTES || self.lacks_inodes
     }
 

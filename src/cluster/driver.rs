@@ -1,17 +1,20 @@
 //! What the two drivers share: their names, what `up` is told, and their errors.
 
 use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     finding::{Check, Finding, Reason, State},
     sys::{cpus::CpuSet, signal},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Driver {
     /// k3s in Docker
     K3d,
     /// Kubernetes straight on this machine, in namespaces of its own; needs root
+    #[serde(other)]
     Local,
 }
 
@@ -29,18 +32,14 @@ pub(crate) struct Hardware {
     pub(crate) efficient: Option<CpuSet>,
     /// To how many sandboxes each GPU is offered.
     pub(crate) gpu_share: Option<u16>,
-    /// Whether a local cluster has a way out.
+    /// Whether a local cluster may reach the internet.
     pub(crate) online: Option<bool>,
 }
 
 impl Hardware {
-    pub(super) fn shares_gpus(&self) -> bool {
-        self.gpu_share.is_some_and(|share| share > 1)
-    }
-
     pub(super) fn require_gpu_to_share(&self, has_gpu: bool) -> Result<()> {
         let why = "--gpu-share needs an NVIDIA GPU, and none is found; `k3d-gpu doctor` says why";
-        ensure!(has_gpu || !self.shares_gpus(), Finding::new(Reason::NoGpu, why));
+        ensure!(has_gpu || self.gpu_share.unwrap_or(1) <= 1, Finding::new(Reason::NoGpu, why));
         Ok(())
     }
 
@@ -54,7 +53,7 @@ impl Hardware {
 }
 
 /// Stops a command before it has started anything.
-pub(crate) fn require(checks: Vec<Check>) -> Result<()> {
+pub(super) fn require(checks: Vec<Check>) -> Result<()> {
     if signal::has_arrived() {
         bail!(Finding::new(Reason::Interrupted, "interrupted; nothing was started"));
     }

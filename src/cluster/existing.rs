@@ -1,4 +1,4 @@
-//! The cluster of a given name on this machine: whose it is, and whether it runs.
+//! The cluster of a given name on this machine: whose it is, whether it runs, its logs, and imports into it.
 
 use std::path::Path;
 
@@ -42,7 +42,7 @@ impl Found {
             return Ok(Self::Managed(Existing::Local(folder)));
         }
         let grant = match Grant::find(name)? {
-            Some(grant) if grant.driver() == Driver::Local => return Ok(Self::Granted(grant)),
+            Some(grant) if grant.driver == Driver::Local => return Ok(Self::Granted(grant)),
             of_k3d => of_k3d,
         };
         if grant.is_none() {
@@ -60,7 +60,7 @@ impl Found {
     }
 
     fn without_k3d(name: &str, error: anyhow::Error, limit: Limit) -> Result<Self> {
-        if let Some(file) = k3d::files::trace(name)? {
+        if let Some(file) = k3d::files::leftover_file(name)? {
             let made_with_k3d =
                 format!("cluster {name} was made with k3d; if it is gone for good, delete {}", file.display());
             return Err(reworded(error, |why| format!("{made_with_k3d}: {why}")));
@@ -104,7 +104,7 @@ impl Existing {
         }
     }
 
-    /// Whether there is anything to halt.
+    /// Whether there is anything to stop.
     pub(super) fn runs_in_part(&self) -> bool {
         match self {
             Self::Local(folder) => folder.init().is_some(),
@@ -117,37 +117,6 @@ impl Existing {
             Self::Local(folder) => folder.read_kubeconfig(),
             Self::K3d(cluster) => k3d::program::kubeconfig(&cluster.name, Limit::Query),
         }
-    }
-
-    pub(crate) fn logs(&self, service: Option<&str>, lines: usize) -> Result<String> {
-        match self {
-            Self::Local(folder) => local::ready::logs(folder, service, lines),
-            Self::K3d(cluster) => {
-                ensure!(service.is_none(), "k3s has one log for all its services; leave the name out");
-                k3d::docker::node_log(cluster, lines, Limit::Query)
-            }
-        }
-    }
-
-    /// With no archive, the built-in images.
-    pub(crate) async fn import(&self, target: &Target, archive: Option<&Path>) -> Result<Report> {
-        if let Some(archive) = archive {
-            let make_one = "make one with `docker save -o FILE IMAGE`";
-            let metadata = archive.metadata().ok().filter(|metadata| metadata.is_file());
-            let metadata = metadata.with_context(|| format!("{} is not a file; {make_one}", archive.display()))?;
-            ensure!(metadata.len() > 0, "{} is empty; {make_one}", archive.display());
-        }
-        if let Self::K3d(cluster) = self {
-            cluster.require_ours()?;
-        }
-        let names = match (self, archive) {
-            (Self::Local(folder), Some(archive)) => local::containerd::import(folder, archive)?,
-            (Self::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
-            (Self::K3d(cluster), _) if !cluster.running => bail!(stopped(&cluster.name, &cluster.start_command())),
-            (Self::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
-            (Self::K3d(_), None) => k3d::images::import_builtin(target).await?,
-        };
-        Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
     }
 }
 
@@ -162,13 +131,35 @@ pub(crate) fn kubeconfig_of(name: &str) -> Result<String> {
 pub(crate) fn logs_of(name: &str, service: Option<&str>, lines: usize) -> Result<String> {
     let service_word = service.map(|service| format!(" {}", invocation::quoted(service))).unwrap_or_default();
     match Found::look_up(name, Limit::Query)?.managed(&format!("logs{service_word}"))? {
-        Some(existing) => existing.logs(service, lines),
+        Some(Existing::Local(folder)) => local::ready::logs(&folder, service, lines),
+        Some(Existing::K3d(_)) if service.is_some() => {
+            bail!("k3s has one log for all its services; leave the name out")
+        }
+        Some(Existing::K3d(cluster)) => k3d::docker::node_log(&cluster, lines, Limit::Query),
         None => k3d::files::log_of_failure(name, lines)?.ok_or_else(|| missing(name)),
     }
 }
 
+/// With no archive, the built-in images.
 pub(crate) async fn import(target: &Target, archive: Option<&Path>) -> Result<Report> {
     let what = archive.map_or("--builtin".into(), |archive| invocation::quoted(&archive.to_string_lossy()));
     let existing = Found::look_up(&target.cluster, Limit::Query)?.managed(&format!("image import {what}"))?;
-    existing.ok_or_else(|| missing(&target.cluster))?.import(target, archive).await
+    let existing = existing.ok_or_else(|| missing(&target.cluster))?;
+    if let Some(archive) = archive {
+        let make_one = "make one with `docker save -o FILE IMAGE`";
+        let metadata = archive.metadata().ok().filter(|metadata| metadata.is_file());
+        let metadata = metadata.with_context(|| format!("{} is not a file; {make_one}", archive.display()))?;
+        ensure!(metadata.len() > 0, "{} is empty; {make_one}", archive.display());
+    }
+    if let Existing::K3d(cluster) = &existing {
+        cluster.require_ours()?;
+    }
+    let names = match (&existing, archive) {
+        (Existing::Local(folder), Some(archive)) => local::containerd::import(folder, archive)?,
+        (Existing::Local(_), None) => bail!("a local cluster has the built-in images; `k3d-gpu up` renews them"),
+        (Existing::K3d(cluster), _) if !cluster.running => bail!(stopped(&cluster.name, &cluster.start_command())),
+        (Existing::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
+        (Existing::K3d(_), None) => k3d::images::import_builtin(target).await?,
+    };
+    Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
 }

@@ -47,69 +47,59 @@ struct Reference {
     size: String,
 }
 
-impl Reference {
-    fn is_tag(&self) -> bool {
-        !self.name.starts_with("sha256:") && !self.name.contains('@')
+/// `arguments` are the command's, for a user who must call sudo.
+fn running_cluster(name: &str, arguments: &str) -> Result<Existing> {
+    let found = Found::look_up(name, Limit::Query)?;
+    if let Some(start_command) = found.start_command(name) {
+        bail!(stopped(name, &start_command));
     }
+    let existing = found.managed(arguments)?.ok_or_else(|| missing(name))?;
+    if let Existing::K3d(cluster) = &existing {
+        cluster.require_ours()?;
+    }
+    Ok(existing)
 }
 
-struct Store(Existing);
+/// Runs ctr on each node, and returns all that it printed.
+fn ctr(existing: &Existing, arguments: &[&str]) -> Result<String> {
+    let nodes: Vec<Command> = match existing {
+        Existing::Local(folder) => vec![local::containerd::ctr(folder)?],
+        Existing::K3d(cluster) => k3d::images::ctr_of_nodes(cluster)?,
+    };
+    nodes.into_iter().map(|mut ctr| programs::output(ctr.args(arguments))).collect()
+}
 
-impl Store {
-    /// `arguments` are the command's, for a user who must call sudo.
-    fn of(name: &str, arguments: &str) -> Result<Self> {
-        let found = Found::look_up(name, Limit::Query)?;
-        if let Some(start_command) = found.start_command(name) {
-            bail!(stopped(name, &start_command));
+fn references(existing: &Existing) -> Result<Vec<Reference>> {
+    let row = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        [name, _type, digest, size, unit, ..] if digest.contains(':') => {
+            Some(Reference { name: name.into(), digest: digest.into(), size: format!("{size} {unit}") })
         }
-        let existing = found.managed(arguments)?.ok_or_else(|| missing(name))?;
-        if let Existing::K3d(cluster) = &existing {
-            cluster.require_ours()?;
-        }
-        Ok(Self(existing))
-    }
+        _ => None,
+    };
+    Ok(ctr(existing, &["images", "ls"])?.lines().filter_map(row).collect())
+}
 
-    /// Runs ctr on each node, and returns all that it printed.
-    fn ctr(&self, arguments: &[&str]) -> Result<String> {
-        let nodes: Vec<Command> = match &self.0 {
-            Existing::Local(folder) => vec![local::containerd::ctr(folder)?],
-            Existing::K3d(cluster) => k3d::images::ctr_of_nodes(cluster)?,
-        };
-        nodes.into_iter().map(|mut ctr| programs::output(ctr.args(arguments))).collect()
-    }
-
-    fn references(&self) -> Result<Vec<Reference>> {
-        let row = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
-            [name, _type, digest, size, unit, ..] if digest.contains(':') => {
-                Some(Reference { name: name.into(), digest: digest.into(), size: format!("{size} {unit}") })
-            }
-            _ => None,
-        };
-        Ok(self.ctr(&["images", "ls"])?.lines().filter_map(row).collect())
-    }
-
-    async fn images(&self, target: &Target, references: &[Reference]) -> Result<Vec<ListedImage>> {
-        let cluster = target.connect_to(&self.0.kubeconfig()?)?;
-        let sources = [kinds::POD, api::TEMPLATE, api::SANDBOX].map(|kind| Source::all(&kind));
-        let (pods, templates, sandboxes, abilities) = tokio::try_join!(
-            cluster.list_whole(&sources[0]),
-            cluster.list_if_defined(&sources[1]),
-            cluster.list_if_defined(&sources[2]),
-            Abilities::read(&cluster)
-        )?;
-        let uses = uses_in(&[pods, templates, sandboxes].into_iter().flatten().collect());
-        let own =
-            Vec::from_iter(abilities.builtin().into_iter().flat_map(|images| [images.controller, images.runtime]));
-        let listed = |reference: &Reference| ListedImage {
-            name: reference.name.clone(),
-            digest: reference.digest.clone(),
-            size: reference.size.clone(),
-            built_in: own.contains(&reference.name) || is_pause(&reference.name),
-            used_by: uses.iter().filter(|it| it.is_of(reference)).map(|it| it.user.clone()).collect(),
-        };
-        let tags = references.iter().filter(|reference| reference.is_tag());
-        Ok(BTreeMap::from_iter(tags.map(|reference| (&reference.name, listed(reference)))).into_values().collect())
-    }
+async fn describe(existing: &Existing, target: &Target, references: &[Reference]) -> Result<Vec<ListedImage>> {
+    let cluster = target.connect_to(&existing.kubeconfig()?)?;
+    let sources = [kinds::POD, api::TEMPLATE, api::SANDBOX].map(|kind| Source::all(&kind));
+    let (pods, templates, sandboxes, abilities) = tokio::try_join!(
+        cluster.list_whole(&sources[0]),
+        cluster.list_if_defined(&sources[1]),
+        cluster.list_if_defined(&sources[2]),
+        Abilities::read(&cluster)
+    )?;
+    let uses = uses_in(&[pods, templates, sandboxes].into_iter().flatten().collect());
+    let own = Vec::from_iter(abilities.builtin().into_iter().flat_map(|images| [images.controller, images.runtime]));
+    let listed = |reference: &Reference| ListedImage {
+        name: reference.name.clone(),
+        digest: reference.digest.clone(),
+        size: reference.size.clone(),
+        built_in: own.contains(&reference.name) || is_pause(&reference.name),
+        used_by: uses.iter().filter(|it| it.is_of(reference)).map(|it| it.user.clone()).collect(),
+    };
+    let is_tag = |name: &str| !name.starts_with("sha256:") && !name.contains('@');
+    let tags = references.iter().filter(|reference| is_tag(&reference.name));
+    Ok(BTreeMap::from_iter(tags.map(|reference| (&reference.name, listed(reference)))).into_values().collect())
 }
 
 /// Every pod runs one, and none names it.
@@ -146,16 +136,16 @@ fn uses_in(view: &View) -> Vec<ImageUse> {
 }
 
 pub(crate) async fn list(target: &Target) -> Result<Vec<ListedImage>> {
-    let store = Store::of(&target.cluster, "image ls")?;
-    store.images(target, &store.references()?).await
+    let existing = running_cluster(&target.cluster, "image ls")?;
+    describe(&existing, target, &references(&existing)?).await
 }
 
 /// Removes all of the named images, or none if any is missing or in use.
 pub(crate) async fn remove(target: &Target, names: &[String]) -> Result<Report> {
     let typed = Vec::from_iter(names.iter().map(|name| invocation::quoted(name))).join(" ");
-    let store = Store::of(&target.cluster, &format!("image rm {typed}"))?;
-    let references = store.references()?;
-    let images = store.images(target, &references).await?;
+    let existing = running_cluster(&target.cluster, &format!("image rm {typed}"))?;
+    let references = references(&existing)?;
+    let images = describe(&existing, target, &references).await?;
     let names = Vec::from_iter(names.iter().map(|name| in_full(name)));
     let mut problems = Vec::new();
     for name in &names {
@@ -179,6 +169,6 @@ pub(crate) async fn remove(target: &Target, names: &[String]) -> Result<Report> 
         !tags.is_empty() && tags.into_iter().all(is_named)
     };
     let going = references.iter().filter(|it| names.contains(&it.name) || loses_last_tag(&it.digest));
-    store.ctr(&Vec::from_iter(["images", "rm", "--sync"].into_iter().chain(going.map(|it| it.name.as_str()))))?;
+    ctr(&existing, &Vec::from_iter(["images", "rm", "--sync"].into_iter().chain(going.map(|it| it.name.as_str()))))?;
     Ok(Report::saying(format!("removed {} from cluster {}", names.join(", "), target.cluster)))
 }

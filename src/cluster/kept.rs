@@ -17,9 +17,9 @@ use crate::{
 };
 
 /// A cluster that is being removed may be broken, and must not hold that up for long.
-const GRACE_PERIOD: Duration = Duration::from_secs(10);
-const LONGEST_GRACE_PERIOD: Duration = Duration::from_secs(60);
-const CLOCK_SLACK: Duration = Duration::from_secs(5);
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_LIST_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct KeptClaim {
@@ -46,17 +46,17 @@ pub(super) enum Kept {
     Impossible,
 }
 
-fn note(cluster: &str) -> Result<PathBuf> {
+fn file_of(cluster: &str) -> Result<PathBuf> {
     Ok(state_folder()?.join(format!("kept-{cluster}.json")))
 }
 
 pub(super) fn remember(cluster: &str, claims: &[KeptClaim]) -> Result<()> {
     state::make_private_folder(&state_folder()?)?;
-    state::write_private(&note(cluster)?, serde_json::to_vec(claims)?)
+    state::write_private(&file_of(cluster)?, serde_json::to_vec(claims)?)
 }
 
 pub(super) fn forget(cluster: &str) -> Result<()> {
-    state::remove_if_there(&note(cluster)?)
+    state::remove_if_there(&file_of(cluster)?)
 }
 
 pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
@@ -64,13 +64,13 @@ pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
         return Kept::Impossible;
     }
     if !existing.runs_in_part() {
-        let noted = note(&target.cluster).and_then(|file| state::read_trusted(&file)).ok().flatten();
+        let noted = file_of(&target.cluster).and_then(|file| state::read_trusted(&file)).ok().flatten();
         let noted = noted.and_then(|text| serde_json::from_str(&text).ok());
         return noted.map_or_else(|| Kept::Unknown("it was not running".into()), Kept::These);
     }
     let unknown = |error: anyhow::Error| Kept::Unknown(format!("{error:#}"));
     match existing.kubeconfig() {
-        Ok(kubeconfig) => ask(target, &kubeconfig, existing.driver()).await.map_or_else(unknown, Kept::These),
+        Ok(kubeconfig) => list(target, &kubeconfig, existing.driver()).await.map_or_else(unknown, Kept::These),
         // k3s has written no kubeconfig, and no `up` has stored one.
         Err(error)
             if existing.driver() == Driver::K3d
@@ -83,9 +83,9 @@ pub(super) async fn read(target: &Target, existing: &Existing) -> Kept {
     }
 }
 
-async fn ask(target: &Target, kubeconfig: &str, driver: Driver) -> Result<Vec<KeptClaim>> {
-    let grace_period = target.timeout.map_or(GRACE_PERIOD, |timeout| timeout.min(LONGEST_GRACE_PERIOD));
-    let cluster = target.connect_to(kubeconfig)?.within(grace_period);
+async fn list(target: &Target, kubeconfig: &str, driver: Driver) -> Result<Vec<KeptClaim>> {
+    let timeout = target.timeout.map_or(LIST_TIMEOUT, |timeout| timeout.min(LONGEST_LIST_TIMEOUT));
+    let cluster = target.connect_to(kubeconfig)?.within(timeout);
     let claims = cluster.list_if_defined(&Source::all(&api::CLAIM)).await?;
     let pods: Vec<Pod> =
         cluster.list_as(&Source { labels: keys::NAME_HASH.into(), ..Source::all(&kinds::POD) }).await?;
@@ -106,9 +106,9 @@ fn is_kept(claim: &Object, cluster: &Connection) -> bool {
     let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
     let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
     // A kept sandbox with a persistent volume has no record of its pod either.
-    let is_renewed = time_left.unsigned_abs() <= api::RUN_TTL + CLOCK_SLACK;
-    let is_passing = is_of_run && is_renewed && claim.meta.annotation(keys::KEPT_POD).is_none();
-    time_left.is_positive() && !is_passing
+    let is_renewed = time_left.unsigned_abs() <= api::RUN_TTL + CLOCK_SKEW;
+    let is_temporary = is_of_run && is_renewed && claim.meta.annotation(keys::KEPT_POD).is_none();
+    time_left.is_positive() && !is_temporary
 }
 
 fn pod_of<'a>(claim: &Object, pods: &'a [Pod]) -> Option<&'a Pod> {

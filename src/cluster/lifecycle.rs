@@ -26,7 +26,7 @@ pub(crate) async fn up(target: &Target, asked: Option<Driver>, hardware: Hardwar
     let found = Found::look_up(name, wait_for_k3d).map_err(|error| offer_local(error, asked))?;
     let existing = match &found {
         Found::Managed(existing) => Some(existing.driver()),
-        Found::Granted(grant) => Some(grant.driver()),
+        Found::Granted(grant) => Some(grant.driver),
         Found::Nothing => None,
     };
     let (driver, why) = match (existing, asked) {
@@ -95,12 +95,13 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
             cluster.start_command()
         }
     };
+    let driver = existing.driver();
     let kept = kept::read(target, &existing).await;
     if !force
         && existing.runs_in_part()
-        && let Some(refusal) = kept.refusal_to_stop(name, existing.driver())
+        && let Some(refusal) = kept.refusal_to_stop(name, driver)
     {
-        return Ok(refusal.with("driver", existing.driver().word()));
+        return Ok(refusal.with("driver", driver.word()));
     }
     let was_running = match &existing {
         Existing::Local(folder) => local::teardown::stop(target, folder, typed).await?,
@@ -116,16 +117,12 @@ pub(crate) async fn stop(target: &Target, force: bool) -> Result<Report> {
             kept::warn_of_stop(claims, &mut report);
         }
         Kept::Unknown(why) if was_running => {
-            let lost = if existing.driver() == Driver::Local {
-                "outside their pods' volumes"
-            } else {
-                "on no persistent volume"
-            };
+            let lost = if driver == Driver::Local { "outside their pods' volumes" } else { "on no persistent volume" };
             report.warn(format!("any kept sandboxes lose the files that are {lost}; they could not be listed: {why}"))
         }
         _ => {}
     }
-    Ok(report.with("driver", existing.driver().word()))
+    Ok(report.with("driver", driver.word()))
 }
 
 pub(crate) async fn down(target: &Target) -> Result<Report> {

@@ -81,7 +81,7 @@ impl ClusterListing {
 
     fn add_granted(&mut self, grant: &Grant) {
         let is_listed = |it: &ListedCluster| it.name == grant.name && it.driver == Driver::K3d.word();
-        if grant.driver() == Driver::K3d && self.clusters.iter().any(is_listed) {
+        if grant.driver == Driver::K3d && self.clusters.iter().any(is_listed) {
             return;
         }
         self.warnings.push(format!(
@@ -89,7 +89,7 @@ impl ClusterListing {
             grant.name,
             grant.with_sudo_on_state("list")
         ));
-        self.add(&grant.name, grant.driver(), state_of(grant.runs()), None);
+        self.add(&grant.name, grant.driver, state_of(grant.runs()), None);
     }
 
     fn or_warn<T>(&mut self, disk_use: Result<T>, whose: &str) -> Option<T> {

@@ -9,7 +9,7 @@ pub(crate) mod driver;
 pub(crate) mod existing;
 pub(crate) mod images;
 pub(crate) mod k3d;
-pub(crate) mod kept;
+mod kept;
 pub(crate) mod lifecycle;
 pub(crate) mod listing;
 pub(crate) mod local;

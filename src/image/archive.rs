@@ -108,8 +108,8 @@ fn of_oci(index: &Value) -> Vec<String> {
 
 #[test]
 fn an_oci_layout_names_its_images_in_either_annotation() {
-    let annotated = |key: &str, name: &str| serde_json::json!({"annotations": {key: name}});
-    let index = serde_json::json!({"manifests": [
+    let annotated = |key: &str, name: &str| json!({"annotations": {key: name}});
+    let index = json!({"manifests": [
         annotated("io.containerd.image.name", "example.com/a:1"),
         annotated("org.opencontainers.image.ref.name", "example.com/b:1"),
         annotated("org.opencontainers.image.ref.name", "latest"),

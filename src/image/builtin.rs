@@ -8,7 +8,6 @@ use serde_json::json;
 use super::{
     archive::Image,
     cache,
-    cache::LayerKind,
     host_files::{add_libraries, require_public},
     layer::{Layer, LayerWriter},
     python::Python,
@@ -47,7 +46,7 @@ impl Builtin {
             cfg!(target_os = "linux"),
             "the built-in images are made of this machine's programs, so they need Linux; use upstream's images here"
         );
-        let tag = format!("{}-{:.8}", crate::VERSION, sha256(stamp_of_sources(THIS_BINARY.as_ref())));
+        let tag = format!("{}-{:.8}", crate::VERSION, sha256(fingerprint_of_sources(THIS_BINARY.as_ref())));
         Ok(Self { controller: format!("{CONTROLLER}:{tag}"), runtime: format!("{RUNTIME}:{tag}") })
     }
 
@@ -59,7 +58,7 @@ impl Builtin {
     pub(crate) fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
         let shell = shell_layer()?;
         let program = program_layer(binary)?;
-        let system = cache::layer(LayerKind::System, &stamp_of_sources(binary), |layer| {
+        let system = cache::layer(cache::SYSTEM, &fingerprint_of_sources(binary), |layer| {
             let linked = Python::of_host()?.add_to(layer)?;
             system::add_to(layer, linked)
         })?;
@@ -88,17 +87,17 @@ impl Builtin {
 }
 
 /// It changes whenever a file that the images are made of may have, so no release uses the layer of another.
-fn stamp_of_sources(binary: &Path) -> String {
+fn fingerprint_of_sources(binary: &Path) -> String {
     static OF_MACHINE: LazyLock<String> = LazyLock::new(|| {
         // Python writes its compiled files when it likes. If it is missing, making the layer says so.
         let of_python = Python::of_host().and_then(|python| python.files(|path| !path.ends_with("__pycache__")));
         let files = [of_python.unwrap_or_default(), system::source_files()].concat();
-        files.iter().map(|file| format!("{file:?} {}", stamp_of(file))).collect()
+        files.iter().map(|file| format!("{file:?} {}", size_and_mtime(file))).collect()
     });
-    stamp_of(binary) + &OF_MACHINE
+    size_and_mtime(binary) + &OF_MACHINE
 }
 
-fn stamp_of(file: &Path) -> String {
+fn size_and_mtime(file: &Path) -> String {
     let stamp = |metadata: Metadata| format!("{} {} {}\n", metadata.len(), metadata.mtime(), metadata.mtime_nsec());
     file.metadata().map(stamp).unwrap_or_default()
 }

@@ -17,22 +17,9 @@ use crate::sys::{digest::sha256, state};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const UNUSED_FOR: Duration = Duration::from_secs(30 * DAY.as_secs());
 const UNFINISHED: &str = "unfinished-";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum LayerKind {
-    /// It holds one layer, since the machine is only ever in one state.
-    System,
-    Packages,
-}
-
-impl LayerKind {
-    fn prefix(self) -> &'static str {
-        match self {
-            Self::System => "system-",
-            Self::Packages => "packages-",
-        }
-    }
-}
+/// Only one layer has this prefix, since the machine is only ever in one state.
+pub(super) const SYSTEM: &str = "system-";
+pub(super) const PACKAGES: &str = "packages-";
 
 fn folder() -> Option<PathBuf> {
     let folder = state::cache_folder()?.join("layers");
@@ -47,35 +34,27 @@ pub(crate) fn scratch() -> std::io::Result<TempDir> {
     builder.tempdir_in(folder().unwrap_or_else(std::env::temp_dir))
 }
 
-/// The layer for `key`, which `fill` writes unless it is cached. Its file is named `SHELF-KEY.DIGEST.SIZE.tar`.
-pub(super) fn layer(
-    kind: LayerKind,
-    key: &str,
-    fill: impl FnOnce(&mut LayerWriter) -> Result<()>,
-) -> Result<Rc<Layer>> {
-    let name = format!("{}{:.32}", kind.prefix(), sha256(key));
+/// The layer for `key`, which `fill` writes unless it is cached. Its file is named `PREFIX-KEY.DIGEST.SIZE.tar`.
+pub(super) fn layer(prefix: &str, key: &str, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Rc<Layer>> {
+    let name = format!("{prefix}{:.32}", sha256(key));
     let folder = folder();
-    if let Some(layer) = folder.iter().flat_map(|folder| files_in(folder)).find_map(|file| open(&file, &name)) {
+    if let Some(layer) = folder.as_deref().into_iter().flat_map(state::entries_of).find_map(|file| open(&file, &name)) {
         return Ok(Rc::new(layer));
     }
-    let aside = folder.as_ref().and_then(|folder| NamedTempFile::with_prefix_in(UNFINISHED, folder).ok());
-    let mut writer = match &aside {
-        Some(aside) => LayerWriter::to(aside.reopen()?),
+    let temporary = folder.as_ref().and_then(|folder| NamedTempFile::with_prefix_in(UNFINISHED, folder).ok());
+    let mut writer = match &temporary {
+        Some(temporary) => LayerWriter::to(temporary.reopen()?),
         None => LayerWriter::new()?,
     };
     fill(&mut writer)?;
     let layer = writer.finish()?;
-    if let Some((folder, aside)) = folder.zip(aside) {
-        prune(&folder, kind);
+    if let Some((folder, temporary)) = folder.zip(temporary) {
+        prune(&folder, prefix);
         let size = layer.file.metadata()?.len();
         // If this fails, the next run makes it again.
-        let _ = aside.persist(folder.join(format!("{name}.{}.{size}.tar", layer.digest)));
+        let _ = temporary.persist(folder.join(format!("{name}.{}.{size}.tar", layer.digest)));
     }
     Ok(layer)
-}
-
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// `None` also for a file that a crash has cut short.
@@ -92,18 +71,18 @@ fn open(path: &Path, name: &str) -> Option<Layer> {
     Some(Layer { file, digest: digest.into() })
 }
 
-/// Before a layer is added to `kind`.
-fn prune(folder: &Path, kind: LayerKind) {
-    for path in files_in(folder) {
+/// Before a layer with this prefix is added.
+fn prune(folder: &Path, prefix: &str) {
+    for path in state::entries_of(folder) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let age =
             path.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok()).unwrap_or_default();
         let is_outdated = if name.starts_with(UNFINISHED) {
             age > DAY
-        } else if name.starts_with(LayerKind::System.prefix()) {
-            kind == LayerKind::System
+        } else if name.starts_with(SYSTEM) {
+            prefix == SYSTEM
         } else {
-            name.starts_with(LayerKind::Packages.prefix()) && age > UNUSED_FOR
+            name.starts_with(PACKAGES) && age > UNUSED_FOR
         };
         if is_outdated {
             // One that stays only takes room.

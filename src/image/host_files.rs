@@ -21,14 +21,14 @@ fn allows(path: &Path, bits: u32) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.mode() & bits == bits)
 }
 
-fn is_open(path: &Path) -> bool {
+fn is_world_readable(path: &Path) -> bool {
     allows(path, if path.is_dir() { OTHERS_READ | OTHERS_ENTER } else { OTHERS_READ })
 }
 
 /// Of a link, whether its target is.
 pub(super) fn is_public(path: &Path) -> bool {
     let Ok(real) = path.canonicalize() else { return false };
-    is_open(&real) && real.ancestors().skip(1).all(|folder| allows(folder, OTHERS_ENTER))
+    is_world_readable(&real) && real.ancestors().skip(1).all(|folder| allows(folder, OTHERS_ENTER))
 }
 
 pub(super) fn is_public_file(path: &Path) -> bool {
@@ -52,7 +52,9 @@ pub(super) fn public_files(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> 
         return Ok(Vec::new());
     }
     // The walk has seen the folders above an entry, but not those above a link's target.
-    files_below(folder, |path| is_wanted(path) && if path.is_symlink() { is_public(path) } else { is_open(path) })
+    files_below(folder, |path| {
+        is_wanted(path) && if path.is_symlink() { is_public(path) } else { is_world_readable(path) }
+    })
 }
 
 /// Each goes where it lies on this machine.

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::sys::{
     digest::{sha256, sha256_of_file},
+    state::entries_of,
     variables::variable,
 };
 
@@ -140,8 +141,7 @@ impl Record {
     /// A wheel, a page of links to wheels, or a folder of those, down to `depth` folders.
     fn add_wheels(&mut self, path: &Path, depth: usize) {
         if path.is_dir() && depth > 0 {
-            let entries = BTreeSet::from_iter(path.read_dir().into_iter().flatten().flatten().map(|it| it.path()));
-            for entry in entries {
+            for entry in entries_of(path) {
                 self.add_wheels(&entry, depth - 1);
             }
         } else if is_wheel(path) {

@@ -3,12 +3,12 @@
 pub(crate) mod archive;
 pub(crate) mod builtin;
 pub(crate) mod cache;
-pub(crate) mod credentials;
-pub(crate) mod host_files;
-pub(crate) mod inputs;
-pub(crate) mod layer;
+mod credentials;
+mod host_files;
+mod inputs;
+mod layer;
 pub(crate) mod packages;
-pub(crate) mod python;
+mod python;
 pub(crate) mod requirements;
-pub(crate) mod settings;
+mod settings;
 pub(crate) mod system;

@@ -47,7 +47,7 @@ fn digest_of<'a>(requirements: &'a Requirements, python: &Python) -> Result<&'a 
 pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Image> {
     let python = Python::of_host()?;
     // The base is not in the key, so an update of k3d-gpu or of the system keeps the packages and their versions.
-    let layer = cache::layer(cache::LayerKind::Packages, digest_of(requirements, &python)?, |layer| {
+    let layer = cache::layer(cache::PACKAGES, digest_of(requirements, &python)?, |layer| {
         let step = Activity::start(format!("installing the packages of pool {pool}"));
         install_into(layer, requirements, &python, &step)?;
         step.done();

@@ -29,7 +29,7 @@ print(json.dumps(dict(
 const RUN_PIP: &str = "#!/bin/sh\nexec /usr/bin/python3 -m pip \"$@\"\n";
 
 /// The system's own comes first: one on PATH may be a shim or a virtual environment.
-pub(crate) fn python() -> Option<PathBuf> {
+fn python() -> Option<PathBuf> {
     Some(PathBuf::from("/usr/bin/python3")).filter(|python| python.exists()).or_else(|| programs::find("python3"))
 }
 

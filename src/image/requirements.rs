@@ -73,7 +73,7 @@ impl Requirements {
     pub(crate) fn add(&mut self, line: &str) -> Result<()> {
         let line = line.trim();
         self.require_room(line)?;
-        check(line)?;
+        validate(line)?;
         if let Err(position) = self.packages.binary_search_by(|other| other.as_str().cmp(line)) {
             self.packages.insert(position, line.into());
         }
@@ -155,7 +155,7 @@ fn without_hashes(line: &str) -> &str {
 }
 
 /// No error repeats more than the name, since a URL may hold a login.
-fn check(line: &str) -> Result<()> {
+fn validate(line: &str) -> Result<()> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     let (name, rest) = line.split_at(line.find(|c| !is_in_name(c)).unwrap_or(line.len()));
     let rest = rest.trim_start();

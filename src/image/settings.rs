@@ -1,4 +1,5 @@
-//! The user's settings for pip and uv, from variables and configuration files, and which of the two installs.
+//! The user's settings for pip and uv, from environment variables and configuration files, and which of the two
+//! installs.
 
 use std::{
     fs,

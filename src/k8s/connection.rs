@@ -1,4 +1,4 @@
-//! Requests to one cluster, retried within a deadline.
+//! Requests to one API server, retried within a deadline, and their errors.
 
 use std::{
     error::Error,
@@ -27,8 +27,8 @@ use crate::{
 
 /// A 500 may be a passing fault or a webhook that is down for good.
 const TRIES_ON_500: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// The name under which the server records our writes.
 pub(crate) const FIELD_MANAGER: &str = "k3d-gpu";
 
@@ -141,7 +141,7 @@ impl Connection {
     /// Every write of ours is conditional, so sending one twice is safe.
     pub(super) async fn request(&self, request: Request<Vec<u8>>) -> Result<Bytes, ApiError> {
         let began = Instant::now();
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = FIRST_BACKOFF;
         let mut tries = 0;
         loop {
             tries += 1;
@@ -150,13 +150,13 @@ impl Connection {
                     format!("no answer from {} within {:?}; raise --timeout", self.server_and_file(), self.timeout);
                 return Err(ApiError::unanswered(late));
             };
-            let may_pass;
+            let is_retriable;
             let error = match attempt {
                 Ok(answer) if answer.status().is_success() => return Ok(answer.into_body()),
                 Ok(answer) => {
                     let code = answer.status().as_u16();
-                    may_pass = matches!(code, 429 | 502..=504) || (code == 500 && tries < TRIES_ON_500);
-                    pause = pause.max(pause_asked_for(&answer));
+                    is_retriable = matches!(code, 429 | 502..=504) || (code == 500 && tries < TRIES_ON_500);
+                    backoff = backoff.max(retry_after(&answer));
                     let mut error = error_in(&answer);
                     if code == 401 {
                         error.message += &format!(" by {}; renew its credentials", self.server_and_file());
@@ -164,19 +164,19 @@ impl Connection {
                     error
                 }
                 Err(error) => {
-                    may_pass = is_outage(&error) && began.elapsed() < self.outage;
+                    is_retriable = is_outage(&error) && began.elapsed() < self.outage;
                     self.no_answer(&error)
                 }
             };
-            if !may_pass || Instant::now() + pause >= self.deadline {
+            if !is_retriable || Instant::now() + backoff >= self.deadline {
                 return Err(error);
             }
             static TOLD: std::sync::Once = std::sync::Once::new();
             if tries > TRIES_ON_500 {
                 TOLD.call_once(|| progress::say(format!("retrying: {error}")));
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tokio::time::sleep(backoff).await;
+            backoff = MAX_BACKOFF.min(backoff * 2);
         }
     }
 
@@ -208,7 +208,7 @@ fn header_of(answer: &http::Response<Bytes>, name: header::HeaderName) -> Option
     answer.headers().get(name)?.to_str().ok()
 }
 
-fn pause_asked_for(answer: &http::Response<Bytes>) -> Duration {
+fn retry_after(answer: &http::Response<Bytes>) -> Duration {
     let seconds = header_of(answer, header::RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
     Duration::from_secs(seconds.unwrap_or(0).into())
 }

@@ -37,8 +37,8 @@ pub(crate) async fn deletable_kinds(cluster: &Connection) -> (Vec<Kind>, Vec<Str
         let list: Value = match answer.as_deref().map(serde_json::from_slice) {
             Ok(Ok(list)) => list,
             Ok(Err(_)) => Value::Null,
-            Err(rejection) => {
-                failures.push(rejection.to_string());
+            Err(error) => {
+                failures.push(error.to_string());
                 continue;
             }
         };

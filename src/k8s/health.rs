@@ -76,9 +76,9 @@ fn of_container(pod: &Pod, status: &ContainerStatus) -> Option<Readiness> {
     }
     let reason = status.waiting()?.reason.as_deref().filter(|reason| !reason.is_empty())?;
     // Between two tries, kubelet says only that it backs off.
-    let last_words = status.last_state.as_ref().and_then(|last| last.terminated.as_ref()?.message.as_deref());
-    let last_words = last_words.filter(|_| reason == "CrashLoopBackOff");
-    let message = last_words.or(status.waiting()?.message.as_deref()).unwrap_or_default();
+    let last_crash = status.last_terminated().filter(|_| reason == "CrashLoopBackOff");
+    let message =
+        last_crash.and_then(|end| end.message.as_deref()).or(status.waiting()?.message.as_deref()).unwrap_or_default();
     let way_out = if reason == "ErrImageNeverPull" {
         "; load it with `k3d-gpu image import FILE`"
     } else if PULL_FAILURES.contains(&reason) {

@@ -141,7 +141,7 @@ impl Kubeconfig {
             plugin.cluster = Some(ExecAuthCluster::try_from(&cluster)?);
         }
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
-        config.root_cert = authorities(&cluster)?.or(config.accept_invalid_certs.then(Vec::new));
+        config.root_cert = ca_certificates(&cluster)?.or(config.accept_invalid_certs.then(Vec::new));
         config.default_namespace = context["namespace"].as_str().unwrap_or("default").into();
         if let Some(proxy) = cluster.proxy_url.or_else(|| proxy::from_environment(&config.cluster_url)) {
             let proxy = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
@@ -152,7 +152,7 @@ impl Kubeconfig {
     }
 }
 
-fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
+fn ca_certificates(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
         (Some(data), _) => BASE64_STANDARD
             .decode(data.replace(char::is_whitespace, ""))
@@ -160,11 +160,8 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
         (None, Some(file)) => read_text(Path::new(file))?.into(),
         (None, None) => return Ok(None),
     };
-    match CertificateDer::pem_slice_iter(&pem)
-        .map(|certificate| certificate.map(|der| der.to_vec()))
-        .collect::<Result<Vec<_>, _>>()
-    {
-        Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
+    match CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if !all.is_empty() => Ok(Some(all.iter().map(|der| der.to_vec()).collect())),
         _ => bail!("its certificate authority holds no PEM certificate"),
     }
 }

@@ -1,4 +1,4 @@
-//! Claimed a Lease: the controller's leader election and the CLI's lock.
+//! Holds a Lease: the controller's leader election and the CLI's lock.
 
 use std::time::{Duration, Instant};
 
@@ -30,12 +30,6 @@ impl TimeUnchanged {
         }
         self.since.get_or_insert_with(Instant::now).elapsed()
     }
-}
-
-enum Renewal {
-    Done,
-    /// Another holds it, or has held it and let it go.
-    Lost,
 }
 
 pub(crate) struct Lease {
@@ -97,10 +91,11 @@ impl Lease {
         }
     }
 
-    async fn renew(&self) -> kube::Result<Renewal> {
+    /// Returns whether it was still ours. If not, another holds it, or has held it and let it go.
+    async fn renew(&self) -> kube::Result<bool> {
         match self.api.get_opt(self.name()).await? {
-            Some(live) if self.is_ours(&live) => self.write(Some(live)).await.map(|()| Renewal::Done),
-            _ => Ok(Renewal::Lost),
+            Some(live) if self.is_ours(&live) => self.write(Some(live)).await.map(|()| true),
+            _ => Ok(false),
         }
     }
 
@@ -111,14 +106,14 @@ impl Lease {
                 tokio::time::sleep(RENEW_EVERY).await;
                 loop {
                     match self.renew().await {
-                        Ok(renewal) => return renewal,
+                        Ok(is_ours) => return is_ours,
                         Err(_) => tokio::time::sleep(RETRY_AFTER).await,
                     }
                 }
             };
             match tokio::time::timeout(self.duration - RENEW_EVERY, renewal).await {
-                Ok(Renewal::Done) => {}
-                Ok(Renewal::Lost) => return true,
+                Ok(true) => {}
+                Ok(false) => return true,
                 Err(_) => return false,
             }
         }

@@ -10,7 +10,7 @@ use super::object::Meta;
 
 /// On a pod that a local node has ended: why.
 pub(crate) const STOPPED_FOR: &str = "k3d-gpu.io/stopped-for";
-pub(crate) const PULL_FAILURES: [&str; 2] = ["ErrImagePull", "ImagePullBackOff"];
+pub(super) const PULL_FAILURES: [&str; 2] = ["ErrImagePull", "ImagePullBackOff"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
 pub(crate) enum Phase {

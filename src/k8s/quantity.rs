@@ -76,15 +76,10 @@ impl FromStr for Quantity {
             "m" => Some(0.001),
             _ => power(["k", "M", "G", "T"], 1000.0).or(power(["Ki", "Mi", "Gi", "Ti"], 1024.0)),
         };
-        let value = number
-            .parse::<f64>()
-            .ok()
-            .zip(scale)
-            .map(|(number, scale)| number * scale)
-            .filter(|value| (0.001..1e18).contains(value));
-        value
-            .map(|value| Self { text: text.into(), value })
-            .ok_or_else(|| "write an amount above zero, such as 2, 500m or 512Mi".into())
+        match number.parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale) {
+            Some(value) if (0.001..1e18).contains(&value) => Ok(Self { text: text.into(), value }),
+            _ => Err("write an amount above zero, such as 2, 500m or 512Mi".into()),
+        }
     }
 }
 

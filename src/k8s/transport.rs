@@ -1,4 +1,5 @@
-//! HTTP clients for the API server. kube's own lacks HTTP/2 and `TCP_NODELAY`, and retries where we must decide.
+//! HTTP clients for the API server, and their credential plugins. kube's own client lacks HTTP/2 and `TCP_NODELAY`, and
+//! retries where we must decide.
 
 use std::{
     collections::HashMap,
@@ -39,9 +40,9 @@ use crate::{
     sys::{child, child::Limit},
 };
 
-const FIRST_DIAL: Duration = Duration::from_secs(1);
+const FIRST_DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// An exec is never sent twice, so it must not meet a connection that the other side is closing as idle.
-const KEPT_FOR_EXEC: Duration = Duration::from_secs(2);
+const EXEC_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A failure is remembered for this long. So is a credential that our clock shows as expired on arrival.
 const BETWEEN_RUNS: SignedDuration = SignedDuration::from_secs(30);
 
@@ -55,8 +56,8 @@ pub(crate) enum Protocol {
 
 pub(crate) fn client(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> {
     let login = &mut config.auth_info;
-    let has_own_login = login.token.is_some() || login.token_file.is_some() || login.password.is_some();
-    let Some(plugin) = login.exec.take().filter(|_| !has_own_login) else { return build(config, protocol, agent) };
+    let has_own_credential = login.token.is_some() || login.token_file.is_some() || login.password.is_some();
+    let Some(plugin) = login.exec.take().filter(|_| !has_own_credential) else { return build(config, protocol, agent) };
     let first = credential_of(&plugin)?;
     if let Some((certificate, key)) = first.client_certificate_data.zip(first.client_key_data) {
         login.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
@@ -110,7 +111,7 @@ fn build(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> 
     let connector = if multiplexed { tls.enable_http2().wrap_connector(tcp) } else { tls.wrap_connector(tcp) };
     let mut pool = legacy::Client::builder(TokioExecutor::new());
     if protocol == Protocol::Upgradable {
-        pool.pool_timer(TokioTimer::new()).pool_idle_timeout(KEPT_FOR_EXEC);
+        pool.pool_timer(TokioTimer::new()).pool_idle_timeout(EXEC_IDLE_TIMEOUT);
     }
     let pool = pool.timer(TokioTimer::new()).build(connector);
     let first_dial = FirstDial::default();
@@ -143,7 +144,7 @@ struct FirstDial {
 impl FirstDial {
     async fn lead_or_await(self, request: &mut http::Request<Body>) {
         if self.has_begun.swap(true, Ordering::Relaxed) {
-            let _ = tokio::time::timeout(FIRST_DIAL, self.over.cancelled()).await;
+            let _ = tokio::time::timeout(FIRST_DIAL_TIMEOUT, self.over.cancelled()).await;
             return;
         }
         let mut connection = capture_connection(request);

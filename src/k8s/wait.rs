@@ -1,4 +1,4 @@
-//! Waits are watches with a deadline, and a timeout names what blocked.
+//! Watches: a wait with a deadline, whose timeout names what blocked, and the newest version of one object.
 
 use std::{fmt, pin::pin, rc::Rc, time::Duration};
 
@@ -102,9 +102,9 @@ impl Wait {
         Self { discreet: true, ..self }
     }
 
-    /// Until none of these objects, each given with its UID, is left. An impatient wait ends early on one that
+    /// Until none of these objects, each given with its UID, is left. With `fail_fast` it ends early on one that
     /// something holds.
-    pub(crate) fn gone(objects: Vec<(Id, String)>, impatient: bool) -> Option<Self> {
+    pub(crate) fn gone(objects: Vec<(Id, String)>, fail_fast: bool) -> Option<Self> {
         let label = match objects.as_slice() {
             [] => return None,
             [(id, _)] => format!("{id} to be deleted"),
@@ -122,7 +122,7 @@ impl Wait {
             let left = objects.iter().filter_map(|(id, uid)| view.get(id).filter(|live| live.meta.uid() == uid));
             match left.map(|live| (live, blocker_of(live))).max_by_key(|(_, held)| held.is_some()) {
                 None => Readiness::Met,
-                Some((live, Some(held))) if impatient => {
+                Some((live, Some(held))) if fail_fast => {
                     Readiness::Stuck(Finding::about(&live.id, Reason::Terminating, held))
                 }
                 Some((live, held)) => Readiness::Waiting(live.id.clone(), held.unwrap_or("still terminating".into())),
@@ -186,15 +186,15 @@ pub(crate) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
         while let Some((index, event)) = next {
             let source = &wait.sources[index];
             match event {
-                Ok(event) => listed[index] = absorb(&mut view, source, event),
+                Ok(event) => listed[index] = apply_event(&mut view, source, event),
                 Err(error) => {
-                    let rejection = rejection(&error);
-                    if matches!(rejection.code, 401 | 403) {
-                        bail!(rejection.finding(Reason::ReadFailed, format!("watch {}", source.kind.resource())));
+                    let error = api_error(&error);
+                    if matches!(error.code, 401 | 403) {
+                        bail!(error.finding(Reason::ReadFailed, format!("watch {}", source.kind.resource())));
                     }
                     // Its CRD was deleted, and so was every object of the kind.
-                    listed[index] |= rejection.code == 404;
-                    blocker.evidence = rejection.message;
+                    listed[index] |= error.code == 404;
+                    blocker.evidence = error.message;
                     sleep(Duration::from_millis(100)).await;
                     break;
                 }
@@ -226,7 +226,7 @@ pub(crate) async fn until(cluster: &Connection, wait: &Wait) -> Result<Ending> {
 }
 
 /// Returns whether the source's list is complete.
-fn absorb(view: &mut View, source: &Source, event: Event<DynamicObject>) -> bool {
+fn apply_event(view: &mut View, source: &Source, event: Event<DynamicObject>) -> bool {
     let object = |raw: DynamicObject| {
         let id = Id {
             kind: source.kind.clone(),
@@ -249,7 +249,7 @@ fn absorb(view: &mut View, source: &Source, event: Event<DynamicObject>) -> bool
     complete
 }
 
-fn rejection(error: &watcher::Error) -> ApiError {
+fn api_error(error: &watcher::Error) -> ApiError {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(kube::Error::Api(status))
@@ -271,7 +271,7 @@ impl Watched {
     /// `object` is as the server gave it.
     pub(crate) fn new(cluster: &Connection, object: Object) -> Self {
         let (changes, newest) = watch::channel(object);
-        let watching = tokio::spawn(pass_on(cluster.client.clone(), changes));
+        let watching = tokio::spawn(forward_changes(cluster.client.clone(), changes));
         Self { newest, _watching: AbortOnDropHandle::new(watching) }
     }
 
@@ -288,7 +288,7 @@ impl Watched {
 }
 
 /// Ends at a deletion, so that another object of the same name is never taken for this one.
-async fn pass_on(client: kube::Client, changes: watch::Sender<Object>) -> Result<()> {
+async fn forward_changes(client: kube::Client, changes: watch::Sender<Object>) -> Result<()> {
     let Object { id, meta, .. } = changes.borrow().clone();
     let params = WatchParams::default().fields(&Source::one(&id).fields).disable_bookmarks();
     let request = requests_about(&id).watch(&params, &meta.resource_version.unwrap_or_default())?;

@@ -33,10 +33,6 @@ impl Precondition<'_> {
     }
 }
 
-fn post_params(effect: Effect) -> PostParams {
-    PostParams { dry_run: effect == Effect::DryRun, field_manager: Some(FIELD_MANAGER.into()) }
-}
-
 fn patch_params(effect: Effect) -> PatchParams {
     PatchParams { dry_run: effect == Effect::DryRun, ..PatchParams::apply(FIELD_MANAGER) }
 }
@@ -50,7 +46,8 @@ pub(crate) async fn create(cluster: &Connection, object: &Object, effect: Effect
     let requests = requests_about(&object.id);
     let request = if object.id.kind == kinds::CRD {
         // A CRD is never applied later, and an apply of one takes the server several times as long.
-        requests.create(&post_params(effect), object.to_json().to_string().into())?
+        let params = PostParams { dry_run: effect == Effect::DryRun, field_manager: Some(FIELD_MANAGER.into()) };
+        requests.create(&params, object.to_json().to_string().into())?
     } else {
         // A POST would stall on a new CRD, and our next apply would conflict with it.
         requests.patch(&object.id.name, &patch_params(effect), &only_creating(object.to_json()))?

@@ -26,13 +26,8 @@ pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
     {
         return Ok(values);
     }
-    let mut found: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, as_kubectl()).map_err(|error| {
-        if is_over_a_limit(&error) {
-            return too_large();
-        }
-        let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-        anyhow!("{source}{line}: {error}; correct the YAML and run again")
-    })?;
+    let mut found: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, as_kubectl())
+        .map_err(|error| if is_over_a_limit(&error) { too_large() } else { syntax_error(&error, source) })?;
     found.retain(|document| !document.is_null());
     Ok(found)
 }
@@ -42,15 +37,17 @@ pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
 pub(crate) fn documents_as<T: DeserializeOwned>(text: &str, source: &str) -> Result<Vec<T>> {
     let mut options = as_kubectl();
     options.duplicate_keys = DuplicateKeyPolicy::Error;
-    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-        match error {
-            Error::DuplicateMappingKey { key, .. } => {
-                anyhow!("{source}{line}: {} appears twice; remove one", key.as_deref().unwrap_or("a key"))
-            }
-            error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| syntax_error(&error, source))
+}
+
+fn syntax_error(error: &Error, source: &str) -> anyhow::Error {
+    let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+    match error {
+        Error::DuplicateMappingKey { key, .. } => {
+            anyhow!("{source}{line}: {} appears twice; remove one", key.as_deref().unwrap_or("a key"))
         }
-    })
+        error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
+    }
 }
 
 /// A scalar of `documents_as` that is text however it looks.

@@ -56,7 +56,7 @@ pub(crate) fn supervising<T>(timeout: Option<Duration>, command: impl FnOnce() -
     TIMEOUT.get_or_init(|| timeout);
     let outcome = command();
     if let Ok(groups) = RUNNING.lock() {
-        groups.iter().copied().for_each(end_group);
+        groups.iter().copied().for_each(kill_group);
     }
     outcome
 }
@@ -120,7 +120,7 @@ fn joined<T>(thread: JoinHandle<T>) -> Result<T> {
     thread.join().map_err(|_| anyhow!("a thread failed"))
 }
 
-fn end_group(group: Pid) {
+fn kill_group(group: Pid) {
     // It can only fail because all of the group has ended.
     let _ = killpg(group, Signal::SIGKILL);
 }
@@ -150,11 +150,11 @@ impl Running {
     }
 
     fn output(mut self) -> Result<Output> {
-        let stdout = read_aside(self.child.stdout.take());
-        let stderr = read_aside(self.child.stderr.take());
+        let stdout = read_in_thread(self.child.stdout.take());
+        let stderr = read_in_thread(self.child.stderr.take());
         let status = self.wait(|| stdout.is_finished() && stderr.is_finished());
         if status.is_err() {
-            self.end();
+            self.kill();
         }
         if let Ok(mut groups) = RUNNING.lock() {
             groups.retain(|group| *group != self.group);
@@ -162,34 +162,29 @@ impl Running {
         Ok(Output { status: status?, stdout: joined(stdout)??, stderr: joined(stderr)?? })
     }
 
+    /// Fails when it is time to give up.
     fn wait(&mut self, all_is_read: impl Fn() -> bool) -> Result<ExitStatus> {
+        let Self { child, name, began, limit, .. } = self;
         loop {
             if all_is_read()
-                && let Some(status) = self.child.try_wait()?
+                && let Some(status) = child.try_wait()?
             {
                 return Ok(status);
             }
-            self.pause()?;
+            if signal::has_arrived() {
+                bail!(Finding::new(Reason::Interrupted, format!("interrupted while waiting for {name}")));
+            }
+            if began.elapsed() >= *limit {
+                let evidence = format!("{name} did not finish within {limit:?}; if it is only slow, raise --timeout");
+                bail!(Finding::new(Reason::Timeout, evidence));
+            }
+            thread::sleep((began.elapsed() / 20).clamp(Duration::from_micros(200), Duration::from_millis(20)));
         }
-    }
-
-    /// Sleeps for a moment, or fails if it is time to give up.
-    fn pause(&self) -> Result<()> {
-        let Self { name, began, limit, .. } = self;
-        if signal::has_arrived() {
-            bail!(Finding::new(Reason::Interrupted, format!("interrupted while waiting for {name}")));
-        }
-        if began.elapsed() >= *limit {
-            let evidence = format!("{name} did not finish within {limit:?}; if it is only slow, raise --timeout");
-            bail!(Finding::new(Reason::Timeout, evidence));
-        }
-        thread::sleep((began.elapsed() / 20).clamp(Duration::from_micros(200), Duration::from_millis(20)));
-        Ok(())
     }
 
     /// A process that is stuck in a driver cannot be killed, so this waits only briefly.
-    fn end(&mut self) {
-        end_group(self.group);
+    fn kill(&mut self) {
+        kill_group(self.group);
         // It may have no group of its own. This can only fail because it has ended.
         let _ = self.child.kill();
         let began = Instant::now();
@@ -199,7 +194,7 @@ impl Running {
     }
 }
 
-fn read_aside(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<std::io::Result<Vec<u8>>> {
+fn read_in_thread(pipe: Option<impl Read + Send + 'static>) -> JoinHandle<std::io::Result<Vec<u8>>> {
     thread::spawn(|| {
         let mut bytes = Vec::new();
         if let Some(mut pipe) = pipe {

@@ -90,7 +90,7 @@ pub(crate) fn of_host() -> Efficiency {
     if variables::vendor_choice("hybrid") == Some(false) { Efficiency::Uniform } else { detect(&variables::sysroot()) }
 }
 
-pub(crate) fn detect(root: &Path) -> Efficiency {
+fn detect(root: &Path) -> Efficiency {
     let Some(online) = online(root) else { return Efficiency::Unknown };
     let machine = Machine { root, online };
     match machine.efficient() {
@@ -130,12 +130,12 @@ impl Machine<'_> {
     }
 
     fn figures(&self, file: &str) -> Result<Option<Figures>, Unreadable> {
-        let texts = self
-            .online
-            .0
-            .iter()
-            .filter_map(|cpu| Some((*cpu, self.read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}"))?)));
-        let mut figures: Figures = texts.map(|(cpu, text)| Ok((cpu, number(&text)?))).collect::<Result<_, _>>()?;
+        let mut figures = Figures::new();
+        for cpu in &self.online.0 {
+            if let Some(text) = self.read(&format!("sys/devices/system/cpu/cpu{cpu}/{file}")) {
+                figures.insert(*cpu, number(&text)?);
+            }
+        }
         // Firmware that does not know a figure reports zero.
         figures.retain(|_, figure| *figure > 0);
         self.complete(figures)
@@ -233,10 +233,7 @@ pub(crate) fn allowed() -> Result<CpuSet> {
 
 #[cfg(test)]
 mod tests {
-    use std::{
-        fs,
-        path::{Path, PathBuf},
-    };
+    use std::path::PathBuf;
 
     use super::*;
     use crate::fixtures::*;

@@ -1,7 +1,6 @@
 //! This machine's NVIDIA GPUs, and the files that a container needs to use them.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use procfs_core::{Devices, FromRead};
 use serde::Serialize;
 
-use super::{child, child::Limit, programs, variables};
+use super::{child, child::Limit, programs, state::entries_of, variables};
 
 /// WSL2 keeps `nvidia-smi` here too, and sudo's PATH lacks it.
 const WSL_LIBRARIES: &str = "usr/lib/wsl/lib";
@@ -34,11 +33,8 @@ pub(crate) struct Gpu {
 }
 
 fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let found = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut found: Vec<_> =
-        found.filter(|entry| entry.file_name().to_str().is_some_and(&wanted)).map(|entry| entry.path()).collect();
-    found.sort();
-    found
+    let is_wanted = |path: &PathBuf| path.file_name().and_then(|name| name.to_str()).is_some_and(&wanted);
+    entries_of(folder).into_iter().filter(is_wanted).collect()
 }
 
 /// The GPUs, or why a driver that is there does not work.

@@ -1,4 +1,4 @@
-//! Finds and runs other programs.
+//! Finds the programs of this machine, and reads their output and their versions.
 
 use std::{
     ffi::OsString,
@@ -85,7 +85,7 @@ impl fmt::Display for Version {
 }
 
 /// The test of `sd_booted`. A container that shares the host's `/run` passes it too, but has another first process.
-pub(crate) fn manages_machine() -> bool {
+pub(crate) fn has_systemd() -> bool {
     let is_in_container = std::fs::read_to_string("/proc/1/comm").is_ok_and(|name| name.trim() != "systemd");
     Path::new("/run/systemd/system").is_dir() && !is_in_container
 }

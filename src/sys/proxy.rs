@@ -1,4 +1,4 @@
-//! The proxy that this process's variables choose for a server, as Go's programs read them.
+//! The proxy that this process's environment variables choose for a server, as Go's programs read them.
 
 use std::net::IpAddr;
 

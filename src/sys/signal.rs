@@ -95,7 +95,7 @@ pub(crate) fn forget() {
 }
 
 /// Runs `work`, which watches `has_arrived`. A signal that would have ended the process meanwhile does so afterwards.
-pub(crate) fn deferring<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn deferring<T>(work: impl FnOnce() -> T) -> T {
     if CAUGHT.load(SeqCst) {
         return work();
     }

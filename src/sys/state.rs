@@ -29,7 +29,7 @@ pub(crate) fn state_folder() -> Result<PathBuf> {
     let folder = std::path::absolute(folder.with_context(|| format!("there is no home folder; set {STATE_DIR}"))?)?;
     // `sudo -E` passes on the caller's home, where root's folders would shut its owner out. Clusters that root
     // already has there stay in use.
-    if variables::sudo_caller().is_some() && !lies_with_root(&folder) && !lies_with_root(&folder.join(CLUSTERS)) {
+    if variables::sudo_caller().is_some() && !is_owned_by_root(&folder) && !is_owned_by_root(&folder.join(CLUSTERS)) {
         return roots_default_folder();
     }
     Ok(folder)
@@ -47,14 +47,14 @@ pub(crate) fn cache_folder() -> Option<PathBuf> {
     }
     let of_xdg = variables::XDG_CACHE_HOME.path().map(|base| base.join("k3d-gpu"));
     let folder = std::path::absolute(of_xdg.or(std::env::home_dir().map(|home| home.join(CACHE_IN_HOME)))?).ok()?;
-    if geteuid().is_root() && !lies_with_root(&folder) {
+    if geteuid().is_root() && !is_owned_by_root(&folder) {
         return Some(User::from_uid(Uid::from_raw(0)).ok()??.dir.join(CACHE_IN_HOME));
     }
     Some(folder)
 }
 
 /// Whether root owns the path, or else the nearest folder above it that exists.
-fn lies_with_root(path: &Path) -> bool {
+fn is_owned_by_root(path: &Path) -> bool {
     path.ancestors().find_map(|path| path.metadata().ok()).is_some_and(|metadata| metadata.uid() == 0)
 }
 
@@ -73,10 +73,7 @@ pub(crate) fn read_trusted(path: &Path) -> Result<Option<String>> {
         // Another user's link could lead to any file of root's.
         let link = path.symlink_metadata()?;
         let is_planted = geteuid().is_root() && link.uid() != 0;
-        if !metadata.is_file() || !is_trusted(&metadata) || is_planted {
-            return Ok(None);
-        }
-        Ok(Some(file))
+        Ok((metadata.is_file() && is_trusted(&metadata) && !is_planted).then_some(file))
     };
     let file = match open() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => None,
@@ -93,6 +90,13 @@ pub(crate) fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()
         Ok(file.persist(path).map(drop)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The paths in a folder, sorted. Empty if it cannot be read.
+pub(crate) fn entries_of(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+    paths.sort();
+    paths
 }
 
 pub(crate) fn remove_if_there(path: &Path) -> Result<()> {

@@ -37,9 +37,9 @@ pub(crate) const DEFAULT_CLUSTER: &str = "gpu";
 
 // The machine.
 pub(crate) const STATE_DIR: Variable = Variable("K3D_GPU_STATE_DIR");
-pub(crate) const XDG_STATE_HOME: Variable = Variable("XDG_STATE_HOME");
-pub(crate) const CACHE_DIR: Variable = Variable("K3D_GPU_CACHE_DIR");
-pub(crate) const XDG_CACHE_HOME: Variable = Variable("XDG_CACHE_HOME");
+pub(super) const XDG_STATE_HOME: Variable = Variable("XDG_STATE_HOME");
+pub(super) const CACHE_DIR: Variable = Variable("K3D_GPU_CACHE_DIR");
+pub(super) const XDG_CACHE_HOME: Variable = Variable("XDG_CACHE_HOME");
 pub(crate) const TOOLS: Variable = Variable("K3D_GPU_TOOLS");
 pub(crate) const SYSROOT: Variable = Variable("K3D_GPU_SYSROOT");
 pub(crate) const VENDORS: Variable = Variable("K3D_GPU_VENDORS");
@@ -61,7 +61,7 @@ pub(crate) const VOLUMES: Variable = Variable("K3D_GPU_VOLUMES");
 pub(crate) const BALLOONS: Variable = Variable("K3D_GPU_BALLOONS");
 const MERGE_KUBECONFIG: Variable = Variable("K3D_GPU_MERGE_KUBECONFIG");
 
-// Remote mode.
+// The model endpoint of `--remote`.
 /// The first that is set counts.
 pub(crate) const REMOTE_URLS: [Variable; 3] =
     [Variable("OPENAI_BASE_URL"), Variable("OPENAI_API_BASE"), Variable("OPENAI_HOST")];

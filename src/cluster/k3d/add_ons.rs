@@ -17,7 +17,7 @@ use crate::{
     finding::{Reason, adding},
     k8s::{
         Connection, ContainerExt, Detail, NodeExt, Object, Readiness, Source, Typed, Wait, Workload, health,
-        image_reference::Image, items, kinds, pod_log, pods_of, yaml,
+        image_reference::Image, items, kinds, pod_log, pods_of,
     },
     ownership::judge,
     sys::{cpus::CpuSet, signal::Stop, variables},
@@ -35,18 +35,6 @@ pub(crate) fn is_device_plugin(set: &Object) -> bool {
     // NVIDIA's chart runs the same image for feature discovery and for MPS.
     let other_job = ["discovery", "mps-control"].iter().any(|job| set.id.name.contains(job));
     (runs_it || set.id.name.contains("nvidia-device-plugin")) && !other_job
-}
-
-pub(crate) fn balloons(efficient: &CpuSet) -> Result<Vec<Object>> {
-    let mut objects = share::BALLOONS.objects()?;
-    for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
-        let mut values =
-            yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
-        // The chart does not quote the value, and a lone CPU would become a number.
-        json_patch::merge(&mut values, &json!({"extraEnv": {"OVERRIDE_SYS_ATOM_CPUS": format!("\"{efficient}\"")}}));
-        chart.merge(&json!({"spec": {"valuesContent": yaml::to_string(&values)?}}));
-    }
-    Ok(objects)
 }
 
 /// `asked` overrides what the nodes record, which overrides `detected`.
@@ -73,7 +61,7 @@ pub(crate) async fn install(
         record_share(cluster, &known, gpu_share).await?;
     }
     let policy = match efficient {
-        Some(cpus) if !variables::balloons_are_external() => balloons(&cpus)?,
+        Some(cpus) if !variables::balloons_are_external() => balloons::objects(&cpus)?,
         _ => Vec::new(),
     };
     let mut report =
@@ -188,7 +176,8 @@ fn gpu_on_offer(plugin: &Object, shares: u32) -> Wait {
     })
 }
 
-/// Has NVIDIA's device plugin offer each GPU several times. Leaves any object but the plugin's DaemonSet alone. It may be a user's own, so it is edited as JSON.
+/// Has NVIDIA's device plugin offer each GPU several times. Leaves any object but the plugin's DaemonSet alone. That
+/// may be a user's own, so it is edited as JSON.
 fn configure_time_slicing(object: &mut Object, share: u16) {
     if share < 2 || object.id.kind != kinds::DAEMON_SET {
         return;

@@ -1,10 +1,11 @@
-//! Whether the balloons chart has become a running policy. k3s installs a HelmChart in a job, whose failure shows
-//! nowhere else.
+//! The HelmChart of NRI's balloons policy, and whether it has become a running policy. k3s installs a HelmChart in a
+//! job, whose failure shows nowhere else.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
 
 use crate::{
     api::share,
@@ -12,15 +13,27 @@ use crate::{
     id::Id,
     k8s::{
         Connection, ContainerStatusExt, Detail, Meta, Object, PodExt, Readiness, Source, Typed, View, Wait, Workload,
-        health, kinds, pod_log,
+        health, kinds, pod_log, yaml,
     },
-    sys::{invocation, variables},
+    sys::{cpus::CpuSet, invocation, variables},
 };
 
 const CHART_LABEL: &str = "helmcharts.helm.cattle.io/chart";
 /// The job often fails once or twice while the cluster's DNS is starting.
 const TRIES_OF_JOB: i32 = 3;
 const EFFECT: &str = "the balloons policy does not run, so sandboxes are not kept on the efficiency cores";
+
+pub(super) fn objects(efficient: &CpuSet) -> Result<Vec<Object>> {
+    let mut objects = share::BALLOONS.objects()?;
+    for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
+        let mut values =
+            yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
+        // The chart does not quote the value, and a lone CPU would become a number.
+        json_patch::merge(&mut values, &json!({"extraEnv": {"OVERRIDE_SYS_ATOM_CPUS": format!("\"{efficient}\"")}}));
+        chart.merge(&json!({"spec": {"valuesContent": yaml::to_string(&values)?}}));
+    }
+    Ok(objects)
+}
 
 /// Our chart, if the cluster has it.
 pub(super) async fn chart(cluster: &Connection) -> Result<Option<Object>> {
@@ -37,9 +50,8 @@ pub(super) fn is_from(chart: &Id, set: &Object) -> bool {
     is_resource_policy(set) && set.meta.annotation("meta.helm.sh/release-name") == Some(&chart.name)
 }
 
-fn sources(chart: &Id) -> Vec<Source> {
-    let namespace = chart.namespace.as_deref().unwrap_or_default();
-    vec![Source::all(&kinds::DAEMON_SET), Source::within(&kinds::POD, namespace)]
+fn pods_beside(chart: &Id) -> Source {
+    Source::within(&kinds::POD, chart.namespace.as_deref().unwrap_or_default())
 }
 
 fn state(chart: &Id, view: &View) -> Readiness {
@@ -66,8 +78,8 @@ fn state(chart: &Id, view: &View) -> Readiness {
 }
 
 /// Removes our chart if it never installed.
-fn command_to_go_without(cluster: &str) -> String {
-    let line = invocation::as_now("up", cluster);
+fn command_to_go_without(cluster: &Connection) -> String {
+    let line = invocation::as_now("up", cluster.name.strip_prefix("k3d-").unwrap_or(&cluster.name));
     // sudo drops a variable that stands before it.
     match line.strip_prefix("sudo ") {
         Some(rest) => format!("sudo {}=external {rest}", variables::BALLOONS),
@@ -75,13 +87,10 @@ fn command_to_go_without(cluster: &str) -> String {
     }
 }
 
-fn cluster_name(cluster: &Connection) -> &str {
-    cluster.name.strip_prefix("k3d-").unwrap_or(&cluster.name)
-}
-
 pub(super) async fn await_running(cluster: &Connection, chart: &Id) -> Result<()> {
     let id = chart.clone();
-    let running = Wait::new("the balloons policy", sources(chart), move |view| state(&id, view));
+    let sources = vec![Source::all(&kinds::DAEMON_SET), pods_beside(chart)];
+    let running = Wait::new("the balloons policy", sources, move |view| state(&id, view));
     let Err(error) = running.met(cluster).await else { return Ok(()) };
     let finding = Finding::from(error);
     let mut evidence = format!("{EFFECT}: {}", finding.evidence);
@@ -92,7 +101,7 @@ pub(super) async fn await_running(cluster: &Connection, chart: &Id) -> Result<()
     }
     evidence += &format!(
         "\nThe cluster runs. The chart comes from the internet; to go without it, run `{}` and give `sandbox up` --cores any",
-        command_to_go_without(cluster_name(cluster))
+        command_to_go_without(cluster)
     );
     Err(Finding { evidence, ..finding }.into())
 }
@@ -103,9 +112,7 @@ pub(crate) async fn check(cluster: &Connection, sets: &[Object]) -> Result<Optio
     if sets.iter().any(|set| is_from(&chart.id, set)) {
         return Ok(None);
     }
-    let pods =
-        cluster.list_whole(&Source::within(&kinds::POD, chart.id.namespace.as_deref().unwrap_or_default())).await?;
-    let why = state(&chart.id, &pods.into_iter().collect()).reason();
+    let why = state(&chart.id, &cluster.view(&[pods_beside(&chart.id)]).await?).reason();
     let check = Check::new(State::Fail, chart.id.to_string(), format!("{EFFECT}: {why}"));
-    Ok(Some(Check { object: Some(chart.id), ..check }.fix(command_to_go_without(cluster_name(cluster)))))
+    Ok(Some(Check { object: Some(chart.id), ..check }.fix(command_to_go_without(cluster))))
 }

@@ -16,17 +16,13 @@ pub(crate) const MARK: &str = "k3d-gpu.io/managed-by";
 const NO_INGRESS: &str = "--disable=traefik";
 const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
-pub(crate) const DOLLAR: &str = "K3D_GPU_DOLLAR";
+pub(super) const DOLLAR: &str = "K3D_GPU_DOLLAR";
 pub(super) const FIRST_K3D_WITH_FILES: Version = Version(5, 7);
 /// Under cgroup v2 a command that passes the memory limit would take its whole sandbox along. kubelet has no flag for
 /// this.
 const KUBELET_SETTINGS: &str =
     "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nsingleProcessOOMKill: true\n";
 const KUBELET_SETTINGS_FILE: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-k3d-gpu.conf";
-
-pub(super) fn remove_files(settings: &mut Value) {
-    json_patch::merge(settings, &json!({"files": null}));
-}
 
 /// `variable` reads the environment.
 pub(super) fn settings(
@@ -108,7 +104,7 @@ pub(super) fn settings(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{cluster::k3d::add_ons, fixtures::*};
+    use crate::{cluster::k3d::balloons, fixtures::*};
 
     #[test]
     fn the_config_and_the_balloons_values_fit_their_schemas() {
@@ -129,7 +125,7 @@ mod tests {
         assert!(
             settings("gpu", 6550, false, "300s", |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into())).is_err()
         );
-        let chart = add_ons::balloons(&"8-15".parse().unwrap()).unwrap().remove(0);
+        let chart = balloons::objects(&"8-15".parse().unwrap()).unwrap().remove(0);
         let values = yaml(chart.text("/spec/valuesContent")).remove(0);
         assert_eq!(values["extraEnv"]["OVERRIDE_SYS_ATOM_CPUS"], "\"8-15\"");
 

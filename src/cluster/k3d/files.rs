@@ -19,13 +19,14 @@ pub(super) fn failure_log_path(name: &str) -> Result<PathBuf> {
     Ok(state_folder()?.join(format!("failed-{name}.log")))
 }
 
-pub(super) fn note_path(cluster: &str) -> Result<PathBuf> {
+/// Exists from the start of a `k3d cluster create` until the cluster is up.
+pub(super) fn creation_path(cluster: &str) -> Result<PathBuf> {
     Ok(state_folder()?.join(format!("creating-{cluster}.json")))
 }
 
 /// A file which shows that k3d has, or had, something under this name.
-pub(crate) fn trace(name: &str) -> Result<Option<PathBuf>> {
-    Ok([kubeconfig_path(name)?, note_path(name)?].into_iter().find(|file| file.exists()))
+pub(crate) fn leftover_file(name: &str) -> Result<Option<PathBuf>> {
+    Ok([kubeconfig_path(name)?, creation_path(name)?].into_iter().find(|file| file.exists()))
 }
 
 /// What the node of a cluster that could not be created had logged.

@@ -1,14 +1,10 @@
-//! Loads images into a k3d cluster.
+//! Imports images into a k3d cluster, and reaches its nodes' containerd.
 
 use std::{path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 
-use super::{
-    listed::Listed,
-    program,
-    program::{K3dError, k3d},
-};
+use super::{listed::Listed, program, program::k3d};
 use crate::{
     apply::mark_node,
     cluster::{abilities, abilities::Abilities, target::Target},
@@ -32,8 +28,8 @@ pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
     program::require_success(&output, "import the images")?;
     // k3d exits 0 when a node has refused the file. It also logs a failure to tidy up as an error.
     let errors = program::errors_in(&String::from_utf8_lossy(&output.stderr));
-    let (untidy, failures): (Vec<_>, Vec<_>) =
-        errors.into_iter().partition(|error| K3dError::of(error) == K3dError::Untidy);
+    let (warnings, failures): (Vec<_>, Vec<_>) =
+        errors.into_iter().partition(|error| error.starts_with(program::CLEANUP_FAILED));
     ensure!(
         failures.is_empty(),
         "cannot import {}; {}. The cause:\n{}",
@@ -41,7 +37,7 @@ pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
         HOW_TO_MAKE,
         failures.join("\n")
     );
-    untidy.iter().for_each(|error| say(format!("warning: k3d {error}")));
+    warnings.iter().for_each(|error| say(format!("warning: k3d {error}")));
     step.done();
     Ok(())
 }

@@ -25,15 +25,14 @@ pub(crate) struct Listed {
 
 /// What ties a listed cluster to k3d-gpu. Its name does not, and nor do k3s's flags: anyone may choose the same.
 enum Evidence {
-    Label,
-    /// The state folder has a kubeconfig of this very cluster, as the shell k3d-gpu leaves it.
-    Kubeconfig,
+    /// Our label, or a kubeconfig of this very cluster in the state folder, as the shell k3d-gpu leaves it.
+    Ours,
     KubeconfigOfAnother,
     Nothing,
 }
 
 /// k3s makes a certificate authority of its own for each cluster.
-fn authority_in(kubeconfig: &str) -> Option<Vec<Vec<u8>>> {
+fn ca_certificates_in(kubeconfig: &str) -> Option<Vec<Vec<u8>>> {
     let kubeconfig = Kubeconfig::of_text(kubeconfig).ok()?;
     kubeconfig.config(kubeconfig.current.as_ref()?).ok()?.root_cert.filter(|certificates| !certificates.is_empty())
 }
@@ -79,23 +78,23 @@ impl Listed {
 
     fn evidence(&self) -> Result<Evidence> {
         if self.marked {
-            return Ok(Evidence::Label);
+            return Ok(Evidence::Ours);
         }
         let stored = state::read_trusted(&kubeconfig_path(&self.name)?)?;
-        let Some(stored) = stored.as_deref().and_then(authority_in) else { return Ok(Evidence::Nothing) };
+        let Some(stored) = stored.as_deref().and_then(ca_certificates_in) else { return Ok(Evidence::Nothing) };
         let current = match program::kubeconfig(&self.name, Limit::Query) {
             Err(error) if child::was_cut_short(&error) => return Err(error),
-            answer => answer.ok().as_deref().and_then(authority_in),
+            answer => answer.ok().as_deref().and_then(ca_certificates_in),
         };
         Ok(match current {
-            Some(current) if current == stored => Evidence::Kubeconfig,
+            Some(current) if current == stored => Evidence::Ours,
             Some(_) => Evidence::KubeconfigOfAnother,
             None => Evidence::Nothing,
         })
     }
 
     pub(crate) fn is_ours(&self) -> Result<bool> {
-        Ok(matches!(self.evidence()?, Evidence::Label | Evidence::Kubeconfig))
+        Ok(matches!(self.evidence()?, Evidence::Ours))
     }
 
     /// Our files about an earlier cluster of this name would send `sandbox` commands there, and not to this one.
@@ -120,10 +119,7 @@ impl Listed {
     }
 
     pub(crate) fn start_command(&self) -> String {
-        if !self.is_ours().unwrap_or(false) {
-            format!("k3d cluster start {}", self.name)
-        } else {
-            invocation::as_now("up", &self.name)
-        }
+        let is_ours = self.is_ours().unwrap_or(false);
+        if is_ours { invocation::as_now("up", &self.name) } else { format!("k3d cluster start {}", self.name) }
     }
 }

@@ -3,11 +3,11 @@
 pub(crate) mod add_ons;
 pub(crate) mod balloons;
 pub(crate) mod config;
-pub(crate) mod docker;
-pub(crate) mod files;
+pub(super) mod docker;
+pub(super) mod files;
 pub(crate) mod images;
 pub(crate) mod listed;
 pub(crate) mod program;
 pub(crate) mod requirements;
-pub(crate) mod start;
-pub(crate) mod teardown;
+pub(super) mod start;
+pub(super) mod teardown;

@@ -7,6 +7,13 @@ use anyhow::{Result, bail};
 use super::config;
 use crate::sys::{child, child::Limit, programs, variables};
 
+// k3d has no codes for its errors, so these are all of its words that are read.
+/// We roll back ourselves, after reading the node's log.
+const NO_ROLLBACK: &str = "rollback deactivated";
+/// The work was done, and only the clean-up failed.
+pub(super) const CLEANUP_FAILED: &str = "failed to delete";
+pub(super) const NO_ACCESS_TO_DOCKER: &str = "permission denied";
+
 pub(super) fn k3d(arguments: &[&str]) -> Result<Command> {
     let mut command = programs::command("k3d")?;
     // A user's own LOG_LEVEL could hide the errors, or put debug lines among the results.
@@ -38,33 +45,8 @@ pub(super) fn require_success(output: &Output, doing: &str) -> Result<()> {
 /// The messages that k3d logged as errors, whatever its exit code.
 pub(super) fn errors_in(log: &str) -> Vec<String> {
     let errors = log.lines().filter_map(entry).filter(|entry| entry.is_error);
-    let errors = errors.filter(|entry| K3dError::of(&entry.message) != K3dError::NoRollback);
+    let errors = errors.filter(|entry| !entry.message.contains(NO_ROLLBACK));
     errors.map(|entry| without_secret(&entry.message)).collect()
-}
-
-/// k3d has no codes for its errors, so this is the one place that reads its words.
-#[derive(PartialEq)]
-pub(super) enum K3dError {
-    /// We roll back ourselves, after reading the node's log.
-    NoRollback,
-    /// The work was done, and something was left lying about.
-    Untidy,
-    NoAccessToDocker,
-    Other,
-}
-
-impl K3dError {
-    pub(super) fn of(message: &str) -> Self {
-        if message.contains("rollback deactivated") {
-            Self::NoRollback
-        } else if message.starts_with("failed to delete") {
-            Self::Untidy
-        } else if message.contains("permission denied") {
-            Self::NoAccessToDocker
-        } else {
-            Self::Other
-        }
-    }
 }
 
 fn without_secret(message: &str) -> String {
@@ -74,13 +56,13 @@ fn without_secret(message: &str) -> String {
     Vec::from_iter(lines).join(" ")
 }
 
-pub(super) struct LogEntry {
-    pub(super) is_error: bool,
-    pub(super) message: String,
+struct LogEntry {
+    is_error: bool,
+    message: String,
 }
 
 /// A line of k3d's log or of k3s's: `time="…" level=error msg="…"`, or `ERRO[0001] …` from a k3d that insists on colour.
-pub(super) fn entry(line: &str) -> Option<LogEntry> {
+fn entry(line: &str) -> Option<LogEntry> {
     let line = anstream::adapter::strip_str(line).to_string();
     if let Some((_, rest)) =
         line.split_once("level=").filter(|_| line.starts_with("time=") || line.starts_with("level="))
@@ -95,6 +77,20 @@ pub(super) fn entry(line: &str) -> Option<LogEntry> {
     let message = rest.split_once(']')?.1.trim().into();
     let is_error = ["ERRO", "FATA", "PANI"].contains(&level);
     (is_error || ["WARN", "INFO", "DEBU", "TRAC"].contains(&level)).then_some(LogEntry { is_error, message })
+}
+
+pub(crate) fn kubeconfig(name: &str, limit: Limit) -> Result<String> {
+    run(&mut k3d(&["kubeconfig", "get", name])?, limit, &format!("give the kubeconfig of {name}"))
+}
+
+pub(super) fn delete(name: &str, limit: Limit) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let mut delete = k3d(&["cluster", "delete", name])?;
+    if !variables::merges_kubeconfig() {
+        // k3d rewrites the default kubeconfig on every delete.
+        delete.env("KUBECONFIG", scratch.path().join("config"));
+    }
+    run(&mut delete, limit, &format!("delete cluster {name}")).map(drop)
 }
 
 #[test]
@@ -113,18 +109,4 @@ fn only_the_messages_of_errors_are_passed_on() {
         "port is already allocated",
     ];
     assert_eq!(errors_in(&log.join("\n")), expected);
-}
-
-pub(crate) fn kubeconfig(name: &str, limit: Limit) -> Result<String> {
-    run(&mut k3d(&["kubeconfig", "get", name])?, limit, &format!("give the kubeconfig of {name}"))
-}
-
-pub(super) fn delete(name: &str, limit: Limit) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let mut delete = k3d(&["cluster", "delete", name])?;
-    if !variables::merges_kubeconfig() {
-        // k3d rewrites the default kubeconfig on every delete.
-        delete.env("KUBECONFIG", scratch.path().join("config"));
-    }
-    run(&mut delete, limit, &format!("delete cluster {name}")).map(drop)
 }

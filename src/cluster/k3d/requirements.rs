@@ -1,6 +1,6 @@
 //! What the k3d driver needs of the machine, as rows of `doctor`. A fix is a line that can be pasted.
 
-use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::K3dError};
+use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::NO_ACCESS_TO_DOCKER};
 use crate::{
     finding::{Check, State},
     sys::{child, child::Limit, invocation::sudo, programs, programs::Version},
@@ -36,13 +36,13 @@ fn docker() -> Check {
         return Check::new(State::Fail, "Docker", cause);
     }
     let check = Check::new(State::Fail, "Docker", format!("start Docker, and let this user reach it: {cause}"));
-    if K3dError::of(&cause) == K3dError::NoAccessToDocker {
+    if cause.contains(NO_ACCESS_TO_DOCKER) {
         check.fix(format!("{} && newgrp docker", sudo("usermod -aG docker \"$(id -un)\"")))
     } else if cfg!(target_os = "macos") {
         check.fix("open -a Docker")
     } else if programs::find("dockerd").is_none() {
         check
-    } else if programs::manages_machine() {
+    } else if programs::has_systemd() {
         check.fix(sudo("systemctl start docker"))
     } else {
         check.fix(sudo("service docker start"))

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use super::{
     add_ons, config, docker, files,
@@ -105,7 +106,7 @@ fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let mut settings = config::settings(name, port, nvidia, limit, variable)?;
     if Version::of("k3d")?.is_some_and(|version| version < config::FIRST_K3D_WITH_FILES) {
-        config::remove_files(&mut settings);
+        json_patch::merge(&mut settings, &json!({"files": null}));
     }
     let mut file = tempfile::Builder::new().suffix(".yaml").tempfile()?;
     file.write_all(&serde_json::to_vec_pretty(&settings)?)?;
@@ -121,15 +122,13 @@ fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
     };
     drop(step);
     signal::forget();
-    let mut error = with_node_log(error, name);
+    let error = with_node_log(error, name);
     let _step = Activity::start("removing what k3d had made");
-    error = match creation.sweep(name, Limit::CleanUp) {
-        Ok(()) => adding(error, "\nNothing of the cluster is left."),
-        Err(_) => {
-            adding(error, &format!("\n`k3d-gpu {}` removes what k3d had made.", invocation::on_cluster("down", name)))
-        }
+    let left = match creation.roll_back(name, Limit::CleanUp) {
+        Ok(()) => "Nothing of the cluster is left".into(),
+        Err(_) => format!("`k3d-gpu {}` removes what k3d had made", invocation::on_cluster("down", name)),
     };
-    Err(error)
+    Err(adding(error, &format!("\n{left}.")))
 }
 
 fn start(name: &str, limit: &str) -> Result<()> {

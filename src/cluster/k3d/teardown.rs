@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     docker::docker,
     files,
-    files::note_path,
+    files::creation_path,
     listed::{Listed, find},
     program,
     program::{delete, k3d},
@@ -21,7 +21,7 @@ use crate::{
 /// Docker may still be making what the ended k3d had asked for.
 const ROUNDS: u32 = 3;
 
-/// Returns whether it ran.
+/// Returns whether it was running.
 pub(crate) fn stop(cluster: &Listed) -> Result<bool> {
     let name = &cluster.name;
     if cluster.any_node_runs {
@@ -49,7 +49,7 @@ pub(crate) fn down(cluster: &Listed) -> Result<Report> {
     let step = Activity::start(format!("removing cluster {name}"));
     delete(name, Limit::Work)?;
     if let Some(creation) = Creation::unfinished(name)? {
-        creation.sweep(name, Limit::Query)?;
+        creation.roll_back(name, Limit::Query)?;
     }
     files::forget(name)?;
     step.done();
@@ -70,14 +70,14 @@ pub(crate) async fn down_unlisted(target: &Target) -> Result<Report> {
         // The run that held the lock may have finished the cluster meanwhile.
         match (find(name, Limit::Query)?, Creation::unfinished(name)?) {
             (Some(cluster), _) => return down(&cluster),
-            (None, Some(creation)) => creation.sweep(name, Limit::Query)?,
+            (None, Some(creation)) => creation.roll_back(name, Limit::Query)?,
             (None, None) => {}
         }
         report.summary = Some(format!("what an unfinished `up` had made of cluster {name} is removed"));
     }
     if programs::find("k3d").is_some() {
         // With no Docker to ask, there is nothing to tell of.
-        report.kept = unclaimed(name).unwrap_or_default();
+        report.kept = unmarked_leftovers(name).unwrap_or_default();
     }
     files::forget(name)?;
     Ok(report)
@@ -86,13 +86,13 @@ pub(crate) async fn down_unlisted(target: &Target) -> Result<Report> {
 /// In the order in which they can be removed.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Part {
+enum DockerObject {
     Container,
     Volume,
     Network,
 }
 
-impl Part {
+impl DockerObject {
     const ALL: [Self; 3] = [Self::Container, Self::Volume, Self::Network];
 
     fn word(self) -> &'static str {
@@ -111,16 +111,6 @@ impl Part {
         }
     }
 
-    /// Only one that k3d made counts.
-    fn exists(self, cluster: &str, limit: Limit) -> Result<bool> {
-        let mut arguments = match self {
-            Self::Container => vec!["ps", "--all", "--format", "{{.Names}}"],
-            _ => vec![self.word(), "ls", "--format", "{{.Name}}"],
-        };
-        arguments.extend(["--filter", "label=app=k3d"]);
-        Ok(docker(&arguments, limit)?.lines().any(|name| name == self.name(cluster)))
-    }
-
     /// Docker refuses to remove a volume or a network that is in use.
     fn removal(self, cluster: &str) -> String {
         match self {
@@ -130,10 +120,16 @@ impl Part {
     }
 }
 
-fn existing(cluster: &str, limit: Limit) -> Result<Vec<Part>> {
+/// Only those that k3d made count.
+fn existing(cluster: &str, limit: Limit) -> Result<Vec<DockerObject>> {
     let mut parts = Vec::new();
-    for part in Part::ALL {
-        if part.exists(cluster, limit)? {
+    for part in DockerObject::ALL {
+        let mut arguments = match part {
+            DockerObject::Container => vec!["ps", "--all", "--format", "{{.Names}}"],
+            _ => vec![part.word(), "ls", "--format", "{{.Name}}"],
+        };
+        arguments.extend(["--filter", "label=app=k3d"]);
+        if docker(&arguments, limit)?.lines().any(|name| name == part.name(cluster)) {
             parts.push(part);
         }
     }
@@ -146,44 +142,44 @@ fn existing(cluster: &str, limit: Limit) -> Result<Vec<Part>> {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Creation {
     /// These are not ours.
-    there_before: Vec<Part>,
+    there_before: Vec<DockerObject>,
 }
 
 impl Creation {
     /// Call before k3d makes anything. An earlier try's leftovers go first, or k3d would take them for another's.
     pub(super) fn begin(cluster: &str) -> Result<Self> {
         if let Some(earlier) = Self::unfinished(cluster)? {
-            earlier.sweep(cluster, Limit::Query)?;
+            earlier.roll_back(cluster, Limit::Query)?;
         }
         let there_before = match existing(cluster, Limit::Query) {
             Ok(parts) => parts,
             Err(error) if child::was_cut_short(&error) => return Err(error),
             // k3d can do without the docker program. Nothing that we could not look at is ours.
-            Err(_) => Part::ALL.into(),
+            Err(_) => DockerObject::ALL.into(),
         };
         let creation = Self { there_before };
-        state::write_private(&note_path(cluster)?, serde_json::to_vec(&creation)?)?;
+        state::write_private(&creation_path(cluster)?, serde_json::to_vec(&creation)?)?;
         Ok(creation)
     }
 
-    pub(super) fn unfinished(cluster: &str) -> Result<Option<Self>> {
-        let note = state::read_trusted(&note_path(cluster)?)?;
+    fn unfinished(cluster: &str) -> Result<Option<Self>> {
+        let note = state::read_trusted(&creation_path(cluster)?)?;
         Ok(note.and_then(|note| serde_json::from_str(&note).ok()))
     }
 
     /// From here on the node's label speaks for the cluster.
     pub(super) fn finish(cluster: &str) -> Result<()> {
-        state::remove_if_there(&note_path(cluster)?)
+        state::remove_if_there(&creation_path(cluster)?)
     }
 
     /// Removes all that the creation made, and then the note.
-    pub(super) fn sweep(&self, cluster: &str, limit: Limit) -> Result<()> {
+    pub(super) fn roll_back(&self, cluster: &str, limit: Limit) -> Result<()> {
         // Someone else has made a cluster of this name since, on what was left.
         if find(cluster, limit)?.is_some_and(|listed| !listed.marked) {
             return Self::finish(cluster);
         }
         delete(cluster, limit)?;
-        if self.there_before == Part::ALL {
+        if self.there_before == DockerObject::ALL {
             return Self::finish(cluster);
         }
         let mut refusal = None;
@@ -207,8 +203,8 @@ impl Creation {
 }
 
 /// What k3d left under this name that nothing shows to be ours.
-pub(super) fn unclaimed(cluster: &str) -> Result<Vec<Finding>> {
-    let finding = |part: Part| {
+fn unmarked_leftovers(cluster: &str) -> Result<Vec<Finding>> {
+    let finding = |part: DockerObject| {
         let why = format!(
             "Docker {} {} is from a k3d cluster, and nothing shows it to be k3d-gpu's; `docker {}` removes it",
             part.word(),

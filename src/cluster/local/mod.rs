@@ -1,8 +1,8 @@
 //! The driver that runs Kubernetes on this machine, with no Docker.
 
 pub(crate) mod containerd;
-pub(crate) mod pki;
-pub(crate) mod ready;
+mod pki;
+pub(super) mod ready;
 pub(crate) mod requirements;
-pub(crate) mod start;
-pub(crate) mod teardown;
+pub(super) mod start;
+pub(super) mod teardown;

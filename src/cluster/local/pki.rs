@@ -21,7 +21,7 @@ use crate::{
 
 const ADMINISTRATORS: &str = "system:masters";
 
-pub(crate) fn prepare(folder: &Folder, context: &str, port: u16) -> Result<()> {
+pub(super) fn prepare(folder: &Folder, context: &str, port: u16) -> Result<()> {
     // Written last, so it shows that the rest is whole.
     if !folder.join(SERVICES_KUBECONFIG).exists() {
         issue(folder)?;

@@ -22,7 +22,7 @@ use crate::{
     sys::programs,
 };
 
-/// Waits until pods can be made and run. What the API says from before `started` is left from the last life.
+/// Waits until pods can be made and run. What the API server says from before `started` is left from before the stop.
 pub(crate) async fn node(
     cluster: &Connection,
     folder: &Folder,
@@ -30,9 +30,9 @@ pub(crate) async fn node(
     had_gpus: bool,
     started: Option<Timestamp>,
 ) -> Result<Object> {
-    if let Err(rejection) = cluster.fetch("/readyz").await {
+    if let Err(error) = cluster.fetch("/readyz").await {
         // A first `up` that fails removes the logs.
-        bail!("{rejection}. The API server's last lines:\n{}", logs(folder, Some("kube-apiserver"), 5)?.trim_end());
+        bail!("{error}. The API server's last lines:\n{}", logs(folder, Some("kube-apiserver"), 5)?.trim_end());
     }
     let id = kinds::NODE.named(&record.node());
     let mut needed = vec![kinds::SERVICE_ACCOUNT.at("default", "default")];
@@ -56,7 +56,7 @@ struct Expected {
 }
 
 impl Expected {
-    fn is_from_last_life(&self, time: Option<Timestamp>) -> bool {
+    fn is_before_start(&self, time: Option<Timestamp>) -> bool {
         time.zip(self.started).is_some_and(|(time, started)| time.as_second() < started.as_second())
     }
 
@@ -64,7 +64,7 @@ impl Expected {
         let waiting = |why: String| Readiness::Waiting(self.node.clone(), why);
         let Some(node) = view.read::<Node>(&self.node) else { return waiting("not registered yet".into()) };
         let ready = node.ready_condition().cloned().unwrap_or_default();
-        if ready.status != "True" || self.is_from_last_life(ready.last_heartbeat_time.map(|time| time.0)) {
+        if ready.status != "True" || self.is_before_start(ready.last_heartbeat_time.map(|time| time.0)) {
             return waiting(format!("not ready yet: {}", ready.message.unwrap_or_default()));
         }
         if self.gpus.is_some_and(|count| gpus_of(node) as usize != count) {
@@ -73,7 +73,7 @@ impl Expected {
         if let Some(missing) = self.needed.iter().find(|id| view.get(id).is_none()) {
             return Readiness::Waiting(missing.clone(), "not made yet".into());
         }
-        let ran_before = |pod: &&Pod| pod.container_statuses().iter().any(|it| self.is_from_last_life(it.started_at()));
+        let ran_before = |pod: &&Pod| pod.container_statuses().iter().any(|it| self.is_before_start(it.started_at()));
         match view.every::<Pod>().filter(|pod| pod.node_name() == self.node.name && pod.is_ready()).find(ran_before) {
             Some(pod) => Readiness::Waiting(pod.id(), "not started again yet".into()),
             None => Readiness::Met,
@@ -82,7 +82,7 @@ impl Expected {
 }
 
 /// Waits until the containers that ran before a stop run again, or have failed in a way of their own.
-pub(super) async fn pods_again(cluster: &Connection) -> Result<()> {
+pub(super) async fn pods_restarted(cluster: &Connection) -> Result<()> {
     let is_on_its_way = |container: &ContainerStatus| {
         let mut ends = [container.terminated(), container.last_terminated()].into_iter().flatten();
         container.started_at().is_none() && ends.any(was_lost_with_node)

@@ -22,7 +22,7 @@ const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-ap
 const OLDEST_ETCD: Version = Version(3, 4);
 const OLDEST_CONTAINERD: Version = Version(1, 6);
 /// Before it, a process that passes its memory limit under cgroup v2 takes its container along.
-const FIRST_SPARING_KUBELET: Version = Version(1, 32);
+const FIRST_WITH_SINGLE_PROCESS_OOM_KILL: Version = Version(1, 32);
 const LAST_KUBELET_FOR_CONTAINERD_1: Version = Version(1, 35);
 
 pub(crate) fn checks() -> Vec<Check> {
@@ -37,19 +37,17 @@ pub(crate) fn of_machine() -> Vec<Check> {
     [vec![installed()], versions(), controllers()].concat()
 }
 
-pub(crate) fn of_user() -> Option<Check> {
-    cfg!(target_os = "linux").then(user)
-}
-
 fn setup() -> String {
     invocation::plain("doctor --setup-script | bash")
 }
 
-fn user() -> Check {
-    if geteuid().is_root() {
-        return Check::ok("user", "root");
-    }
-    Check::new(State::Fail, "user", "the local driver needs root").fix(invocation::again_as_root())
+pub(crate) fn of_user() -> Option<Check> {
+    let check = if geteuid().is_root() {
+        Check::ok("user", "root")
+    } else {
+        Check::new(State::Fail, "user", "the local driver needs root").fix(invocation::again_as_root())
+    };
+    cfg!(target_os = "linux").then_some(check)
 }
 
 fn installed() -> Check {
@@ -105,7 +103,7 @@ fn of_kubelet(version: Version, containerd: Option<Version>) -> Check {
     if version > LAST_KUBELET_FOR_CONTAINERD_1 && has_containerd_1 {
         return Check::new(State::Fail, "kubelet", format!("{version} needs containerd 2")).fix(setup());
     }
-    if version < FIRST_SPARING_KUBELET {
+    if version < FIRST_WITH_SINGLE_PROCESS_OOM_KILL {
         let detail = format!("{version} restarts a sandbox in which a command passes the memory limit");
         return Check::new(State::Warn, "kubelet", detail).fix(setup());
     }
@@ -118,10 +116,10 @@ fn offered_to_a_cluster() -> Result<Vec<String>> {
         return groups::version().of_machine();
     }
     groups::require_writable()?;
-    if !programs::manages_machine() {
+    if !programs::has_systemd() {
         return groups::offered();
     }
-    let answer = programs::output(this_program_placed("probe")?.args(["local", "controllers"]))?;
+    let answer = programs::output(this_program_in_scope("probe")?.args(["local", "controllers"]))?;
     Ok(serde_json::from_str(&answer)?)
 }
 
@@ -137,7 +135,7 @@ fn controllers() -> Vec<Check> {
             return vec![Check::new(State::Fail, "cgroups", format!("{error:#}; {advice}"))];
         }
     };
-    let place = if programs::manages_machine() { "in a systemd unit of its own" } else { "below the caller's" };
+    let place = if programs::has_systemd() { "in a systemd unit of its own" } else { "below the caller's" };
     let cpuset = if offered.iter().any(|controller| controller == "cpuset") {
         Check::ok("cpuset", "sandboxes can be pinned")
     } else {
@@ -169,8 +167,8 @@ pub(crate) fn of_image() -> Check {
 /// A command that runs this program where a cluster's processes belong. Under systemd that is a delegated scope: there it
 /// gets every controller, outlives the login that started it, and cannot bring its caller's unit down by running out of
 /// memory. A scope, unlike a service, hands on the working directory and the open files.
-pub(super) fn this_program_placed(cluster: &str) -> Result<Command> {
-    if !programs::manages_machine() {
+pub(super) fn this_program_in_scope(cluster: &str) -> Result<Command> {
+    if !programs::has_systemd() {
         return Ok(Command::new("/proc/self/exe"));
     }
     let mut command = programs::command("systemd-run")?;

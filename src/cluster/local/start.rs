@@ -12,7 +12,7 @@ use super::{
     pki, ready,
     ready::logs,
     requirements,
-    requirements::this_program_placed,
+    requirements::this_program_in_scope,
     teardown::{halt, remove},
 };
 use crate::{
@@ -125,7 +125,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
 /// So that the next command finds its sandbox running. A pod that does not come back is no fault of the cluster's.
 async fn await_pods(target: &Target, folder: &Folder, stop: &mut Stop, report: &mut Report) -> Result<()> {
     let cluster = target.connect_to(&folder.read_kubeconfig()?)?.within(PODS_RETURN_WITHIN.min(target.timeout()));
-    if let Err(error) = stop.or_interrupted(ready::pods_again(&cluster), "the cluster runs").await {
+    if let Err(error) = stop.or_interrupted(ready::pods_restarted(&cluster), "the cluster runs").await {
         report.warn(format!("not every pod runs again yet: {error:#}"));
     }
     Ok(())
@@ -211,7 +211,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
     Ok(marked || record != before || has_new_proxy)
 }
 
-/// What the node shows of its abilities.
+/// The labels and annotations that show what the node can do.
 fn marks_of(folder: &Folder, record: &Record, builtin: &Builtin) -> Result<Value> {
     let pinned_to = record.efficient().filter(|_| groups::can_pin(&record.cgroups));
     let mut marks = abilities::cpu_marks(pinned_to.as_ref());
@@ -257,7 +257,7 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     pki::prepare(folder, &target.own_context(), record.port)?;
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;
-    let mut launcher = this_program_placed(&record.name)?;
+    let mut launcher = this_program_in_scope(&record.name)?;
     launcher
         .args(["local", "launch"])
         .current_dir(folder.join("."))

@@ -37,7 +37,7 @@ async fn lock_as_root(target: &Target, folder: &Folder, verb: &str) -> Result<Fo
     folder.lock(target.timeout()).await
 }
 
-/// Returns whether it ran. `typed` is the command, for a user who must call sudo.
+/// Returns whether it was running. `typed` is the command, for a user who must call sudo.
 pub(crate) async fn stop(target: &Target, folder: &Folder, typed: &str) -> Result<bool> {
     let folder = lock_as_root(target, folder, typed).await?;
     let was_running = folder.init().is_some();
