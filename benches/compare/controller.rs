@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt};
 use http::Method;
 use k3d_gpu::{
     api,
-    object::{Kind, kinds, random_suffix},
+    object::{Kind, kinds},
 };
 use kube::{
     Api,
@@ -20,7 +20,7 @@ use kube::{
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::{
-    support::{cluster::create, controller::*, fixtures::*, *},
+    support::{controller::*, fixtures::*, *},
     table::{Side, Table, milliseconds, percentile},
 };
 
@@ -95,7 +95,7 @@ fn measure_single_claims(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, 
             // A pause of no fixed length, so that claims do not keep step with a controller's timers.
             let _ = tokio::time::timeout(Duration::from_millis(fastrand::u64(150..450)), ready.by_ref().count()).await;
             let (began, claim) = (Instant::now(), claim(NS, &name, "p"));
-            tokio::join!(create(&api, &claim), ready.by_ref().any(async |ready| ready == name)).0.unwrap();
+            tokio::join!(api.create(&claim), ready.by_ref().any(async |ready| ready == name)).0.unwrap();
             times.push(began.elapsed().as_secs_f64() * 1000.0);
         }
         times
@@ -175,10 +175,8 @@ fn floor(cluster: &Cluster) -> (f64, f64) {
     let api = &cluster.api();
     let hand_over = async |index: usize| {
         let name = format!("floor-{index}");
-        let patch = async |path: String, body: Value| {
-            api.send(Method::PATCH, &path, "application/merge-patch+json", Some(&body)).await.unwrap()
-        };
-        create(api, &claim(NS, &name, "p")).await.unwrap();
+        let patch = async |path: String, body: Value| api.merge_patch(&path, &body).await.unwrap();
+        api.create(&claim(NS, &name, "p")).await.unwrap();
         patch(api::SANDBOX.at(NS, &name).path(), json!({"metadata": {"labels": {"claimed": "true"}}})).await;
         patch(api::CLAIM.at(NS, &name).path() + "/status", json!({"status": {"sandbox": {"name": name}}})).await;
     };

@@ -12,7 +12,7 @@ fn sidecar() -> Value {
 
 #[test]
 fn commands_run_in_the_sandboxs_own_container_and_as_the_user_that_the_cluster_chose() {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     let chosen_user = add("/spec/securityContext", json!({"runAsUser": 100_123}));
     let _hook =
         webhook::start(&cluster, &["pods"], json!({"Pod": [add("/spec/containers/0", sidecar()), chosen_user]}));
@@ -32,7 +32,7 @@ fn commands_run_in_the_sandboxs_own_container_and_as_the_user_that_the_cluster_c
 
 #[test]
 fn what_admission_rewrites_is_no_drift_though_an_edit_is() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let (pod, blueprint) = ("/spec/template/spec", "/spec/podTemplate/spec");
     let patches = json!({
         "Deployment": [add(&format!("{pod}/containers/0/securityContext/runAsUser"), json!(100_123))],
@@ -58,7 +58,7 @@ fn what_admission_rewrites_is_no_drift_though_an_edit_is() {
 
 #[test]
 fn a_mirror_that_admission_adds_is_added_once() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     let mirror = add("/spec/template/spec/containers/0/image", json!("mirror.example.com/ORIGINAL"));
     let _hook = webhook::start(&cluster, &["deployments"], json!({"Deployment": [mirror]}));
     let up = || drop(cluster.k3d("sandbox up --no-wait --controller upstream").ok());
@@ -70,7 +70,7 @@ fn a_mirror_that_admission_adds_is_added_once() {
 
 #[test]
 fn the_controller_starts_under_a_quota_and_within_a_limit_range() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     cluster.apply(&[namespace(SYSTEM)]);
     cluster.kubectl(&format!(
         "create quota compute -n {SYSTEM} --hard requests.cpu=1,requests.memory=1Gi,limits.cpu=2,limits.memory=1Gi"
@@ -85,7 +85,7 @@ fn the_controller_starts_under_a_quota_and_within_a_limit_range() {
 
 #[test]
 fn a_sandbox_is_ready_though_admission_overrules_a_label_of_its_pod() {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     let _hook = webhook::start_when(
         &cluster,
         "true",

@@ -17,7 +17,7 @@ fn bare(cluster: &Cluster, line: &str) -> Command {
 
 #[test]
 fn beside_anothers_controller_every_fix_works() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     install_eat(&cluster);
     let failure = cluster.k3d("sandbox run -- true").exits(125).stderr;
     cluster.paste(&cluster.command(""), failure.split('`').nth(1).unwrap()).ok();
@@ -35,7 +35,7 @@ fn beside_anothers_controller_every_fix_works() {
 
 #[test]
 fn a_fix_acts_on_the_cluster_that_the_flags_named() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     cluster.write("my config", cluster.k3d("kubeconfig").ok().stdout);
     let status = |flags: &str| run(&mut bare(&cluster, &format!("sandbox status -o json {flags}"))).exits(1).json();
     let fix = fix_of(&status("--kubeconfig 'my config'"), "controller");
@@ -50,7 +50,7 @@ fn a_fix_acts_on_the_cluster_that_the_flags_named() {
 
 #[test]
 fn status_passes_while_the_pool_refills_and_fails_when_that_is_stuck() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     // The next sandbox has room only once the last one has ended.
     let cores: u32 = text(&cluster.node()["status"]["allocatable"]["cpu"]).parse().unwrap();
     cluster.k3d(&format!("sandbox up --cpu {}m --memory 300Mi", cores * 600)).ok();

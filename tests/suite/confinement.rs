@@ -35,8 +35,8 @@ fn no_sandbox_is_handed_out_where_its_network_is_not_enforced() {
 
 #[test]
 fn the_machines_user_1000_cannot_look_into_a_sandbox() {
-    let cluster = Cluster::with_sandboxes("");
-    let mark = k3d_gpu::object::random_suffix(12);
+    let cluster = SharedCluster::with_sandboxes("");
+    let mark = random_suffix(12);
     let kept = cluster.keep();
     let start = format!("sandbox exec -d {kept} -e TOKEN=hidden -- sh -c 'echo hidden >file; sleep 600; : {mark}'");
     cluster.k3d(&start).ok();

@@ -35,12 +35,12 @@ fn connections_of(cluster: &Cluster, line: &str) -> usize {
 
 #[test]
 fn requests_that_start_together_share_one_connection() {
-    assert_eq!(connections_of(&Cluster::up(), "sandbox owner"), 1);
+    assert_eq!(connections_of(&SharedCluster::empty(), "sandbox owner"), 1);
 }
 
 #[test]
 fn a_command_takes_the_connection_that_was_opened_while_its_claim_waited() {
-    let cluster = Cluster::with_sandboxes("--replicas 3");
+    let cluster = SharedCluster::with_sandboxes("--replicas 3");
     let requests = cluster.requests_during(|| assert_eq!(connections_of(&cluster, "sandbox run -- true"), 2));
     assert!(requests.iter().any(|request| request["requestURI"] == "/version"));
 }

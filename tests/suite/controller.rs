@@ -4,8 +4,8 @@ use crate::support::{controller::await_pool, fixtures::*, *};
 
 const NS: &str = "default";
 
-fn cluster_with(objects: &[Value]) -> Cluster {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+fn cluster_with(objects: &[Value]) -> SharedCluster {
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster.apply(objects);
     cluster
 }
@@ -235,7 +235,7 @@ fn a_claimed_pod_has_its_claims_uid() {
 
 #[test]
 fn claims_that_wait_for_room_are_served_in_order_and_say_why_they_wait() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let cores: u32 = text(&cluster.node()["status"]["allocatable"]["cpu"]).parse().unwrap();
     cluster.k3d(&format!("sandbox up --cpu {}m", cores * 600)).ok();
     let mut holder = cluster.keep();

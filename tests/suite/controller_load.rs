@@ -4,10 +4,9 @@ use std::{collections::BTreeSet, pin::pin, time::Duration};
 
 use futures::StreamExt;
 use http::Method;
-use k3d_gpu::api::CLAIM;
 use kube::{
     Api,
-    api::{DynamicObject, WatchEvent},
+    api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent},
 };
 
 use crate::support::{
@@ -23,7 +22,8 @@ const SANDBOXES: &str = "/apis/agents.x-k8s.io/v1beta1/namespaces/default/sandbo
 
 #[test]
 fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed() {
-    let cluster = with_crds();
+    let cluster = Cluster::up();
+    install_crds(&cluster);
     let (_kubelet, mut leader) = (Kubelet::start(&cluster), start(&cluster, &builtin(), ""));
     let malformed = merged(
         sandbox("default", "malformed"),
@@ -85,10 +85,14 @@ fn two_hundred_claims_never_share_or_leak_a_sandbox_though_the_leader_is_killed(
     assert!(only_lease(writes_in(10)));
 }
 
-fn with_crds() -> Cluster {
-    let cluster = Cluster::up();
+fn install_crds(cluster: &Cluster) {
     cluster.apply(&crds());
     cluster.await_crds();
+}
+
+fn with_crds() -> SharedCluster {
+    let cluster = SharedCluster::empty();
+    install_crds(&cluster);
     cluster
 }
 
@@ -99,7 +103,8 @@ fn a_claim_names_its_warm_sandbox_from_the_moment_that_it_is_ready() {
     let _kubelet = Kubelet::start(&cluster);
     cluster.apply(&[unscheduled_template("default", "t"), pool("default", "p", "t", 1)]);
     await_pool(&cluster, "p", 1);
-    let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, "default", &CLAIM.api_resource());
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("extensions.agents.x-k8s.io", "v1beta1", "SandboxClaim"));
+    let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, "default", &kind);
     let changes = block_on(claims.watch(&Default::default(), "0")).unwrap();
     cluster.apply(&[claim("default", "c", "p")]);
     let mut ready = pin!(changes.filter_map(async |change| match change.unwrap() {

@@ -49,7 +49,7 @@ fn remove(cluster: &Cluster, kept: &str) {
 #[test]
 fn a_run_loses_no_file_and_plants_no_command() {
     each_of(
-        &Cluster::with_sandboxes("--replicas 2"),
+        &SharedCluster::with_sandboxes("--replicas 2"),
         &[
             two_downloads_never_take_one_name,
             two_uploads_never_take_one_name,
@@ -153,7 +153,7 @@ fn a_failed_download_keeps_the_sandbox(cluster: &Cluster) {
 
 #[test]
 fn cp_keeps_what_it_replaces_and_stays_within_both_disks() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.up_pools("p.yaml", json!({"small": {"disk": "100Mi", "replicas": 2}}), "").ok();
     each_of(
         &cluster,

@@ -26,7 +26,7 @@ print(printed.count(b"\0"), printed.replace(b"\0", b"").decode().strip(), child.
 #[test]
 fn a_command_gets_all_its_input_and_ends_with_all_its_processes() {
     each_of(
-        &Cluster::with_sandboxes(""),
+        &SharedCluster::with_sandboxes(""),
         &[
             streams_may_be_non_blocking,
             a_read_error_is_no_end_of_input,
@@ -88,7 +88,7 @@ fn another_users_pool_must_be_named(cluster: &Cluster) {
 
 #[test]
 fn a_job_that_ends_while_its_run_is_stopped_is_not_lost() {
-    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let cluster = SharedCluster::with_sandboxes("--replicas 2");
     let stopped = [Signal::SIGTSTP, Signal::SIGSTOP].map(|signal| {
         let line = format!(
             "sandbox run --timeout 40s --download out:{signal} -- sh -c 'echo started; sleep 3; echo 42 | tee out'"

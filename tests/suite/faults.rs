@@ -11,14 +11,14 @@ const DOWN: &str = "sandbox down";
 
 struct Bench {
     proxy: Proxy,
-    cluster: Cluster,
+    cluster: SharedCluster,
     others: Vec<Value>,
 }
 
 impl Bench {
     /// Someone's namespace is where the profile goes, and someone's objects are named much like ours.
     fn new() -> Self {
-        let cluster = Cluster::for_many_installs();
+        let cluster = SharedCluster::for_many_installs();
         let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "agent-sandbox-viewer"}});
         cluster.apply(&[
             namespace("agent-sandbox"),
@@ -189,7 +189,7 @@ fn passing_trouble_is_retried_and_a_fence_never_outlives_its_use() {
     assert!(!remains(cluster).iter().any(|name| name.contains("k3d-gpu")));
 
     interrupt_under_fence(Signal::SIGKILL);
-    let denial = block_on(cluster::create(&cluster.api(), &sandbox("default", "late"))).unwrap_err();
+    let denial = block_on(cluster.api().create(&sandbox("default", "late"))).unwrap_err();
     assert!(denial.message.contains("kubectl delete validatingadmissionpolicybinding"), "{denial}");
     cluster.k3d(UP).ok().says(&["lifted"]);
 

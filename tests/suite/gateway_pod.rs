@@ -5,19 +5,14 @@ use crate::support::{fixtures::*, internet::*, k3d::K3d, *};
 const GATEWAY: &str =
     "networkpolicy,service,serviceaccount,role,rolebinding,deployment k3d-gpu-gateway -n agent-sandbox";
 
-fn relabelled(driver: &str) -> Cluster {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
-    cluster.kubectl(&format!("label --overwrite node --all k3d-gpu.io/driver{driver}"));
-    cluster
-}
-
 fn parts(cluster: &Cluster) -> usize {
     cluster.kubectl(&format!("get {GATEWAY} --ignore-not-found -o name")).lines().count()
 }
 
 #[test]
 fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
-    let cluster = relabelled("-");
+    let cluster = Cluster::with_sandboxes("--replicas 0");
+    cluster.disguise();
     let image = format!("--gateway-image {}", cluster.builtin().runtime);
     let site = Site::beside_pods(&cluster);
     let model = json!({"url": format!("http://{PUBLIC}/v1"), "keyFrom": "HOME"});
@@ -80,7 +75,8 @@ fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
 
 #[test]
 fn on_k3d_its_image_is_loaded_unasked_and_the_pools_keep_theirs() {
-    let cluster = relabelled("=k3d");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
+    cluster.kubectl("label --overwrite node --all k3d-gpu.io/driver=k3d");
     let image = cluster.builtin().runtime;
     cluster
         .kubectl("annotate node --all k3d-gpu.io/runtime-image- k3d-gpu.io/controller-image- k3d-gpu.io/pool-image-");

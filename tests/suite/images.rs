@@ -45,7 +45,7 @@ fn copies_both_ways(cluster: &Cluster, pool: &str) {
 
 #[test]
 fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     import(&cluster, "docker.io/library/small:1", BUSYBOX);
     import(&cluster, "example.com/shell:1", SHELL_ALONE);
     let pools = json!({"small": {"image": "small:1"}, "shell": {"image": "example.com/shell:1"}, "own": {}, "split": {"shell": false}});
@@ -53,7 +53,7 @@ fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
     copies_both_ways(&cluster, "small");
     copies_both_ways(&cluster, "shell");
     let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
-    let python = k3d_gpu::host::programs::tools().join("sdk/bin/python");
+    let python = tools().join("sdk/bin/python");
     let answers =
         run(cluster.tool(python, "-c").args([SDK, &proxy.first_line(), "small", "own", "split", "python-ecores"]));
     let unsplit = "['&&', '>', 'e', 'echo', 'f', 'hi'] [&& met no shell";
@@ -82,7 +82,7 @@ fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
 
 #[test]
 fn the_built_in_image_is_an_ordinary_linux_for_python() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     let libraries = "stdc++ gcc_s z gomp GL X11 Xext Xrender ICE SM glib-2.0 gobject-2.0 gthread-2.0 resolv m";
     let load = format!(

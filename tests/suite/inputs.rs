@@ -43,7 +43,7 @@ fn tunnel_to(port: u16) -> (String, Arc<Mutex<Vec<String>>>) {
 
 #[test]
 fn a_kubeconfig_is_read_as_kubectl_reads_it() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let clean = yaml_file(&cluster.folder().kubeconfig());
     let (server, user) = (&clean["clusters"][0]["cluster"], &clean["users"][0]["user"]);
     let port = cluster.config().cluster_url.port_u16().unwrap();
@@ -96,7 +96,7 @@ fn a_kubeconfig_is_read_as_kubectl_reads_it() {
 
 #[test]
 fn the_target_is_fixed_before_the_first_request() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let (chosen, other) = (Proxy::to(&cluster), Proxy::to(&cluster));
     run(&mut chosen.command(&cluster, "sandbox up --context proxeid"))
         .exits(1)
@@ -114,7 +114,7 @@ fn the_target_is_fixed_before_the_first_request() {
 
 #[test]
 fn a_manifest_gives_the_same_install_however_it_was_saved() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.k3d("sandbox up --no-wait").ok();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": manifest()}).to_string();
     let anchored = k3d_gpu::cluster::share::MANIFEST.text.replace(
@@ -165,7 +165,7 @@ fn a_bad_file_is_refused_before_any_cluster_is_looked_for() {
 
 #[test]
 fn yaml_reads_as_kubectl_reads_it() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     let values = r#"[no, No, OFF, yes, y, n, on, "no", 'yes', ~, 0644, -0644, 0o644, 0x1F, 1_000, "0644", 0.5, 1:30, 2001-01-01]"#;
     cluster.apply(&[crd("example.com", "Sample", "Namespaced")]);
     cluster.await_crds();
@@ -181,7 +181,7 @@ fn yaml_reads_as_kubectl_reads_it() {
 
 #[test]
 fn a_bad_profile_fails_before_the_first_write_and_in_a_dry_run_too() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let good = k3d_gpu::cluster::share::PROFILE.text;
     let extra = |kind: &str| {
         format!("{good}---\napiVersion: example.com/v1\nkind: {kind}\nmetadata: {{name: x, namespace: {PROFILE}}}\n")
@@ -215,7 +215,7 @@ fn a_bad_profile_fails_before_the_first_write_and_in_a_dry_run_too() {
 
 #[test]
 fn a_dry_run_fails_where_the_real_run_would() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let reader = cluster
         .user_with("reader", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]));
     let as_reader = |line: &str| cluster.k3d(&format!("{line} --dry-run -o json --kubeconfig {reader}"));

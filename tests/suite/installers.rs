@@ -22,7 +22,7 @@ fn write_chart(cluster: &Cluster, image: &str) {
 
 #[test]
 fn a_helm_release_is_refused_adopted_and_kept_and_its_leftover_crds_are_reclaimed() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     cluster.import_controller_as(EAT_IMAGE);
     write_chart(&cluster, EAT_IMAGE);
     cluster.helm("install sandbox ./chart -n tools --create-namespace");
@@ -56,7 +56,7 @@ fn a_helm_release_is_refused_adopted_and_kept_and_its_leftover_crds_are_reclaime
 
 #[test]
 fn crds_that_were_borrowed_and_widened_do_not_stand_in_their_owners_way() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     write_chart(&cluster, EAT_IMAGE);
     let older = cluster.path("chart/crds/0.yaml");
     let mut crd = yaml_file(&older);
@@ -82,7 +82,7 @@ fn crds_that_were_borrowed_and_widened_do_not_stand_in_their_owners_way() {
 
 #[test]
 fn an_install_that_helm_takes_over_is_helms() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     write_chart(&cluster, EAT_IMAGE);
     for flag in ["--force-conflicts", "--server-side=false"] {
         cluster.k3d("sandbox up --no-wait").ok();
@@ -98,7 +98,7 @@ fn an_install_that_helm_takes_over_is_helms() {
 
 #[test]
 fn our_pinned_image_is_anothers_when_another_applied_it() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     cluster.apply(&[namespace(SYSTEM)]);
     let controller = manifest().into_iter().find(|it| it["kind"] == "Deployment").unwrap();
     for (manager, metadata, owner) in [
@@ -133,7 +133,7 @@ fn our_pinned_image_is_anothers_when_another_applied_it() {
 
 #[test]
 fn a_restart_a_scale_and_a_mirror_leave_it_ours_but_another_image_does_not() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     let up = "sandbox up --no-wait --controller upstream";
     let image = || text(&cluster.get(CONTROLLER)["spec"]["template"]["spec"]["containers"][0]["image"]).to_owned();
     let set_image = |image: &str| cluster.kubectl(&format!("set image {CONTROLLER} agent-sandbox-controller={image}"));
@@ -167,7 +167,7 @@ fn a_restart_a_scale_and_a_mirror_leave_it_ours_but_another_image_does_not() {
 
 #[test]
 fn what_the_shell_tool_left_is_upgraded_in_place_and_removed() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let earlier = k3d_gpu::cluster::share::image("earlier-controller").unwrap();
     for (image, labelled, upgrade) in [
         (&earlier, false, true),
@@ -221,7 +221,7 @@ fn what_the_shell_tool_left_is_upgraded_in_place_and_removed() {
 
 #[test]
 fn unmarked_crds_are_widened_and_never_labelled_or_deleted() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let mut theirs = upstream_crds("v0.5.0").unwrap_or_else(crds);
     let spec = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
     json_patch::merge(

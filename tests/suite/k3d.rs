@@ -6,7 +6,7 @@ use crate::support::{fixtures::*, k3d::*, *};
 
 #[test]
 fn creates_finds_starts_and_deletes_its_own_cluster() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let k3d = K3d::lending(&cluster);
     k3d.run("up").ok().says(&["k3d driver"]);
     assert!(matches!(&k3d.changing_calls()[..], [create] if create.starts_with("cluster create --config ")));

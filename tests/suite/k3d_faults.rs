@@ -137,7 +137,7 @@ fn the_config_suits_the_version_of_k3d() {
 
 #[test]
 fn a_balloons_chart_that_never_installs_fails_up_and_doctor() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let k3d = K3d::lending(&cluster);
     define_helm_charts(&cluster);
     k3d.run("up --efficient-cpus 1 --timeout 10s").exits(1).says(&["balloons policy does not run", "no job"]);
@@ -160,7 +160,7 @@ fn a_balloons_chart_that_never_installs_fails_up_and_doctor() {
 
 #[test]
 fn with_no_registry_sandbox_up_names_a_way_out_that_works() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let k3d = K3d::lending(&cluster);
     let node = name(&cluster.node()).to_owned();
     cluster.kubectl(&format!("label node {node} k3d-gpu.io/driver=k3d --overwrite"));

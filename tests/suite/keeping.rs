@@ -6,7 +6,7 @@ use crate::support::{fixtures::*, *};
 
 #[test]
 fn a_namespace_that_was_there_before_and_an_unrelated_crd_survive() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Sandbox", "plural": "sandboxes"}, "versions": [version]});
@@ -32,7 +32,7 @@ fn a_namespace_that_was_there_before_and_an_unrelated_crd_survive() {
 
 #[test]
 fn others_objects_are_kept_and_named_one_reason_at_a_time() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let down = || cluster.k3d("sandbox down -o json").ok();
     let marked = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "jobs"}}});
     let with_volume =
@@ -98,7 +98,7 @@ fn others_objects_are_kept_and_named_one_reason_at_a_time() {
 
 #[test]
 fn finalizers_are_named_and_never_stripped() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let hold = |what: &str, held: bool| {
         cluster.patch(what, json!({"metadata": {"finalizers": held.then_some(["example.com/hold"])}}))
     };
@@ -123,7 +123,8 @@ fn finalizers_are_named_and_never_stripped() {
 #[test]
 fn beside_ten_thousand_sandboxes_down_stays_small_and_brief() {
     let count = 10_000;
-    let cluster = Cluster::for_many_installs();
+    let cluster = Cluster::up();
+    cluster.make_installs_cheap();
     // This controller's image cannot be pulled, so nobody makes pods for them.
     cluster.k3d("sandbox up --no-wait --controller upstream").ok();
     // Most of it is the program's own file.

@@ -6,7 +6,7 @@ const UP: &str = "sandbox up --no-wait --controller upstream";
 
 #[test]
 fn what_a_like_named_kind_of_another_group_owns_is_kept() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     cluster.k3d(UP).ok();
     cluster.apply(&[crd("a.example.com", "Bucket", "Cluster"), crd("b.example.com", "Bucket", "Namespaced")]);
     cluster.await_crds();
@@ -20,7 +20,7 @@ fn what_a_like_named_kind_of_another_group_owns_is_kept() {
 
 #[test]
 fn an_event_of_another_group_is_someones_data() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     cluster.k3d(UP).ok();
     cluster.apply(&[crd("example.com", "Event", "Namespaced")]);
     cluster.await_crds();
@@ -30,7 +30,7 @@ fn an_event_of_another_group_is_someones_data() {
 }
 
 fn a_claim_keeps_the_volume_that(declare: impl Fn(&mut Value)) {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let with_volume = |template: &mut Value| {
         container_in(template)["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
         declare(template);
@@ -69,7 +69,7 @@ fn a_claim_whose_volume_comes_from_its_pod_is_kept() {
 
 #[test]
 fn a_volume_that_the_profile_declares_is_kept() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     cluster.use_profile(
         |_| {},
         &[object("v1", "PersistentVolumeClaim", PROFILE, "cache", json!({"spec": volume_spec()}))],

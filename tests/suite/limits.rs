@@ -8,7 +8,7 @@ const LIMIT: u64 = 100 << 20;
 
 #[test]
 fn processes_and_disk_are_limited_by_default_and_status_says_so() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     // Threads count as processes do, and are cheaper to make.
     let threads = "import os, threading, time
 threading.stack_size(65536)
@@ -61,7 +61,7 @@ const FILL: &str = "n=0; while head -c 10M /dev/zero >$((n += 1)); do :; done; e
 
 #[test]
 fn the_disk_limit_stops_each_kind_of_writer_and_the_sandbox_works_on() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let limited_as = |user: u32| {
         let change = |template: &mut Value| {
             let resources = &mut container_in(template)["resources"];
@@ -151,7 +151,7 @@ fn a_full_sandbox_serves_its_files_and_outlasts_a_restart_until_it_is_far_past_i
 
 #[test]
 fn only_the_node_and_the_policys_clients_can_call_a_sandbox_of_a_pool() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     cluster.k3d(&format!("sandbox exec {kept} --detach -- python3 -m http.server 7000")).ok();
     cluster.up_pools("p.yaml", json!({"of-file": {}}), "").ok();

@@ -41,7 +41,7 @@ fn listed(cluster: &Cluster, name: &str) -> Value {
 
 #[test]
 fn a_kept_sandbox_has_its_name_its_variables_and_its_life() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let mut keep = cluster.command("sandbox run --keep --name work -e TOKEN -e A=kept -e PATH=/usr/bin:/bin:/own");
     assert_eq!(run(keep.env("TOKEN", "it's\n$secret")).ok().stdout, "work\n");
     let show = |flags: &str| {
@@ -83,7 +83,7 @@ fn a_kept_sandbox_has_its_name_its_variables_and_its_life() {
 
 #[test]
 fn a_detached_server_is_reached_by_forward_and_by_the_proxy_with_websockets_too() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     cluster.k3d("sandbox run --keep --name web").ok();
     let mut forward = Background::start(&mut cluster.command("sandbox forward web 0:7000"));
     let address = forward.first_line();
@@ -108,7 +108,7 @@ fn a_detached_server_is_reached_by_forward_and_by_the_proxy_with_websockets_too(
     assert!(echoed == sent, "{} bytes", echoed.len());
 
     let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
-    let python = k3d_gpu::host::programs::tools().join("sdk/bin/python");
+    let python = tools().join("sdk/bin/python");
     for url in [format!("ws://{address}"), proxy.first_line().replace("http", "ws")] {
         assert_eq!(run(cluster.tool(&python, "-c").args([WEBSOCKET_CLIENT, &url])).ok().stdout, "one\ntwo\n");
     }
@@ -126,7 +126,7 @@ fn a_detached_server_is_reached_by_forward_and_by_the_proxy_with_websockets_too(
 
 #[test]
 fn rm_takes_a_claim_of_the_sdks_only_where_down_would() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let on = |pool: &str, name: &str, more: Value| merged(claim("agent-sandbox", name, pool), more);
     let storage = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let volume = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": storage}]}});

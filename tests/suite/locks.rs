@@ -12,8 +12,8 @@ const LOCK: &str = "lease k3d-gpu -n kube-system";
 const FENCE: &str = "validatingadmissionpolicy k3d-gpu-fence";
 
 /// Namespaces that are not ours stay, which spares the seconds that deleting them takes.
-fn installed() -> Cluster {
-    let cluster = Cluster::for_many_installs();
+fn installed() -> SharedCluster {
+    let cluster = SharedCluster::for_many_installs();
     cluster.apply(&[namespace(PROFILE), namespace(SYSTEM)]);
     cluster.k3d(UP).ok();
     cluster

@@ -25,7 +25,7 @@ fn runs(cluster: &Cluster) -> usize {
 
 #[test]
 fn it_runs_once_for_a_command_and_again_when_its_token_has_expired() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let user = cluster.user_with("anyone", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
     let user = yaml_file(user.as_ref());
     let token_for = |seconds: u32| {

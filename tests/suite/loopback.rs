@@ -61,7 +61,7 @@ fn the_proxy_and_a_forward_serve_only_their_user_and_root() {
 
 #[test]
 fn a_sandbox_whose_files_are_gone_is_not_served_as_an_empty_one() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.up_pools("p.yaml", json!({"p": {}}), "").ok();
     let kept = cluster.keep();
     // As the SDK claims.

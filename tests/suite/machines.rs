@@ -40,7 +40,7 @@ fn the_fix_for_an_old_etcd_can_be_pasted_and_works() {
     script(&home.path("bin/micromamba"), installer);
     let doctor = || {
         let mut doctor = with_tools(&home, "doctor -o json");
-        let usual = k3d_gpu::host::programs::search_path();
+        let usual = search_path();
         doctor.env("PATH", format!("{}:{}", home.path("bin").display(), usual.display()));
         doctor
     };

@@ -2,8 +2,6 @@
 
 use std::{fs, path::Path};
 
-use k3d_gpu::host::programs::{search_path, tools};
-
 use crate::{
     images,
     support::{fixtures::*, *},
@@ -22,7 +20,7 @@ fn tell_story(cluster: &Cluster, story: &str) {
 
 #[test]
 fn each_tool_works_and_none_reaches_what_the_server_did_not_make() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     images::import(&cluster, "example.com/bare:1", images::SHELL_ALONE);
     cluster.up_pools("p.yaml", json!({"bare": {"image": "example.com/bare:1"}}), "").ok();
     cluster.apply(&[pool("agent-sandbox", "foreign", "python-ecores", 0)]);
@@ -31,7 +29,7 @@ fn each_tool_works_and_none_reaches_what_the_server_did_not_make() {
 
 #[test]
 fn python_keeps_its_variables_and_says_when_they_are_gone() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.write("p.yaml", "pools: {data: {packages: [matplotlib], memory: 300Mi}}");
     let mut up = cluster.command("sandbox up -f p.yaml");
     run(up.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools().join("wheels"))).ok();
@@ -40,14 +38,14 @@ fn python_keeps_its_variables_and_says_when_they_are_gone() {
 
 #[test]
 fn a_flood_ten_calls_at_once_a_cancelled_call_and_a_killed_server_leave_nothing_behind() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.up_pools("p.yaml", json!({"p": {}}), "").ok();
     tell_story(&cluster, "strain");
 }
 
 #[test]
 fn another_users_network_is_not_offered_and_neither_time_nor_a_failed_upload_loses_a_file() {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster
         .up_pools("p.yaml", json!({"mine": {}, "theirs": {"replicas": 0}, "shut": {"replicas": 0, "disk": "20Mi"}}), "")
         .ok();
@@ -69,7 +67,7 @@ fn another_users_network_is_not_offered_and_neither_time_nor_a_failed_upload_los
 #[test]
 fn the_server_starts_with_no_cluster_and_works_after_adopt() {
     tell_story(&Cluster::planned(), "no_cluster");
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     install_eat(&cluster);
     cluster.k3d("sandbox up --adopt --cpu 200m").ok();
     tell_story(&cluster, "adopted");

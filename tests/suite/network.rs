@@ -140,7 +140,7 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
         };
         let with_key = |line: &str, key: &str| {
             let mut command = cluster.command(line);
-            command.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", k3d_gpu::host::programs::tools().join("wheels"));
+            command.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools().join("wheels"));
             noted(run(command.env("OPENAI_API_KEY", key).env("SSL_CERT_FILE", cluster.path("ca.crt"))))
         };
         with_key("up --driver local", KEY).ok();

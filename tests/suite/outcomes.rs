@@ -66,7 +66,7 @@ fn a_command_whose_end_was_not_seen_is_no_success() {
 
 #[test]
 fn the_memory_limit_is_named_and_a_plain_kill_is_not_taken_for_it() {
-    let cluster = Cluster::with_sandboxes("--memory 96Mi");
+    let cluster = SharedCluster::with_sandboxes("--memory 96Mi");
     let too_much = r#"python3 -c "bytearray(b\"x\") * (300 << 20)""#;
     cluster.k3d(&format!("sandbox run -- {too_much}")).exits(137).says(&["memory limit of 96Mi"]);
     cluster.k3d(&format!("sandbox run -- sh -c '{too_much}; true'")).ok().says(&["memory limit of 96Mi"]);
@@ -75,7 +75,7 @@ fn the_memory_limit_is_named_and_a_plain_kill_is_not_taken_for_it() {
 
 #[test]
 fn run_returns_when_the_command_does_with_all_that_it_wrote() {
-    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let cluster = SharedCluster::with_sandboxes("--replicas 2");
     let ran =
         cluster.k3d("sandbox run --timeout 40s -- sh -c 'sleep 600 & seq 200000; seq 200000 >&2; exit 4'").exits(4);
     let numbers: String = (1..=200_000).map(|number| format!("{number}\n")).collect();
@@ -98,7 +98,7 @@ fn run_returns_when_the_command_does_with_all_that_it_wrote() {
 
 #[test]
 fn a_command_that_cannot_start_gets_a_plain_message() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     let exec = |line: &str| cluster.k3d(&format!("sandbox exec {kept} -- {line}"));
     exec(r##"sh -c 'printf "#!/bin/sh\r\necho\r\n" >dos; printf "#! /bin/sh -e\necho ran" >fine; chmod +x dos fine'"##)
@@ -117,7 +117,7 @@ fn a_command_that_cannot_start_gets_a_plain_message() {
 
 #[test]
 fn a_tree_with_folders_and_files_that_are_closed_is_copied() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     let file = cluster.write("tree/closed/deep/file", "content");
     cluster.write("tree/.hidden", "");
@@ -166,7 +166,7 @@ fn an_image_with_no_shell_still_runs_a_command() {
 
 #[test]
 fn a_kept_sandbox_that_has_lost_its_files_says_so() {
-    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let cluster = SharedCluster::with_sandboxes("--replicas 2");
     let (replaced, sound) = (cluster.keep(), cluster.keep());
     // As on a cluster that lacks the built-in images, where sandboxes have no volumes.
     let image = cluster.builtin().runtime;
@@ -194,7 +194,7 @@ fn a_kept_sandbox_that_has_lost_its_files_says_so() {
 
 #[test]
 fn the_command_that_up_offers_and_the_manuals_kept_sandbox_work_when_pasted() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let up = cluster.k3d(&format!("sandbox up --cpu 200m --cluster {}", cluster.name)).ok().stdout;
     let next = up.lines().last().unwrap().strip_prefix("Next: ").unwrap();
     assert_eq!(cluster.paste(cluster.command("").env_remove("K3D_GPU_CLUSTER"), next).ok().stdout, "42\n");
@@ -207,7 +207,7 @@ fn the_command_that_up_offers_and_the_manuals_kept_sandbox_work_when_pasted() {
 
 #[test]
 fn a_command_that_ends_while_input_still_comes_keeps_its_output_and_leaves_nothing() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     // The race needs a busy node.
     let line = format!("seq 120 | xargs -P8 -I. sh -c 'yes | k3d-gpu sandbox exec {kept} -- head -1'");
@@ -220,7 +220,7 @@ fn a_command_that_ends_while_input_still_comes_keeps_its_output_and_leaves_nothi
 
 #[test]
 fn a_slow_reader_gets_all_of_the_output_and_nothing_stays_behind() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.keep();
     let mut exec = cluster.command(&format!("sandbox exec {kept} -- sh -c 'head -c 20000000 /dev/zero; exit 3'"));
     let mut running = exec.stdout(Stdio::piped()).spawn().unwrap();

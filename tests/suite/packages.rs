@@ -19,7 +19,7 @@ fn the_readmes_example_turns_a_csv_into_a_png_for_a_user_who_is_not_root() {
     fs::write(home.join("sales.csv"), "month,sales\n1,3\n2,5\n3,4\n").unwrap();
     let mut like = user.command("sh", "");
     like.env("K3D_GPU_CLUSTER", &cluster.name).env("PIP_NO_INDEX", "1");
-    like.env("PIP_FIND_LINKS", k3d_gpu::host::programs::tools().join("wheels"));
+    like.env("PIP_FIND_LINKS", tools().join("wheels"));
     let mut shell = pasted(&like, &format!("set -e; PATH=$PWD:$PATH\n{}", block("sh")));
     run(std::os::unix::process::CommandExt::uid(&mut shell, user.id))
         .ok()
@@ -66,7 +66,7 @@ fn only_wheels_are_installed_by_pip_and_by_uv_and_no_login_shows() {
 
 #[test]
 fn packages_are_loaded_once_and_a_missing_one_is_named_before_any_write() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let folder = cluster.path("index");
     ["one", "two", "later"].iter().for_each(|name| wheel(&folder, name, ""));
     let index = Index::serve(&folder);
@@ -108,7 +108,7 @@ fn packages_are_loaded_once_and_a_missing_one_is_named_before_any_write() {
 
 #[test]
 fn k3d_imports_the_image_and_any_other_cluster_is_offered_image_build() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     wheel(&cluster.path("index"), "one", "");
     cluster.write("p.yaml", "pools: {data: {packages: [one]}}");
     let with_index = |mut command: std::process::Command| {

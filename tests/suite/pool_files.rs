@@ -15,7 +15,7 @@ fn names(cluster: &Cluster, kinds: &str) -> String {
 
 #[test]
 fn two_files_share_a_cluster_and_down_finds_both_with_no_file() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let first = cluster.up_pools("one.yaml", json!({"alpha": {"env": {"TEAM": "one $(HOME)"}}}), "").ok();
     let next = first.stdout.split_once("Next: ").unwrap().1;
     assert_eq!(cluster.paste(&cluster.command(""), next).ok().stdout, "42\n");
@@ -64,7 +64,7 @@ fn two_files_share_a_cluster_and_down_finds_both_with_no_file() {
 
 #[test]
 fn a_change_shows_as_fields_and_one_that_cannot_start_leaves_the_old_pool_serving() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     cluster.up_pools("p.yaml", json!({"data": {"env": {"A": "1"}}}), "").ok();
     let before = objects_of(&cluster, "data");
     for (pool, why) in [
@@ -116,7 +116,7 @@ fn a_change_shows_as_fields_and_one_that_cannot_start_leaves_the_old_pool_servin
 
 #[test]
 fn a_pool_from_a_file_obeys_the_ownership_rules_beside_another_installer() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     install_eat(&cluster);
     cluster.apply(&[namespace(PROFILE), template(PROFILE, "theirs"), pool(PROFILE, "theirs", "theirs", 0)]);
     cluster.write("p.yaml", "pools: {data: , other: }");

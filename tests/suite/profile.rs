@@ -9,7 +9,7 @@ const TEMPLATE: &str = "sandboxtemplate python-ecores -n agent-sandbox";
 
 #[test]
 fn up_succeeds_only_when_the_ready_sandboxes_match_the_flags() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     cluster.k3d("sandbox up --replicas 2 --cpu 250m --memory 128Mi").ok();
     let mut pods = cluster.list("pod -n agent-sandbox");
     pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null() && is_ready(pod));
@@ -39,7 +39,7 @@ fn up_succeeds_only_when_the_ready_sandboxes_match_the_flags() {
 
 #[test]
 fn the_default_pool_is_a_pool_like_any_other_and_remembers_its_flags() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let resources = || container_in(&mut cluster.get(TEMPLATE))["resources"].take();
     cluster.k3d("sandbox up").ok();
     assert_eq!([&resources()["requests"]["cpu"], &resources()["limits"]["cpu"]], ["100m", "1"]);
@@ -69,7 +69,7 @@ fn the_default_pool_is_a_pool_like_any_other_and_remembers_its_flags() {
 
 #[test]
 fn switching_the_controller_keeps_running_sandboxes() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept =
         cluster.k3d("sandbox run --keep -- touch /tmp/state").ok().stderr.split_whitespace().last().unwrap().to_owned();
     cluster.import_controller_as("example.com/other-controller:1");

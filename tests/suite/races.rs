@@ -10,7 +10,7 @@ const UP: &str = "sandbox up --no-wait --controller upstream";
 
 #[test]
 fn no_sandbox_that_was_created_during_down_is_lost() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     // Namespaces that are not ours stay, which spares each round the seconds that deleting them takes.
     cluster.apply(&[namespace("agent-sandbox"), namespace(SYSTEM)]);
     let (api, mut random) = (cluster.api(), fastrand::Rng::with_seed(seed()));
@@ -55,7 +55,7 @@ fn no_sandbox_that_was_created_during_down_is_lost() {
 
 #[test]
 fn runs_at_once_end_in_one_whole_state() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     for commands in [[UP, UP, UP], [UP, "sandbox down", UP], ["sandbox down", UP, "sandbox down"], ["sandbox down"; 3]]
     {
         for run in commands.map(|command| Background::start(&mut cluster.command(command))) {
@@ -72,7 +72,7 @@ fn runs_at_once_end_in_one_whole_state() {
 
 #[test]
 fn a_rivals_create_or_change_between_our_read_and_our_write_wins() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     let proxy = Proxy::to(&cluster);
     let just_before = |path: &'static str, kubectl: String| {
         let mut rival = Some(cluster.tool("kubectl", &kubectl));

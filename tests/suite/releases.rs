@@ -12,7 +12,7 @@ fn run_up_to_the_command(cluster: &Cluster, proxy: &Proxy) {
 
 #[test]
 fn a_run_deletes_its_claim_unread_and_only_while_that_is_its_own() {
-    let cluster = Cluster::with_sandboxes("--replicas 3");
+    let cluster = SharedCluster::with_sandboxes("--replicas 3");
     // The command outlasts the controller's last write to the claim, unless the machine is very busy.
     let is_released_unread = |_| {
         let requests = cluster.requests_during(|| drop(cluster.k3d("sandbox run -- sleep 2").ok()));

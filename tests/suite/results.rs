@@ -21,7 +21,7 @@ fn result(cluster: &Cluster) -> Value {
 
 #[test]
 fn the_result_tells_each_way_to_end_from_the_others() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let end_of = |line: &str| ending(&cluster, cluster.k3d(&format!("{RUN} {line}")));
     assert_eq!(end_of("-- true"), "125 not-started");
     assert_eq!(end_of("--context absent -- true"), "125 not-started");
@@ -72,7 +72,7 @@ fn the_result_tells_each_way_to_end_from_the_others() {
 
 #[test]
 fn files_go_in_first_and_come_out_whatever_the_exit_code_and_wait_bounds_the_queue() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let cores: f64 = text(&cluster.node()["status"]["allocatable"]["cpu"]).parse().unwrap();
     cluster.up_pools("p.yaml", json!({"only": {"cpu": cores, "cpuRequest": cores * 0.6}}), "").ok();
     cluster.write("project/a b", "1\n");

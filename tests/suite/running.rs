@@ -23,7 +23,7 @@ fn sleeper(cluster: &Cluster, command: &str) -> (Background, String) {
 
 #[test]
 fn run_behaves_as_docker_run_does() {
-    let cluster = Cluster::with_sandboxes("--replicas 3");
+    let cluster = SharedCluster::with_sandboxes("--replicas 3");
     let words = ["two words", "it's \"quoted\"", "-n", "$HOME; `id`", "", "ünï&co=%41"];
     assert_eq!(run(cluster.command("sandbox run -- printf '%s\\n'").args(words)).ok().stdout, words.join("\n") + "\n");
     let ran = run_with(&mut cluster.command("sandbox run -- sh -c 'cat; echo complaint >&2; exit 7'"), b"no line end")
@@ -62,7 +62,7 @@ line" -e PASSED -- sh -c 'echo "$ODD $PASSED"; ls -A /dev/shm'"#,
 
 #[test]
 fn runs_at_once_never_share_a_sandbox_and_a_killed_one_leaks_nothing() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     cluster.k3d("sandbox run -- true").exits(125).says(&["k3d-gpu sandbox up"]);
     cluster.k3d("sandbox up --replicas 0 --cpu 400m").ok();
     let (mut killed, _) = sleeper(&cluster, "run");
@@ -81,7 +81,7 @@ fn runs_at_once_never_share_a_sandbox_and_a_killed_one_leaks_nothing() {
 
 #[test]
 fn a_kept_sandbox_takes_commands_and_files_until_it_is_removed() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let kept = cluster.k3d("sandbox run --keep").ok().stdout.trim().to_owned();
     assert!(claims(&cluster)[0]["spec"]["lifecycle"].is_null());
     cluster.k3d("sandbox ls").ok().says(&[&kept, "Ready"]);

@@ -150,7 +150,7 @@ fn files_stay_inside_the_root() {
 
 #[test]
 fn in_a_pod_it_reaps_orphans() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let ran = cluster.k3d(
         "sandbox run -- sh -c 'pid=$(sleep 0.1 >/dev/null & echo $!); sleep 3; test -e /proc/$pid || echo reaped'",
     );

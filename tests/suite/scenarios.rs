@@ -4,7 +4,7 @@ use crate::support::{fixtures::*, proxy::*, *};
 
 #[test]
 fn beside_eat_up_refuses_adopt_adds_only_the_profile_and_down_keeps_all_of_eat() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     install_eat(&cluster);
     let of_eat = || {
         [
@@ -52,7 +52,7 @@ fn beside_eat_up_refuses_adopt_adds_only_the_profile_and_down_keeps_all_of_eat()
 
 #[test]
 fn crds_with_helms_marks_stop_up_and_survive_down() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let marks =
         json!({"metadata": {"labels": {LABEL: "Helm"}, "annotations": {"meta.helm.sh/release-name": "theirs"}}});
     cluster.apply(&Vec::from_iter(crds().into_iter().map(|crd| merged(crd, marks.clone()))));
@@ -65,7 +65,7 @@ fn crds_with_helms_marks_stop_up_and_survive_down() {
 
 #[test]
 fn on_an_empty_cluster_up_installs_and_labels_and_down_removes_everything() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     assert_eq!(cluster.k3d("sandbox owner").ok().stdout, "none\n");
     cluster.k3d("sandbox status").exits(1).says(&["k3d-gpu sandbox up"]);
     let plan = cluster.writes_during(|| drop(cluster.k3d("sandbox up --dry-run").ok().says(&["would create"])));
@@ -101,7 +101,7 @@ fn on_an_empty_cluster_up_installs_and_labels_and_down_removes_everything() {
 
 #[test]
 fn adopt_needs_a_controller_with_extensions_and_v1beta1() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     refused(&cluster, "sandbox up --adopt").lists("problems", &["no-controller"]);
     cluster.k3d("sandbox down --adopt").exits(2);
     assert_eq!(cluster.k3d("sandbox status --adopt -o json").exits(2).entries("problems"), ["usage  "]);
@@ -126,7 +126,7 @@ fn adopt_needs_a_controller_with_extensions_and_v1beta1() {
 
 #[test]
 fn a_denied_read_stops_down_after_the_profile_and_before_the_manifest() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let proxy = Proxy::to(&cluster);
     for (path, code) in
         [("v1beta1/sandboxes?", 403), ("v1beta1/sandboxclaims?", 404), ("agent-sandbox-system/pods?", 403)]
@@ -146,7 +146,7 @@ fn a_denied_read_stops_down_after_the_profile_and_before_the_manifest() {
 
 #[test]
 fn a_user_who_may_not_make_every_change_makes_none() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let reads = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
     let user = cluster.user_with(
         "partial",

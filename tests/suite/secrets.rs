@@ -6,7 +6,7 @@ const WARM: &str = "sandbox -n agent-sandbox -l agents.x-k8s.io/warm-pool-sandbo
 
 #[test]
 fn a_warm_sandbox_is_reached_by_no_command() {
-    let cluster = Cluster::with_sandboxes("");
+    let cluster = SharedCluster::with_sandboxes("");
     let warm = name(&cluster.list(WARM)[0]).to_owned();
     let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
     let headers =
@@ -27,7 +27,7 @@ fn a_warm_sandbox_is_reached_by_no_command() {
 
 #[test]
 fn down_leaves_the_policy_of_a_sandbox_that_was_cut_loose() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let mut up = cluster.command("sandbox up --remote https://llm.example.com/v1");
     run(up.env("OPENAI_API_KEY", "sk-first")).ok().says(&["the cluster is offline"]);
     let kept = cluster.keep();

@@ -91,7 +91,7 @@ fn the_life_of_a_cluster_and_its_sandboxes() {
 
 #[test]
 fn an_install_and_its_removal() {
-    let cluster = Cluster::for_many_installs();
+    let cluster = SharedCluster::for_many_installs();
     let mut transcript = Transcript::of(&cluster);
     transcript.run("sandbox up --no-wait --controller upstream");
     cluster.await_crds();

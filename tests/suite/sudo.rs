@@ -46,7 +46,7 @@ fn the_caller_of_sudo_uses_the_cluster_and_no_other_user_does() {
 
 #[test]
 fn the_same_holds_for_a_k3d_cluster() {
-    let (cluster, user) = (Cluster::up(), User::new());
+    let (cluster, user) = (SharedCluster::empty(), User::new());
     let k3d = K3d::lending(&cluster);
     user.sudo(&mut k3d.command("up")).ok();
     assert_eq!(user.k3d("gpu", "sandbox owner").ok().stdout, "none\n");

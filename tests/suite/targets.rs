@@ -70,7 +70,7 @@ fn a_target_flag_that_would_be_ignored_is_a_usage_error() {
 
 #[test]
 fn a_flag_wins_over_a_variable_and_the_cluster_that_runs_over_a_stale_file() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let name = &cluster.name;
     let context = format!("k3d-{name}");
     let own = cluster.k3d("kubeconfig").ok().stdout;

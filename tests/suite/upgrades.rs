@@ -56,7 +56,7 @@ fn a_remote_install_with_the_key_inside_moves_behind_the_gateway() {
 
 #[test]
 fn the_policy_opens_only_when_no_pod_with_the_key_is_left() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     restore(&cluster, include_str!("earlier/key-inside.jsonl"));
     let pod = format!("pod {} -n {PROFILE}", cluster.pod_of("old"));
     cluster.patch(&pod, json!({"metadata": {"finalizers": ["example.com/hold"]}}));

@@ -58,7 +58,7 @@ fn one_projects_pool_and_key_are_not_replaced_by_anothers() {
 
 #[test]
 fn down_keeps_runs_in_progress_and_what_is_another_users() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::empty();
     let k3d = |user: u32, line: &str| run(&mut cluster.command_of(user, line));
     cluster.write("ann.yaml", "pools: {ann: {replicas: 0}, idle: {replicas: 0}}");
     k3d(ANN, "sandbox up -f ann.yaml").ok();

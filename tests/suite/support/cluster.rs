@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
     sync::{Mutex, OnceLock},
@@ -9,22 +10,19 @@ use std::{
 
 use futures::StreamExt;
 use http::Method;
-use k3d_gpu::{
-    apply::{Connection, Rejection},
-    cluster::{
-        Kubeconfig,
-        local::{self, Folder, images::Builtin},
-    },
-    object::{Object, random_suffix},
-    transport,
-};
+use k3d_gpu::cluster::local::{self, Folder, images::Builtin};
+use kube::config::Kubeconfig;
 
-use super::*;
+use super::{
+    api::{ApiClient, ApiError},
+    *,
+};
 
 pub struct Cluster {
     pub home: tempfile::TempDir,
     pub name: String,
-    api: OnceLock<Connection>,
+    api: OnceLock<ApiClient>,
+    _watchdog: Background,
 }
 
 impl Drop for Cluster {
@@ -41,12 +39,26 @@ impl Drop for Cluster {
     }
 }
 
+/// Removes the cluster and its home if this program ends with no `drop` of it, as when it is killed. The end of the
+/// watchdog's input tells it so. Until then it holds a lock on `scripts/test`, for which that script waits.
+fn watchdog(home: &Path, name: &str) -> Background {
+    const SCRIPT: &str = r#"exec 9<"$0"; flock --shared 9; read -r _; "$1" down --cluster "$2" && rm -rf "$HOME""#;
+    let mut shell = isolated("sh", home, "-c");
+    shell.arg(SCRIPT).arg(repository().join("scripts/test")).args([BINARY, name]);
+    // In a group of its own, it gets no Ctrl-C.
+    shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    Background::with_own_streams(&mut shell)
+}
+
 impl Cluster {
     /// A name and a home, with nothing started yet.
     pub fn planned() -> Self {
-        Self { home: tempfile::tempdir().unwrap(), name: format!("t{}", random_suffix(6)), api: OnceLock::new() }
+        let home = tempfile::tempdir().unwrap();
+        let name = format!("t{}", random_suffix(6));
+        Self { _watchdog: watchdog(home.path(), &name), home, name, api: OnceLock::new() }
     }
 
+    /// A new cluster. Most tests take a `SharedCluster`, which costs far less.
     pub fn up() -> Self {
         // Starting takes all CPUs; several at once would starve the tests that are under way.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -55,18 +67,22 @@ impl Cluster {
         cluster
     }
 
-    /// One whose commands use `schemaless_manifest`, and that starts no pods.
-    pub fn for_many_installs() -> Self {
+    pub fn with_sandboxes(flags: &str) -> Self {
         let cluster = Self::up();
-        cluster.write("share/agent-sandbox.yml", fixtures::schemaless_manifest());
-        cluster.kubectl(&format!("cordon {}", fixtures::name(&cluster.node())));
+        cluster.sandbox_up(flags);
         cluster
     }
 
-    pub fn with_sandboxes(flags: &str) -> Self {
-        let cluster = Self::up();
-        cluster.k3d(&format!("sandbox up --cpu 200m {flags}")).ok();
-        cluster
+    /// Makes the default pool, with sandboxes small enough that several fit on the node.
+    #[track_caller]
+    pub fn sandbox_up(&self, flags: &str) {
+        self.k3d(&format!("sandbox up --cpu 200m {flags}")).ok();
+    }
+
+    /// From now on its commands use `schemaless_manifest`, and it starts no pods.
+    pub fn make_installs_cheap(&self) {
+        self.write("share/agent-sandbox.yml", fixtures::schemaless_manifest());
+        self.kubectl(&format!("cordon {}", fixtures::name(&self.node())));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -244,14 +260,16 @@ impl Cluster {
         writes(&self.requests_during(action), "k3d-gpu/")
     }
 
+    /// The oldest first.
+    pub fn audit_logs(&self) -> Vec<PathBuf> {
+        let mut logs = Vec::from_iter(self.folder().join("log").read_dir().unwrap().flatten().map(|it| it.path()));
+        logs.retain(|log| log.file_name().unwrap().to_string_lossy().starts_with("audit"));
+        logs.sort();
+        logs
+    }
+
     pub fn requests_during(&self, action: impl FnOnce()) -> Vec<Value> {
-        let read = || {
-            let mut logs =
-                Vec::from_iter(self.folder().join("log").read_dir().unwrap().flatten().map(|entry| entry.path()));
-            logs.retain(|log| log.file_name().unwrap().to_string_lossy().starts_with("audit"));
-            logs.sort();
-            logs.iter().map(|log| fs::read_to_string(log).unwrap_or_default()).collect::<String>()
-        };
+        let read = || String::from_iter(self.audit_logs().iter().flat_map(fs::read_to_string));
         let mark = || {
             let mark = format!("mark-{}", random_suffix(10));
             self.request(Method::GET, &format!("/api/v1/namespaces/{mark}"), None).unwrap_err();
@@ -260,29 +278,34 @@ impl Cluster {
         };
         let first = mark();
         action();
-        let (last, log) = (mark(), read());
+        let last = mark();
+        let mut log = String::new();
+        // A read can miss a file while the log is rotated.
+        eventually("both marks", || {
+            log = read();
+            log.contains(&first) && log.contains(&last)
+        });
         let lines =
             log.lines().skip_while(|line| !line.contains(&first)).skip(1).take_while(|line| !line.contains(&last));
         lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub fn config(&self) -> kube::Config {
-        Kubeconfig::read(&[self.folder().kubeconfig()]).unwrap().config(&format!("k3d-{}", self.name)).unwrap()
+        let kubeconfig = Kubeconfig::read_from(self.folder().kubeconfig()).unwrap();
+        let options = Default::default();
+        let mut config =
+            futures::executor::block_on(kube::Config::from_custom_kubeconfig(kubeconfig, &options)).unwrap();
+        // kube takes one from the environment, for loopback too.
+        config.proxy_url = None;
+        config
     }
 
-    pub fn api(&self) -> Connection {
-        let (_inside, limit) = (runtime().enter(), Duration::from_secs(600));
-        let connect = || {
-            let mut api = Connection::new(self.name.clone(), self.config(), limit, limit).unwrap();
-            api.client = transport::client(self.config(), transport::Protocol::Multiplexed, "someone-else").unwrap();
-            api
-        };
-        self.api.get_or_init(connect).within(limit)
+    pub fn api(&self) -> ApiClient {
+        self.api.get_or_init(|| ApiClient::new(self.config())).clone()
     }
 
-    pub fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Rejection> {
-        block_on(self.api().send(method, path, "application/json", body))
-            .map(|answer| serde_json::from_slice(&answer).unwrap_or_default())
+    pub fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        block_on(self.api().request(method, path, body))
     }
 
     /// The objects of a collection, quicker than kubectl gives them.
@@ -293,7 +316,7 @@ impl Cluster {
     pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
         let api = &self.api();
         block_on(futures::stream::iter(objects).for_each_concurrent(64, async |object| {
-            create(api, &object).await.unwrap();
+            api.create(&object).await.unwrap();
         }));
     }
 
@@ -309,16 +332,15 @@ impl Cluster {
         self.write(&format!("{name}.json"), kubeconfig.to_string()).display().to_string()
     }
 
+    /// A command that shares only the cluster's network. Unlike one `inside`, it ends when its `Background` does.
+    pub fn in_its_network(&self, line: &str) -> Command {
+        self.tool("nsenter", &format!("--target {} --net {line}", self.folder().init().unwrap().pid))
+    }
+
     /// A command in the cluster's own network and PID namespaces.
     pub fn inside(&self, line: &str) -> Command {
         self.tool("nsenter", &format!("--target {} --net --pid --mount {line}", self.folder().init().unwrap().pid))
     }
-}
-
-pub async fn create(api: &Connection, object: &Value) -> Result<(), Rejection> {
-    let id = Object::parse(object.clone()).unwrap().id;
-    let kind = k3d_gpu::api::KINDS.into_iter().find(|kind| *kind == id.kind).unwrap_or(id.kind);
-    api.send(Method::POST, &kind.path(id.namespace.as_deref()), "application/json", Some(object)).await.map(drop)
 }
 
 /// Each write that an agent made or tried, as `verb path`.

@@ -1,15 +1,17 @@
 //! A controller outside the cluster, and a stand-in for kubelet where pods would be too many to run.
 
 use futures::StreamExt;
-use http::Method;
-use k3d_gpu::apply::Connection;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
     runtime::{WatchStreamExt, watcher},
 };
 
-use super::{fixtures::*, *};
+use super::{
+    api::{ApiClient, ApiError},
+    fixtures::*,
+    *,
+};
 
 const NO_NODE: &str = "stand-in";
 
@@ -37,14 +39,11 @@ pub fn unscheduled_template(namespace: &str, name: &str) -> Value {
 }
 
 /// For a pod that no kubelet runs. With an address it counts as having a node.
-pub async fn set_running(api: &Connection, namespace: &str, pod: &str, ready: &str) -> anyhow::Result<()> {
+pub async fn set_running(api: &ApiClient, namespace: &str, pod: &str, ready: &str) -> Result<Value, ApiError> {
     let path = format!("/api/v1/namespaces/{namespace}/pods/{pod}/status");
     let conditions = json!([{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": ready}]);
     let status = json!({"status": {"phase": "Running", "podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}], "conditions": conditions}});
-    api.within(Duration::from_secs(60))
-        .send(Method::PATCH, &path, "application/merge-patch+json", Some(&status))
-        .await?;
-    Ok(())
+    api.merge_patch(&path, &status).await
 }
 
 /// Marks each such pod ready at once, until it is dropped.
@@ -55,7 +54,7 @@ impl Kubelet {
         let api = cluster.api();
         let config = watcher::Config::default().fields(&format!("spec.schedulerName={NO_NODE},status.phase=Pending"));
         let pods = watcher(Api::<Pod>::all(api.client.clone()), config).default_backoff().applied_objects();
-        let ready = |pod: Pod, api: Connection| async move {
+        let ready = |pod: Pod, api: ApiClient| async move {
             let _ = set_running(&api, &pod.metadata.namespace.unwrap(), &pod.metadata.name.unwrap(), "True").await;
         };
         Self(

@@ -56,8 +56,7 @@ impl Site {
     pub fn beside_pods(cluster: &Cluster) -> Self {
         run(&mut cluster.inside(&format!("ip address add {PUBLIC}/32 dev lo"))).ok();
         cluster.open_the_way_to_a_gateway_pod();
-        let enter = format!("--target {} --net /usr/bin/python3", cluster.folder().init().unwrap().pid);
-        Self::start_with(cluster.tool("nsenter", &enter), cluster, PUBLIC, 80)
+        Self::start_with(cluster.in_its_network("/usr/bin/python3"), cluster, PUBLIC, 80)
     }
 
     fn start_with(mut python: Command, cluster: &Cluster, address: &str, port: u16) -> Self {

@@ -1,5 +1,7 @@
-//! What the tests and the benchmarks share: a real cluster for each story, and ways to act on it as someone else.
+//! What the tests and the benchmarks share: real clusters, and ways to act on them as someone else.
 
+pub mod api;
+mod baseline;
 pub mod cluster;
 pub mod controller;
 pub mod fixtures;
@@ -8,6 +10,7 @@ pub mod k3d;
 pub mod proxy;
 #[path = "../../../src/tests/fixtures.rs"]
 mod shared;
+mod shared_cluster;
 pub mod user;
 pub mod webhook;
 pub mod wheels;
@@ -20,9 +23,13 @@ use std::{
 };
 
 pub use cluster::Cluster;
-pub use k3d_gpu::object::{items, text};
+pub use k3d_gpu::{
+    host::programs::{search_path, tools},
+    object::{items, text},
+};
 pub use serde_json::{Value, json};
 pub(crate) use shared::{repository, tell, yaml, yaml_file};
+pub use shared_cluster::SharedCluster;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_k3d-gpu");
 pub const CONTROLLER: &str = "deployment agent-sandbox-controller -n agent-sandbox-system";
@@ -39,6 +46,10 @@ pub fn seed() -> u64 {
 /// `K3D_GPU_TEST_FULL=1` runs every round of the tests that otherwise take a sample.
 pub fn full() -> bool {
     std::env::var_os("K3D_GPU_TEST_FULL").is_some()
+}
+
+pub fn random_suffix(length: usize) -> String {
+    std::iter::repeat_with(|| fastrand::digit(36)).take(length).collect()
 }
 
 pub fn script(path: &Path, body: &str) {
@@ -67,13 +78,10 @@ pub fn await_hung(home: &Cluster) -> impl Fn() -> bool + use<> {
 pub fn isolated(program: impl AsRef<std::ffi::OsStr>, home: &Path, line: &str) -> Command {
     let mut command = Command::new(program);
     command.args(shlex::split(line).unwrap()).env_clear().current_dir(home).stdin(Stdio::null());
+    command.env("PATH", search_path()).env("HOME", home).env("K3D_GPU_STATE_DIR", home.join("state"));
     command
-        .env("PATH", k3d_gpu::host::programs::search_path())
-        .env("HOME", home)
-        .env("K3D_GPU_STATE_DIR", home.join("state"));
-    command
-        .env("K3D_GPU_TOOLS", k3d_gpu::host::programs::tools())
-        .env("K3D_GPU_CACHE_DIR", k3d_gpu::host::programs::tools().join("test-cache"))
+        .env("K3D_GPU_TOOLS", tools())
+        .env("K3D_GPU_CACHE_DIR", tools().join("test-cache"))
         .env("K3D_GPU_SYSROOT", home.join("sysroot"))
         .env("K3D_GPU_VENDORS", "auto,-nvidia");
     command

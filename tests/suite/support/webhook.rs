@@ -1,4 +1,4 @@
-//! A real mutating webhook, on the loopback of the cluster's own network. It ends with the cluster.
+//! A real mutating webhook, on the loopback of the cluster's own network.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -14,7 +14,7 @@ pub fn start(cluster: &Cluster, resources: &[&str], patches: Value) -> Backgroun
 pub fn start_when(cluster: &Cluster, when: &str, resources: &[&str], patches: Value) -> Background {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let identity = cluster.write("webhook.pem", made.cert.pem() + &made.signing_key.serialize_pem());
-    let mut command = cluster.inside("/usr/bin/python3 -c");
+    let mut command = cluster.in_its_network("/usr/bin/python3 -c");
     let mut server = Background::start(command.arg(include_str!("webhook.py")).arg(patches.to_string()).arg(identity));
     let url = format!("https://127.0.0.1:{}", server.first_line());
     let hook = json!({
