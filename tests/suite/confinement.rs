@@ -10,7 +10,7 @@ fn open_the_firewall(cluster: &Cluster) {
 
 #[test]
 fn no_sandbox_is_handed_out_where_its_network_is_not_enforced() {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster.disguise();
     let pools = json!({"shut": {}});
     cluster.up_pools("p.yaml", pools, "").ok();

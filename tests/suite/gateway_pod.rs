@@ -11,7 +11,7 @@ fn parts(cluster: &Cluster) -> usize {
 
 #[test]
 fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster.disguise();
     let image = format!("--gateway-image {}", cluster.builtin().runtime);
     let site = Site::beside_pods(&cluster);

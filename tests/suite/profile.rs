@@ -81,7 +81,7 @@ fn switching_the_controller_keeps_running_sandboxes() {
 
 #[test]
 fn off_local_too_remote_mode_goes_through_the_gateway_and_the_key_is_only_in_the_secret() {
-    let (cluster, key) = (Cluster::up(), "sk-never-to-be-seen");
+    let (cluster, key) = (SharedCluster::empty(), "sk-never-to-be-seen");
     cluster.disguise();
     let site = Site::beside_pods(&cluster);
     let outputs = std::cell::RefCell::new(String::new());

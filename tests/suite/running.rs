@@ -145,7 +145,7 @@ fn a_kept_sandbox_takes_commands_and_files_until_it_is_removed() {
 
 #[test]
 fn a_sandbox_opens_no_connection_though_another_pod_can() {
-    let cluster = Cluster::with_sandboxes("--replicas 2");
+    let cluster = SharedCluster::with_sandboxes("--replicas 2");
     cluster.k3d("sandbox status").ok().says(&["enforced: python-ecores-"]);
     let listen =
         "import socket, time; s = socket.create_server(('', 7000)); print('listening', flush=True); time.sleep(600)";

@@ -25,7 +25,7 @@ fn shell(cluster: &Cluster, kept: &str, line: &str) -> Ran {
 
 #[test]
 fn a_remote_install_with_the_key_inside_moves_behind_the_gateway() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     restore(&cluster, include_str!("earlier/key-inside.jsonl"));
     cluster.kubectl("annotate sandboxclaim old -n agent-sandbox k3d-gpu.io/made-by-");
     cluster.disguise();

@@ -5,7 +5,7 @@ use std::{
     fs,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use http::Method;
 
@@ -13,6 +13,8 @@ use super::{api::ApiClient, *};
 
 const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 const METADATA: &str = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList";
+const FIREWALL: &str = "table inet k3d-gpu";
+const IMAGES: &str = "ctr --namespace k8s.io images";
 /// Past this, a new cluster is the quicker way.
 const RESET_WITHIN: Duration = Duration::from_secs(60);
 /// Admission looks at its policies and webhooks once a second, and applies a deleted one until then.
@@ -65,7 +67,7 @@ impl Objects {
         loop {
             let now = Self::read(api).await?;
             if let Some(path) = self.first_change_in(&now) {
-                return Err(anyhow!("{path} has changed"));
+                bail!("{path} has changed");
             }
             let added = self.additions_in(&now);
             if added.is_empty() {
@@ -149,32 +151,39 @@ async fn resources(api: &ApiClient) -> Result<Vec<Resource>> {
 pub struct Node {
     object: Value,
     images: BTreeSet<String>,
-    internals: String,
+    firewall: String,
+    files: Vec<Vec<u8>>,
 }
 
 impl Node {
     pub fn read(cluster: &Cluster) -> Result<Self> {
         ensure!(cluster.folder().init().is_some(), "it has stopped");
-        let network = output(&mut cluster.inside("sh -c 'nft list table inet k3d-gpu && ip address show lo'"))?;
         // The log of the first process has a line for each service that has ended.
         let files = ["cluster.json", "init.json", "log/init.log"].map(|name| fs::read(cluster.folder().join(name)));
         Ok(Self {
             object: cluster.request(Method::GET, "/api/v1/nodes", None)?["items"][0].take(),
             images: output(&mut cluster.inside(&format!("{IMAGES} ls -q")))?.lines().map(String::from).collect(),
-            internals: format!("{network}{files:?}"),
+            firewall: output(&mut cluster.inside(&format!("nft list {FIREWALL}")))?,
+            files: files.into_iter().collect::<Result<_, _>>()?,
         })
     }
 
-    /// Puts back its labels, annotations and images, and lifts a cordon. Any other change is an error.
+    /// Puts back its labels, annotations, images and network, and lifts a cordon. Any other change is an error.
     pub fn restore(&self, cluster: &Cluster) -> Result<()> {
         let now = Self::read(cluster)?;
-        ensure!(now.internals == self.internals, "its services or its network have changed");
+        ensure!(now.files == self.files, "its settings have changed, or a service has ended");
         ensure!(now.object["status"]["capacity"] == self.object["status"]["capacity"], "its capacity has changed");
         ensure!(now.images.is_superset(&self.images), "it has lost an image");
         let added = Vec::from_iter(now.images.difference(&self.images));
         if !added.is_empty() {
             output(cluster.inside(&format!("{IMAGES} rm")).args(added))?;
         }
+        if now.firewall != self.firewall {
+            let rules = format!("add {FIREWALL}\ndelete {FIREWALL}\n{}", self.firewall);
+            output(cluster.inside("nft --file").arg(cluster.write("firewall", rules)))?;
+            ensure!(Self::read(cluster)?.firewall == self.firewall, "its firewall has changed");
+        }
+        output(&mut cluster.inside(&format!("ip address flush dev lo to {}", internet::PUBLIC)))?;
         let replace = |path: &str| json!({"op": "replace", "path": path, "value": self.object.pointer(path)});
         let patch = json!(["/metadata/labels", "/metadata/annotations", "/spec"].map(replace));
         let path = format!("/api/v1/nodes/{}", fixtures::name(&self.object));
@@ -182,8 +191,6 @@ impl Node {
         Ok(())
     }
 }
-
-const IMAGES: &str = "ctr --namespace k8s.io images";
 
 fn output(command: &mut Command) -> Result<String> {
     let ran = run(command);

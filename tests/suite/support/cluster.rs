@@ -60,11 +60,17 @@ impl Cluster {
 
     /// A new cluster. Most tests take a `SharedCluster`, which costs far less.
     pub fn up() -> Self {
+        let cluster = Self::planned();
+        cluster.start(&tools());
+        cluster
+    }
+
+    /// With the programs in this tools folder.
+    pub fn start(&self, tools: &Path) {
         // Starting takes all CPUs; several at once would starve the tests that are under way.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let (cluster, _turn) = (Self::planned(), ONE_AT_A_TIME.lock());
-        cluster.k3d("up --driver local --offline").ok();
-        cluster
+        let _turn = ONE_AT_A_TIME.lock();
+        run(self.command("up --driver local --offline").env("K3D_GPU_TOOLS", tools)).ok();
     }
 
     pub fn with_sandboxes(flags: &str) -> Self {

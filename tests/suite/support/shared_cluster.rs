@@ -7,12 +7,16 @@ use super::{
     *,
 };
 
+const POLICIES: &str = "/apis/networking.k8s.io/v1/namespaces/agent-sandbox/networkpolicies";
+const CONTROLLER_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/agent-sandbox-system/leases";
+const TUNED_TOOLS: &str = "tuned-tools";
+
 /// Each is still as its last test left it. Their watchdogs take them down when this program ends.
 static IDLE: Mutex<Vec<Reusable>> = Mutex::new(Vec::new());
 
 /// A cluster that is this test's alone until it is dropped, with an empty home and nothing left of earlier tests.
 ///
-/// A test that stops the cluster, harms its node or fills it with objects uses `Cluster::up` instead.
+/// A test that stops the cluster, changes its hardware or fills it with objects uses `Cluster::up` instead.
 pub struct SharedCluster(Option<Reusable>);
 
 impl SharedCluster {
@@ -85,7 +89,9 @@ struct Reusable {
 
 impl Reusable {
     fn start() -> Self {
-        let cluster = Cluster::up();
+        let cluster = Cluster::planned();
+        write_tuned_tools(&cluster.path(TUNED_TOOLS));
+        cluster.start(&cluster.path(TUNED_TOOLS));
         let empty = Objects::settled(&cluster);
         Self { node: Node::read(&cluster).unwrap(), empty, with_controller: None, cluster }
     }
@@ -99,7 +105,7 @@ impl Reusable {
         cluster.k3d("sandbox down --pool first").ok();
         // The garbage collector may not know the new kinds yet.
         cluster.request(http::Method::DELETE, POLICIES, None).unwrap();
-        eventually("a leader", || !cluster.collection(CONTROLLERS_LEASES).is_empty());
+        eventually("a leader", || !cluster.collection(CONTROLLER_LEASES).is_empty());
         self.with_controller = Some(Objects::settled(cluster));
         fs::remove_file(cluster.path("first.yaml")).unwrap();
     }
@@ -112,19 +118,29 @@ impl Reusable {
         if self.with_controller.is_none() {
             block_on(self.empty.restore(&api))?;
         }
-        clear_except(self.cluster.home.path(), "state")?;
-        clear_except(&self.cluster.path("state"), "clusters")?;
+        clear_except(self.cluster.home.path(), &["state", TUNED_TOOLS])?;
+        clear_except(&self.cluster.path("state"), &["clusters"])?;
         // Tests read these whole, again and again.
         self.cluster.audit_logs().iter().try_for_each(|log| fs::write(log, ""))?;
         Ok(())
     }
 }
 
-const POLICIES: &str = "/apis/networking.k8s.io/v1/namespaces/agent-sandbox/networkpolicies";
-const CONTROLLERS_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/agent-sandbox-system/leases";
+/// A tools folder whose services trade memory and durability for CPU time. They are the same programs with the same flags.
+fn write_tuned_tools(folder: &Path) {
+    for service in ["etcd", "containerd", "kube-apiserver", "kubelet", "kube-controller-manager"] {
+        let program = which::which_in(service, Some(search_path()), "/").expect("scripts/setup --dev installs it");
+        let line = format!(r#"GOGC=400 ETCD_UNSAFE_NO_FSYNC=true exec '{}' "$@""#, program.display());
+        script(&folder.join("bin").join(service), &line);
+    }
+    // k3d-gpu finds the other programs on PATH.
+    for name in ["bin/crun", "lib"] {
+        std::os::unix::fs::symlink(tools().join(name), folder.join(name)).unwrap();
+    }
+}
 
-fn clear_except(folder: &Path, kept: &str) -> std::io::Result<()> {
-    for entry in folder.read_dir()?.flatten().filter(|entry| entry.file_name() != kept) {
+fn clear_except(folder: &Path, kept: &[&str]) -> std::io::Result<()> {
+    for entry in folder.read_dir()?.flatten().filter(|entry| kept.iter().all(|name| entry.file_name() != *name)) {
         let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
         remove(entry.path())?;
     }
