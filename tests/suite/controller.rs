@@ -179,9 +179,10 @@ fn claims_follow_their_templates_policies() {
     let served = |port: u16, path: &str| {
         cluster.kubectl(&format!("get --raw /api/v1/namespaces/{SYSTEM}/pods/{controller}:{port}/proxy/{path}"))
     };
-    assert!(
-        served(8080, "metrics").contains("agent_sandbox_claim_creation_total") && served(8081, "readyz").contains("ok")
-    );
+    // The controller also counts the claims of earlier tests.
+    let counts_ours =
+        |line: &str| line.starts_with("agent_sandbox_claim_creation_total") && line.contains(r#"warmpool_name="open""#);
+    assert!(served(8080, "metrics").lines().any(counts_ours) && served(8081, "readyz").contains("ok"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The tests, in one program so that they link once. Most start a real cluster, and so need root and `scripts/setup --dev`.
+//! The tests, in one program so that they link once. Most use a real cluster, and so need root and `scripts/setup --dev`.
 
 mod admission;
 mod advice;

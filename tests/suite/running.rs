@@ -149,7 +149,7 @@ fn a_sandbox_opens_no_connection_though_another_pod_can() {
     cluster.k3d("sandbox status").ok().says(&["enforced: python-ecores-"]);
     let listen =
         "import socket, time; s = socket.create_server(('', 7000)); print('listening', flush=True); time.sleep(600)";
-    let mut on_node = Background::start(cluster.inside("/usr/bin/python3 -c").arg(listen));
+    let mut on_node = Background::start(cluster.in_its_network("/usr/bin/python3 -c").arg(listen));
     assert_eq!(on_node.first_line(), "listening");
     let in_pod = json!({"spec": {"containers": [{"name": "main", "image": cluster.builtin().runtime}]}});
     cluster.apply(&[merged(pod("default", "plain"), in_pod)]);

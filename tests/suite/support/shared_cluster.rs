@@ -130,7 +130,7 @@ impl Reusable {
 fn write_tuned_tools(folder: &Path) {
     for service in ["etcd", "containerd", "kube-apiserver", "kubelet", "kube-controller-manager"] {
         let program = which::which_in(service, Some(search_path()), "/").expect("scripts/setup --dev installs it");
-        let line = format!(r#"GOGC=400 ETCD_UNSAFE_NO_FSYNC=true exec '{}' "$@""#, program.display());
+        let line = format!(r#"GOGC=200 ETCD_UNSAFE_NO_FSYNC=true exec '{}' "$@""#, program.display());
         script(&folder.join("bin").join(service), &line);
     }
     // k3d-gpu finds the other programs on PATH.
