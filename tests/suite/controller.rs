@@ -4,8 +4,8 @@ use crate::support::{controller::await_pool, fixtures::*, *};
 
 const NS: &str = "default";
 
-fn cluster_with(objects: &[Value]) -> Cluster {
-    let cluster = Cluster::with_sandboxes("--replicas 0");
+fn cluster_with(objects: &[Value]) -> SharedCluster {
+    let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster.apply(objects);
     cluster
 }
@@ -179,9 +179,10 @@ fn claims_follow_their_templates_policies() {
     let served = |port: u16, path: &str| {
         cluster.kubectl(&format!("get --raw /api/v1/namespaces/{SYSTEM}/pods/{controller}:{port}/proxy/{path}"))
     };
-    assert!(
-        served(8080, "metrics").contains("agent_sandbox_claim_creation_total") && served(8081, "readyz").contains("ok")
-    );
+    // The controller also counts the claims of earlier tests.
+    let counts_ours =
+        |line: &str| line.starts_with("agent_sandbox_claim_creation_total") && line.contains(r#"warmpool_name="open""#);
+    assert!(served(8080, "metrics").lines().any(counts_ours) && served(8081, "readyz").contains("ok"));
 }
 
 #[test]
@@ -235,7 +236,7 @@ fn a_claimed_pod_has_its_claims_uid() {
 
 #[test]
 fn claims_that_wait_for_room_are_served_in_order_and_say_why_they_wait() {
-    let cluster = Cluster::up();
+    let cluster = SharedCluster::with_controller();
     let cores: u32 = text(&cluster.node()["status"]["allocatable"]["cpu"]).parse().unwrap();
     cluster.k3d(&format!("sandbox up --cpu {}m", cores * 600)).ok();
     let mut holder = cluster.keep();
