@@ -6,7 +6,8 @@ use std::{
 };
 
 /// Each may import only from those after it.
-const LAYERS: &str = "cli serve doctor install pool sandbox cluster daemons image apply ownership api k8s sys finding id";
+const LAYERS: &str =
+    "cli serve doctor install pool sandbox cluster daemons image apply ownership api k8s sys finding id";
 
 fn repository() -> &'static Path {
     env!("CARGO_MANIFEST_DIR").as_ref()
@@ -151,7 +152,11 @@ fn only_apply_can_write() {
     // The two ways round it: a raw request, and kube's own client.
     let sources = sources();
     let naming = |words: &str| Vec::from_iter(sources.keys().filter(|module| sources[*module].contains(words)));
-    assert_eq!(naming("Method::"), ["daemons::gateway::endpoint", "daemons::gateway::proxy::session"], "those only read their callers' methods");
+    assert_eq!(
+        naming("Method::"),
+        ["daemons::gateway::endpoint", "daemons::gateway::proxy::session"],
+        "those only read their callers' methods"
+    );
     assert_eq!(naming("DeleteParams"), ["daemons::controller::requests", "k8s::lease", "k8s::write"]);
 }
 

@@ -54,14 +54,8 @@ fn write_peers_files(cluster: &Cluster) -> Value {
     cluster.k3d("sandbox down").ok();
     let controller = [vec![namespace(SYSTEM)], controller_in(SYSTEM, &cluster.builtin().controller)].concat();
     let save = |file: &str, parts: &[&[Value]]| {
-        cluster.write(
-            file,
-            parts
-                .concat()
-                .iter()
-                .map(|it| format!("---\n{}", k3d_gpu::yaml::to_string(it).unwrap()))
-                .collect::<String>(),
-        );
+        cluster
+            .write(file, parts.concat().iter().map(|it| format!("---\n{}", to_yaml(it).unwrap())).collect::<String>());
     };
     save("manifest.yml", &[&controller, &crds()]);
     save("profile.yml", &[&profile]);

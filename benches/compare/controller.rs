@@ -8,13 +8,9 @@ use std::{
 
 use futures::{Stream, StreamExt};
 use http::Method;
-use k3d_gpu::{
-    api,
-    object::{Kind, kinds},
-};
 use kube::{
     Api,
-    api::DynamicObject,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::{WatchStreamExt, watcher},
 };
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
@@ -50,10 +46,8 @@ pub fn compare(table: &mut Table, peer: &str) {
                 measure_many(cluster, pid, &mut add);
             }
             drop(controller);
-            for kind in [api::CLAIM, api::POOL, api::SANDBOX, kinds::POD, Kind::parse("v1", "Event")] {
-                eventually("an empty namespace", || {
-                    cluster.request(Method::DELETE, &kind.path(Some(NS)), None).is_ok()
-                });
+            for collection in [claims(), pools(), sandboxes(), path("api/v1", "pods"), path("api/v1", "events")] {
+                eventually("an empty namespace", || cluster.request(Method::DELETE, &collection, None).is_ok());
             }
             std::thread::sleep(Duration::from_secs(5));
         }
@@ -141,11 +135,26 @@ fn measure_many(cluster: &Cluster, pid: u32, add: &mut dyn FnMut(&str, f64)) {
     }
 }
 
+fn path(api: &str, plural: &str) -> String {
+    format!("/{api}/namespaces/{NS}/{plural}")
+}
+
+fn claims() -> String {
+    path("apis/extensions.agents.x-k8s.io/v1beta1", "sandboxclaims")
+}
+
+fn pools() -> String {
+    path("apis/extensions.agents.x-k8s.io/v1beta1", "sandboxwarmpools")
+}
+
+fn sandboxes() -> String {
+    path("apis/agents.x-k8s.io/v1beta1", "sandboxes")
+}
+
 /// Full, and still so after a pause: the count trails a hand-over.
 fn await_pool(cluster: &Cluster, replicas: usize) {
     let full = || {
-        cluster.request(Method::GET, &api::POOL.at(NS, "p").path(), None).unwrap()["status"]["readyReplicas"]
-            == replicas
+        cluster.request(Method::GET, &format!("{}/p", pools()), None).unwrap()["status"]["readyReplicas"] == replicas
     };
     loop {
         eventually("a full pool", full);
@@ -164,7 +173,8 @@ fn cpu_milliseconds(pid: u32) -> f64 {
 }
 
 fn ready_claims(cluster: &Cluster) -> impl Stream<Item = String> + Unpin + use<> {
-    let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, NS, &api::CLAIM.api_resource());
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("extensions.agents.x-k8s.io", "v1beta1", "SandboxClaim"));
+    let claims = Api::<DynamicObject>::namespaced_with(cluster.api().client, NS, &kind);
     let changes = watcher(claims, watcher::Config::default()).applied_objects();
     changes.filter_map(async |claim| claim.ok().filter(|claim| is_ready(&claim.data))?.metadata.name).boxed()
 }
@@ -177,8 +187,8 @@ fn floor(cluster: &Cluster) -> (f64, f64) {
         let name = format!("floor-{index}");
         let patch = async |path: String, body: Value| api.merge_patch(&path, &body).await.unwrap();
         api.create(&claim(NS, &name, "p")).await.unwrap();
-        patch(api::SANDBOX.at(NS, &name).path(), json!({"metadata": {"labels": {"claimed": "true"}}})).await;
-        patch(api::CLAIM.at(NS, &name).path() + "/status", json!({"status": {"sandbox": {"name": name}}})).await;
+        patch(format!("{}/{name}", sandboxes()), json!({"metadata": {"labels": {"claimed": "true"}}})).await;
+        patch(format!("{}/{name}/status", claims()), json!({"status": {"sandbox": {"name": name}}})).await;
     };
     let after_a_pause = |index| {
         std::thread::sleep(Duration::from_millis(100));
@@ -188,8 +198,8 @@ fn floor(cluster: &Cluster) -> (f64, f64) {
     let burst = milliseconds(|| {
         block_on(futures::stream::iter(SINGLE_CLAIMS..SINGLE_CLAIMS + BURST).for_each_concurrent(64, hand_over))
     });
-    for kind in [api::CLAIM, api::SANDBOX] {
-        cluster.request(Method::DELETE, &kind.path(Some(NS)), None).unwrap();
+    for collection in [claims(), sandboxes()] {
+        cluster.request(Method::DELETE, &collection, None).unwrap();
     }
     (percentile(&singles, 0.5), burst)
 }

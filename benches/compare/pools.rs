@@ -15,7 +15,7 @@ pub fn compare(table: &mut Table) {
     with_pandas.write("p.yaml", "pools: {data: {packages: [pandas]}}");
     // The installer's settings are part of the image's name.
     let k3d = |cluster: &Cluster, line: &str| {
-        let wheels = k3d_gpu::host::programs::tools().join("wheels");
+        let wheels = tools().join("wheels");
         run(cluster.command(line).env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", wheels)).ok();
     };
     k3d(&with_pandas, "sandbox up -f p.yaml");

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use k3d_gpu::object::random_suffix;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, runtime::wait::await_condition};
 

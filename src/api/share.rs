@@ -24,8 +24,8 @@ macro_rules! shared {
 }
 
 pub const MANIFEST: Shared = shared!("agent-sandbox.yml", Some(variables::MANIFEST));
-pub(crate) const PROFILE: Shared = shared!("agent-sandbox-k3d.yml", Some(variables::PROFILE));
-pub(crate) const DEVICE_PLUGIN: Shared = shared!("nvidia-device-plugin.yml", Some(variables::PLUGIN));
+pub const PROFILE: Shared = shared!("agent-sandbox-k3d.yml", Some(variables::PROFILE));
+pub const DEVICE_PLUGIN: Shared = shared!("nvidia-device-plugin.yml", Some(variables::PLUGIN));
 pub(crate) const BALLOONS: Shared = shared!("nri-balloons.yml", None);
 pub(crate) const GATEWAY: Shared = shared!("gateway.yml", None);
 

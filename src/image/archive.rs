@@ -21,15 +21,15 @@ const LARGEST_INDEX: u64 = 4 << 20;
 pub(crate) const HOW_TO_MAKE: &str = "it must be a tar file as `docker save NAME:TAG` writes it";
 
 #[derive(Clone)]
-pub(crate) struct Image {
-    pub(crate) name: String,
+pub struct Image {
+    pub name: String,
     /// The `config` section of an OCI image configuration.
     pub(crate) config: Value,
     pub(super) layers: Vec<Rc<Layer>>,
 }
 
 /// The format of `docker save`.
-pub(crate) fn write(images: &[Image], to: &mut dyn Write) -> Result<()> {
+pub fn write(images: &[Image], to: &mut dyn Write) -> Result<()> {
     let mut archive = Builder::new(BufWriter::with_capacity(1 << 18, to));
     let mut add = |name: &str, size, content: &mut dyn Read| {
         archive.append_data(&mut header(EntryType::Regular, 0o644, size), name, content)

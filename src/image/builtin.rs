@@ -29,9 +29,9 @@ const ENVIRONMENT: [&str; 2] = ["PATH=/tmp/.local/bin:/usr/local/bin:/usr/bin:/b
 const LIBRARIES_OF_PROGRAM: &str = "/etc/k3d-gpu/libraries";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Builtin {
-    pub(crate) controller: String,
-    pub(crate) runtime: String,
+pub struct Builtin {
+    pub controller: String,
+    pub runtime: String,
 }
 
 /// Whether it is the built-in runtime image, of any version.
@@ -55,7 +55,7 @@ impl Builtin {
     }
 
     /// The pause, controller and runtime images, around a given k3d-gpu binary.
-    pub(crate) fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
+    pub fn images_of(&self, binary: &Path) -> Result<[Image; 3]> {
         let shell = shell_layer()?;
         let program = program_layer(binary)?;
         let system = cache::layer(cache::SYSTEM, &fingerprint_of_sources(binary), |layer| {

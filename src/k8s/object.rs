@@ -144,7 +144,7 @@ pub(crate) fn created_at(object: &ObjectMeta) -> Option<Timestamp> {
     object.creation_timestamp.as_ref().map(|time| time.0)
 }
 
-pub(crate) fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

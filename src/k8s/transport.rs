@@ -47,14 +47,14 @@ const EXEC_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const BETWEEN_RUNS: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Protocol {
+pub enum Protocol {
     /// HTTP/2 where the server offers it, so that parallel requests share one connection.
     Multiplexed,
     /// HTTP/1.1, which exec and port-forward need for their WebSocket.
     Upgradable,
 }
 
-pub(crate) fn client(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> {
+pub fn client(mut config: Config, protocol: Protocol, agent: &str) -> Result<Client> {
     let login = &mut config.auth_info;
     let has_own_credential = login.token.is_some() || login.token_file.is_some() || login.password.is_some();
     let Some(plugin) = login.exec.take().filter(|_| !has_own_credential) else { return build(config, protocol, agent) };

@@ -96,7 +96,7 @@ fn is_over_a_limit(error: &Error) -> bool {
 }
 
 /// In YAML 1.2, which does not quote the text `no`.
-pub(crate) fn to_string(value: &Value) -> Result<String> {
+pub fn to_string(value: &Value) -> Result<String> {
     Ok(serde_yaml::to_string(value)?)
 }
 

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, ensure};
 use super::{child, child::Limit, variables};
 
 /// Where `scripts/setup` installs.
-pub(crate) fn tools() -> PathBuf {
+pub fn tools() -> PathBuf {
     variables::TOOLS.path().unwrap_or("/opt/k3d-gpu".into())
 }
 
 /// The tools folder, then PATH, then the folders that sudo and cron leave out of it.
-pub(crate) fn search_path() -> OsString {
+pub fn search_path() -> OsString {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let system = ["/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
     let folders = [tools().join("bin")].into_iter().chain(std::env::split_paths(&path)).chain(system);

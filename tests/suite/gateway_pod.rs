@@ -20,7 +20,7 @@ fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
     cluster.write("p.yaml", json!({"pools": pools}).to_string());
     refused(&cluster, "sandbox up -f p.yaml").says(&["--gateway-image REF", "image build -o gateway.tar"]);
     cluster.write("near.yaml", "pools: {near: {hostPorts: [5432]}}");
-    refused(&cluster, &format!("sandbox up -f near.yaml {image}")).says(&["has no way to this machine"]);
+    refused(&cluster, &format!("sandbox up -f near.yaml {image}")).says(&["cannot reach ports on this machine"]);
     cluster.kubectl("create service clusterip k3d-gpu-gateway --tcp 80 -n agent-sandbox");
     refused(&cluster, &format!("sandbox up -f p.yaml {image}"))
         .lists("problems", &["unmarked Service k3d-gpu-gateway"]);

@@ -13,7 +13,7 @@ use crate::support::{fixtures::*, proxy::*, *};
 
 /// The same documents, saved in many ways.
 fn forms(documents: &[Value]) -> Vec<Vec<u8>> {
-    let clean = Vec::from_iter(documents.iter().map(|it| k3d_gpu::yaml::to_string(it).unwrap())).join("---\n");
+    let clean = Vec::from_iter(documents.iter().map(|it| to_yaml(it).unwrap())).join("---\n");
     let utf16 = [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     let texts = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
@@ -117,7 +117,7 @@ fn a_manifest_gives_the_same_install_however_it_was_saved() {
     let cluster = SharedCluster::with_controller();
     cluster.k3d("sandbox up --no-wait").ok();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": manifest()}).to_string();
-    let anchored = k3d_gpu::cluster::share::MANIFEST.text.replace(
+    let anchored = k3d_gpu::testing::MANIFEST.text.replace(
         "  selector:\n    matchLabels: {app: agent-sandbox-controller}\n  template:\n    metadata:\n      labels: {app: agent-sandbox-controller}",
         "  selector:\n    matchLabels: &labels {app: agent-sandbox-controller}\n  template:\n    metadata:\n      labels: {<<: *labels}",
     );
@@ -173,7 +173,7 @@ fn yaml_reads_as_kubectl_reads_it() {
         "---\napiVersion: example.com/v1\nkind: Sample\nmetadata: {{name: s, namespace: {PROFILE}}}\nvalues: {values}\n"
     );
     cluster.write("sample.yml", &sample);
-    cluster.write("share/agent-sandbox-k3d.yml", format!("{}{sample}", k3d_gpu::cluster::share::PROFILE.text));
+    cluster.write("share/agent-sandbox-k3d.yml", format!("{}{sample}", k3d_gpu::testing::PROFILE.text));
     cluster.k3d("sandbox up --no-wait").ok();
     let by_kubectl = yaml(&cluster.kubectl("create --dry-run=client -f sample.yml -o json")).remove(0);
     assert_eq!(cluster.get("sample s -n agent-sandbox")["values"], by_kubectl["values"]);
@@ -182,7 +182,7 @@ fn yaml_reads_as_kubectl_reads_it() {
 #[test]
 fn a_bad_profile_fails_before_the_first_write_and_in_a_dry_run_too() {
     let cluster = SharedCluster::empty();
-    let good = k3d_gpu::cluster::share::PROFILE.text;
+    let good = k3d_gpu::testing::PROFILE.text;
     let extra = |kind: &str| {
         format!("{good}---\napiVersion: example.com/v1\nkind: {kind}\nmetadata: {{name: x, namespace: {PROFILE}}}\n")
     };

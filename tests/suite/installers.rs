@@ -15,7 +15,7 @@ fn write_chart(cluster: &Cluster, image: &str) {
         ("templates", controller_in("{{ .Release.Namespace }}", image)),
     ] {
         for (index, object) in objects.iter().enumerate() {
-            cluster.write(&format!("chart/{folder}/{index}.yaml"), k3d_gpu::yaml::to_string(object).unwrap());
+            cluster.write(&format!("chart/{folder}/{index}.yaml"), to_yaml(object).unwrap());
         }
     }
 }
@@ -168,7 +168,7 @@ fn a_restart_a_scale_and_a_mirror_leave_it_ours_but_another_image_does_not() {
 #[test]
 fn what_the_shell_tool_left_is_upgraded_in_place_and_removed() {
     let cluster = SharedCluster::empty();
-    let earlier = k3d_gpu::cluster::share::image("earlier-controller").unwrap();
+    let earlier = k3d_gpu::testing::image("earlier-controller").unwrap();
     for (image, labelled, upgrade) in [
         (&earlier, false, true),
         (&pinned_image(), true, true),

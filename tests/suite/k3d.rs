@@ -165,7 +165,7 @@ fn one_device_plugin_and_one_balloons_policy_run_and_anothers_is_never_replaced(
     cluster.apply(&[
         json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "runc"}),
     ]);
-    let mut broken = yaml(k3d_gpu::cluster::share::DEVICE_PLUGIN.text).remove(0);
+    let mut broken = yaml(k3d_gpu::testing::DEVICE_PLUGIN.text).remove(0);
     broken["spec"]["template"]["spec"]["containers"] =
         json!([{"name": "plugin", "image": PAUSE, "command": ["sh", "-c", "echo could not load NVML; exit 1"]}]);
     cluster.write("plugin.yml", broken.to_string());

@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, process::Command};
 
+use k3d_gpu::testing::{Builtin, write_archive};
 use nix::sys::signal::Signal;
 
 use crate::support::{fixtures::*, *};
@@ -152,12 +153,11 @@ fn two_clusters_share_a_state_folder_and_neither_is_open() {
     first.write("junk.tar", "not an archive");
     first.k3d("image import junk.tar").exits(1).says(&["docker save"]);
     let mut archive = fs::File::create(first.path("images.tar")).unwrap();
-    k3d_gpu::cluster::local::images::Builtin {
+    let names = Builtin {
         controller: "example.com/a:1".into(),
         runtime: "example.com/a-name-with-dashes-that-ctr-2-would-cut:1".into(),
-    }
-    .write(&mut archive)
-    .unwrap();
+    };
+    write_archive(&names.images_of(BINARY.as_ref()).unwrap(), &mut archive).unwrap();
     first
         .k3d("image import images.tar")
         .ok()

@@ -83,7 +83,7 @@ fn the_release_archive_holds_the_program_and_matches_its_checksum() {
     release
         .env("CARGO_TARGET_DIR", home.path("target"))
         .env("PATH", format!("{}:/usr/bin:/bin", home.path("bin").display()));
-    let name = format!("k3d-gpu-{}-linux-{}", k3d_gpu::VERSION, std::env::consts::ARCH);
+    let name = format!("k3d-gpu-{}-linux-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
     assert_eq!(run(&mut release).ok().stdout, format!("{}/{name}.tar.gz\n", home.path("out folder").display()));
     let unpack = format!(
         "cd 'out folder' && sha256sum -c --quiet *.sha256 && tar -xf *.gz && test -e */LICENSE && {name}/k3d-gpu version"

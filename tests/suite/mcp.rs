@@ -9,7 +9,7 @@ use crate::{
 
 /// The client starts the server from the settings in the manual.
 fn tell_story(cluster: &Cluster, story: &str) {
-    let manual = fs::read_to_string(repository().join("docs/agents.md")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/guides/agents.md")).unwrap();
     let settings = manual.split_once("```json\n").unwrap().1.split_once("```").unwrap().0;
     let mut client = isolated(tools().join("sdk/bin/python"), cluster.home.path(), "");
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), search_path().display());

@@ -105,7 +105,7 @@ fn a_pool_reaches_what_it_names_through_the_gateway_and_nothing_else() {
         assert!(row(&status().ok(), "gateway").starts_with("warn the cluster is offline"));
         let refusal = cluster.k3d("sandbox up -f p.yaml -o json").exits(1).json();
         cluster.paste(&cluster.command(""), text(&refusal["waysOut"][0][0])).ok();
-        eventually("the way out", || curl(&shut, "other.example.com/hello").stdout == "hello\n");
+        eventually("the gateway", || curl(&shut, "other.example.com/hello").stdout == "hello\n");
 
         // After a restart no pod has an address that another had.
         let address = || shell(cluster, &open, "hostname -i").stdout.trim().parse::<std::net::Ipv4Addr>().unwrap();
@@ -113,7 +113,7 @@ fn a_pool_reaches_what_it_names_through_the_gateway_and_nothing_else() {
         cluster.k3d("stop").ok();
         cluster.k3d("up").ok();
         assert!(Some(address()) > last);
-        eventually("the way out", || curl(&shut, "other.example.com/hello").stdout == "hello\n");
+        eventually("the gateway", || curl(&shut, "other.example.com/hello").stdout == "hello\n");
 
         run(&mut cluster.inside("nft flush chain inet k3d-gpu input")).ok();
         assert!(row(&status().exits(1), "network of open").starts_with("fail not enforced"));

@@ -199,7 +199,7 @@ fn the_command_that_up_offers_and_the_manuals_kept_sandbox_work_when_pasted() {
     let next = up.lines().last().unwrap().strip_prefix("Next: ").unwrap();
     assert_eq!(cluster.paste(cluster.command("").env_remove("K3D_GPU_CLUSTER"), next).ok().stdout, "42\n");
 
-    let manual = std::fs::read_to_string(repository().join("docs/running.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/first-steps.md")).unwrap();
     let example = manual.split("```").find_map(|block| block.strip_prefix("sh\n").filter(|it| it.contains("--keep")));
     cluster.paste(&cluster.command(""), &format!("set -e\n{}", example.unwrap())).ok();
     assert_eq!(std::fs::read_to_string(cluster.path("demo/answer.txt")).unwrap(), "42\n");
@@ -212,7 +212,7 @@ fn a_command_that_ends_while_input_still_comes_keeps_its_output_and_leaves_nothi
     // The race needs a busy node.
     let line = format!("seq 120 | xargs -P8 -I. sh -c 'yes | k3d-gpu sandbox exec {kept} -- head -1'");
     assert_eq!(cluster.paste(&cluster.command(""), &line).ok().stdout, "y\n".repeat(120));
-    eventually("the end of each witness", || {
+    eventually("the end of each wrapper", || {
         let processes = cluster.k3d(&format!("sandbox exec {kept} -- ps -o comm")).ok().stdout;
         Vec::from_iter(processes.lines()) == ["COMMAND", "k3d-gpu", "k3d-gpu", "sh", "ps"]
     });

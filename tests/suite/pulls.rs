@@ -49,7 +49,7 @@ fn an_image_from_a_registry_runs_as_a_pool_once_the_cluster_is_online() {
         let record = cluster.folder().join("cluster.json");
         let earlier = fixtures::merged(yaml_file(&record), json!({"online": null, "nodeRevision": 2}));
         std::fs::write(record, earlier.to_string()).unwrap();
-        up("--online", "").exits(1).says(&["has no gateway", "stop"]);
+        up("--online", "").exits(1).says(&["take a restart", "stop"]);
         cluster.k3d("stop").ok();
         up("", "").ok();
         let pools = json!({"far": {"image": "registry.example.com/far:1"}, "near": {"image": "localhost:5000/near:1", "hostPorts": [5000]}});

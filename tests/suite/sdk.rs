@@ -12,7 +12,7 @@ fn the_documented_sdk_example_runs_and_the_proxy_reaches_nothing_but_sandboxes()
     let python = tools().join("sdk/bin/python");
     assert_eq!(run(cluster.tool(python, "").arg(&example).arg(&url)).ok().stdout, "42\nprint(6 * 7)\n['answer.py']\n");
     assert!(cluster.list("sandboxclaim -A").is_empty());
-    let manual = std::fs::read_to_string(repository().join("docs/running.md")).unwrap();
+    let manual = std::fs::read_to_string(repository().join("docs/guides/python-sdk.md")).unwrap();
     assert!(manual.contains(&std::fs::read_to_string(example).unwrap()));
 
     cluster.k3d("sandbox run --keep").ok();

@@ -169,6 +169,6 @@ fn a_kubeconfig_that_is_printed_to_a_file_is_its_owners_alone() {
     let of_root = fs::File::create(home.write("of-root", "")).unwrap();
     of_root.set_permissions(fs::Permissions::from_mode(0o666)).unwrap();
     let ran = run(user.command(user.home.path().join("k3d-gpu"), "kubeconfig").stdout(of_root));
-    ran.exits(1).says(&["cannot be closed to other users"]);
+    ran.exits(1).says(&["unreadable to other users"]);
     assert_eq!(fs::read_to_string(home.path("of-root")).unwrap(), "");
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A label on the node's container. k3d lists only labels that start with `k3d`.
-pub(crate) const MARK: &str = "k3d-gpu.io/managed-by";
+pub(super) const MARK: &str = "k3d-gpu.io/managed-by";
 const NO_INGRESS: &str = "--disable=traefik";
 const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.

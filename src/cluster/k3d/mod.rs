@@ -2,7 +2,7 @@
 
 pub(crate) mod add_ons;
 pub(crate) mod balloons;
-pub(crate) mod config;
+mod config;
 pub(super) mod docker;
 pub(super) mod files;
 pub(crate) mod images;

@@ -83,6 +83,8 @@ impl Action {
     }
 }
 
+/// `blockOwnerDeletion` costs a hand-over 0.7 ms, but without it a foreground delete of a pool would not wait for its
+/// Sandboxes.
 pub(super) fn owner_reference<T: Cached>(owner: &T) -> Value {
     json!({
         "apiVersion": T::KIND.api_version(), "kind": T::KIND.name, "name": owner.meta().name, "uid": owner.meta().uid,

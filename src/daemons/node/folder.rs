@@ -36,7 +36,7 @@ const INIT: &str = "init.json";
 pub(super) const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub struct Folder {
     path: PathBuf,
     /// Once the folder is checked, its files are reached through this. The folders above it may be a user's, who
     /// could put another in its place.
@@ -48,7 +48,7 @@ impl Folder {
         Ok(Self::under(state_folder()?, name))
     }
 
-    pub(crate) fn under(state: PathBuf, name: &str) -> Self {
+    pub fn under(state: PathBuf, name: &str) -> Self {
         Self::at(state.join(CLUSTERS).join(name))
     }
 
@@ -86,14 +86,14 @@ impl Folder {
         Ok(Self { path: self.path.clone(), opened: Some(Arc::new(opened)) })
     }
 
-    pub(crate) fn join(&self, name: &str) -> PathBuf {
+    pub fn join(&self, name: &str) -> PathBuf {
         match &self.opened {
             Some(opened) => Path::new(&format!("/proc/{}/fd/{}", std::process::id(), opened.as_raw_fd())).join(name),
             None => self.path.join(name),
         }
     }
 
-    pub(crate) fn kubeconfig(&self) -> PathBuf {
+    pub fn kubeconfig(&self) -> PathBuf {
         self.join("kubeconfig")
     }
 
@@ -174,7 +174,7 @@ impl Folder {
     }
 
     /// The cluster's first process, if it runs.
-    pub(crate) fn init(&self) -> Option<Process> {
+    pub fn init(&self) -> Option<Process> {
         serde_json::from_slice(&fs::read(self.open().ok()?.join(INIT)).ok()?).ok().filter(Process::runs)
     }
 

@@ -68,8 +68,8 @@ impl Record {
 
 /// Names a process so that a reused id, or a reboot, cannot be mistaken for it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Process {
-    pub(crate) pid: u32,
+pub struct Process {
+    pub pid: u32,
     started: u64,
     boot: String,
 }
@@ -86,7 +86,7 @@ impl Process {
         Self::find(self.pid).as_ref() == Some(self)
     }
 
-    pub(crate) fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         // It can only fail because the process has ended.
         let _ = kill(Pid::from_raw(self.pid as i32), signal);
     }

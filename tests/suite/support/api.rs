@@ -4,7 +4,7 @@ use std::fmt;
 
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
-use k3d_gpu::transport::{self, Protocol};
+use k3d_gpu::testing::{Protocol, client};
 
 use super::*;
 
@@ -42,7 +42,7 @@ impl ApiError {
 impl ApiClient {
     pub fn new(config: kube::Config) -> Self {
         let _inside = runtime().enter();
-        Self { client: transport::client(config, Protocol::Multiplexed, "someone-else").unwrap() }
+        Self { client: client(config, Protocol::Multiplexed, "someone-else").unwrap() }
     }
 
     /// `media` is the type of the body or, with no body, of the answer. A request is sent again while the server is busy

@@ -10,7 +10,7 @@ use std::{
 
 use futures::StreamExt;
 use http::Method;
-use k3d_gpu::cluster::local::{self, Folder, images::Builtin};
+use k3d_gpu::testing::{Builtin, Folder, write_archive};
 use kube::config::Kubeconfig;
 
 use super::{
@@ -161,7 +161,7 @@ impl Cluster {
 
     /// Makes later commands use the built-in profile with a change to its template, and these objects too.
     pub fn use_profile(&self, change: impl Fn(&mut Value), more: &[Value]) {
-        let mut objects = yaml(k3d_gpu::cluster::share::PROFILE.text);
+        let mut objects = yaml(k3d_gpu::testing::PROFILE.text);
         objects.iter_mut().filter(|object| object["kind"] == "SandboxTemplate").for_each(change);
         self.write("share/agent-sandbox-k3d.yml", objects.iter().chain(more).map(Value::to_string).collect::<String>());
     }
@@ -258,7 +258,8 @@ impl Cluster {
     pub fn import_controller_as(&self, name: &str) {
         let [_, mut controller, _] = self.builtin().images_of(Path::new(BINARY)).unwrap();
         controller.name = name.into();
-        local::load(&self.folder(), &[controller]).unwrap();
+        write_archive(&[controller], &mut fs::File::create(self.path("controller.tar")).unwrap()).unwrap();
+        self.k3d("image import controller.tar").ok();
     }
 
     /// What k3d-gpu's command line wrote during `action`, from the API server's own audit log.

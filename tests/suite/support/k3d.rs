@@ -2,8 +2,6 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use k3d_gpu::cluster::k3d::config;
-
 use super::{fixtures::*, *};
 
 pub const TOKEN: &str = "K10-cluster-secret";
@@ -15,7 +13,7 @@ pub fn listed(labels: Value, running: u8) -> String {
 }
 
 pub fn listed_as_ours(running: u8) -> String {
-    listed(json!({config::MARK: "k3d-gpu"}), running)
+    listed(json!({"k3d-gpu.io/managed-by": "k3d-gpu"}), running)
 }
 
 pub struct K3d<'a>(&'a Cluster);

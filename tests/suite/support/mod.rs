@@ -8,7 +8,7 @@ pub mod fixtures;
 pub mod internet;
 pub mod k3d;
 pub mod proxy;
-#[path = "../../../src/tests/fixtures.rs"]
+#[path = "../../../src/fixtures.rs"]
 mod shared;
 mod shared_cluster;
 pub mod user;
@@ -23,10 +23,7 @@ use std::{
 };
 
 pub use cluster::Cluster;
-pub use k3d_gpu::{
-    host::programs::{search_path, tools},
-    object::{items, text},
-};
+pub use k3d_gpu::testing::{items, search_path, text, to_yaml, tools};
 pub use serde_json::{Value, json};
 pub(crate) use shared::{repository, tell, yaml, yaml_file};
 pub use shared_cluster::SharedCluster;

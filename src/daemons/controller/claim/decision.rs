@@ -68,6 +68,7 @@ fn claimed_labels(claim: &SandboxClaim) -> Value {
     json!({keys::CLAIM_UID: claim.metadata.uid, keys::CREATED_BY: claim.metadata.label(keys::CREATED_BY)})
 }
 
+/// A patch, since a replace would drop the fields that this controller does not know, and is hardly quicker.
 fn adopt(claim: &SandboxClaim, sandbox: &Sandbox, template: &SandboxTemplate) -> Result<Action, Failure> {
     let metadata = claimed_metadata(template, claim)?;
     let mut labels = claimed_labels(claim);

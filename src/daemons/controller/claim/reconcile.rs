@@ -207,6 +207,7 @@ async fn act(shared: &Shared, claim: &SandboxClaim, available: &Available<'_>) -
             outcome => outcome?,
         },
         Next::Adopt(write) => {
+            // Upstream's tests read this annotation as soon as the claim is Ready, so it is written beside the hand-over.
             // If this fails, the report writes it. It is sent first, since Go starts the later of two requests first.
             let recording = shared.perform_all(Vec::from_iter(status::record(claim, &write.id.name)));
             tokio::join!(recording, serve(shared, claim, &write, "SandboxAdopted", Reason::AdoptionConflict)).1?
