@@ -157,7 +157,6 @@ pub struct Node {
 
 impl Node {
     pub fn read(cluster: &Cluster) -> Result<Self> {
-        ensure!(cluster.folder().init().is_some(), "it has stopped");
         // The log of the first process has a line for each service that has ended.
         let files = ["cluster.json", "init.json", "log/init.log"].map(|name| fs::read(cluster.folder().join(name)));
         Ok(Self {
@@ -170,6 +169,9 @@ impl Node {
 
     /// Puts back its labels, annotations, images and network, and lifts a cordon. Any other change is an error.
     pub fn restore(&self, cluster: &Cluster) -> Result<()> {
+        ensure!(cluster.folder().init().is_some(), "it has stopped");
+        // A test may have deleted the table.
+        output(&mut cluster.inside(&format!("nft add {FIREWALL}")))?;
         let now = Self::read(cluster)?;
         ensure!(now.files == self.files, "its settings have changed, or a service has ended");
         ensure!(now.object["status"]["capacity"] == self.object["status"]["capacity"], "its capacity has changed");
@@ -179,7 +181,7 @@ impl Node {
             output(cluster.inside(&format!("{IMAGES} rm")).args(added))?;
         }
         if now.firewall != self.firewall {
-            let rules = format!("add {FIREWALL}\ndelete {FIREWALL}\n{}", self.firewall);
+            let rules = format!("delete {FIREWALL}\n{}", self.firewall);
             output(cluster.inside("nft --file").arg(cluster.write("firewall", rules)))?;
             ensure!(Self::read(cluster)?.firewall == self.firewall, "its firewall has changed");
         }
