@@ -25,11 +25,16 @@ fn restart(cluster: &Cluster) {
 /// The built-in runtime's files under another name, with its server in `/app` as upstream's has it.
 fn import_image_with_server_in_app(cluster: &Cluster, tag: &str, with_shell: bool) {
     let pod = name(cluster.list("pod -n agent-sandbox").iter().find(|pod| is_ready(pod)).unwrap()).to_owned();
+    let pack = format!(
+        "kubectl exec {pod} -n {PROFILE} -- sh -c 'cd /; tar -cf - bin lib* etc/passwd usr/local/bin' >files.tar && tar -tf files.tar"
+    );
+    // On a busy node kubectl can lose the end of a command's output.
+    eventually("a whole archive", || run(cluster.tool("sh", "-c").arg(&pack)).code == Some(0));
     let shell = if with_shell { "" } else { "rm root/bin/sh" };
     let config = json!({"Cmd": ["/app/server", "runtime"], "WorkingDir": "/app", "Env": ["PATH=/bin"]});
     let build = format!(
         r#"set -e; rm -rf root; mkdir -p root/app root/var/tmp; chmod 1777 root/var/tmp
-        kubectl exec {pod} -n {PROFILE} -- sh -c 'cd /; tar -cf - bin lib* etc/passwd usr/local/bin' | tar -xf - -C root
+        tar -xf files.tar -C root
         find root/bin -type l -exec ln -sf busybox {{}} \;
         mv root/usr/local/bin/k3d-gpu root/app/server; echo shipped >root/app/note; chown 1000 root/app; {shell}
         tar -cf layer.tar -C root .
