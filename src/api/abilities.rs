@@ -20,7 +20,7 @@ pub(crate) const EFFICIENT_CPUS: &str = "k3d-gpu.io/efficient-cpus";
 pub(crate) const DISK_GUARD: &str = "k3d-gpu.io/disk-guard";
 pub(crate) const CONTROLLER_IMAGE: &str = "k3d-gpu.io/controller-image";
 pub(crate) const RUNTIME_IMAGE: &str = "k3d-gpu.io/runtime-image";
-/// The runtime image again, if it can serve a pool from a file. An earlier release renews only the annotation above.
+/// The runtime image again, if it can serve a pool from a file. A release without pool files renews only the annotation above.
 pub(crate) const POOL_IMAGE: &str = "k3d-gpu.io/pool-image";
 pub(crate) const PROCESS_GUARD: &str = "k3d-gpu.io/process-guard";
 /// The command line, as a JSON list, that loads an archive from stdin when it is run on the node.

@@ -113,7 +113,7 @@ impl Abilities {
         self.recorded(PROCESS_GUARD).is_some()
     }
 
-    /// Whether an earlier release loaded the built-in images, which then cannot serve a pool from a file.
+    /// Whether the built-in images are too old to serve a pool from a file.
     pub(crate) fn has_earlier_images(&self) -> bool {
         self.recorded(RUNTIME_IMAGE).is_some_and(|image| Some(image) != self.recorded(POOL_IMAGE))
     }

@@ -191,7 +191,7 @@ fn passing_trouble_is_retried_and_a_fence_never_outlives_its_use() {
     interrupt_under_fence(Signal::SIGKILL);
     let denial = block_on(cluster.api().create(&sandbox("default", "late"))).unwrap_err();
     assert!(denial.message.contains("kubectl delete validatingadmissionpolicybinding"), "{denial}");
-    cluster.k3d(UP).ok().says(&["lifted"]);
+    cluster.k3d(UP).ok().says(&["removed the admission policy"]);
 
     proxy.rule(|seen| seen.uri.contains("validatingadmissionpolic").then_some(Fault::Status(404)));
     run(&mut proxy.command(cluster, DOWN)).ok().says(&["a short window remains"]);

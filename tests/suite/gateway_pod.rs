@@ -29,7 +29,10 @@ fn on_any_other_cluster_it_needs_an_image_and_obeys_the_ownership_rules() {
 
     cluster.k3d(&format!("sandbox up -f p.yaml {image} --dry-run")).ok().says(&["Deployment", "SandboxWarmPool"]);
     assert_eq!(parts(&cluster), 0);
-    cluster.k3d(&format!("sandbox up -f p.yaml {image} --verbose")).ok().says(&["enforced: one-", "enforced: two-"]);
+    cluster
+        .k3d(&format!("sandbox up -f p.yaml {image} --verbose"))
+        .ok()
+        .says(&["enforced: the gateway refuses one-", "enforced: the gateway refuses two-"]);
     assert_eq!(cluster.writes_during(|| drop(cluster.k3d("sandbox up -f p.yaml").ok())), [""; 0]);
     let egress =
         |pool: &str| cluster.get(&format!("networkpolicy k3d-gpu-pool-{pool} -n {PROFILE}"))["spec"]["egress"].take();

@@ -129,7 +129,7 @@ fn without_the_lock_a_live_runs_fence_stays_and_a_dead_ones_goes() {
 
     // Its process lives, as one on another machine would seem to.
     first.signal(Signal::SIGSTOP);
-    cluster.k3d(UP).ok().says(&["lifted"]);
+    cluster.k3d(UP).ok().says(&["removed the admission policy"]);
 }
 
 #[test]

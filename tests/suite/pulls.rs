@@ -60,7 +60,7 @@ fn an_image_from_a_registry_runs_as_a_pool_once_the_cluster_is_online() {
             .says(&["ErrImageNeverPull"]);
 
         up("--online", "").ok().says(&["is updated"]);
-        cluster.k3d("sandbox up -f p.yaml --verbose").ok().says(&["enforced: near-"]);
+        cluster.k3d("sandbox up -f p.yaml --verbose").ok().says(&["enforced: the gateway refuses near-"]);
         for pool in ["far", "near"] {
             assert_eq!(cluster.shell_in(pool, "cat /name"), format!("{pool}\n"));
         }

@@ -82,8 +82,12 @@ fn files_go_in_first_and_come_out_whatever_the_exit_code_and_wait_bounds_the_que
     let failing = format!("sandbox run {copies} -- sh -c 'cat project/* ./-n >sum; pwd; exit 7'");
     assert_eq!(cluster.k3d(&failing).exits(7).stdout, "/tmp/work\n");
     assert_eq!([read("sum"), read("back/project/a b")], ["1\n2\n", "1\n"]);
-    cluster.k3d("sandbox run --wait 2m --timeout 5s --download log:cut -- sh -c 'while :; do echo x >>log; sleep .01; done'").exits(124);
+    let endless = "sh -c 'while :; do echo x >>log; sleep .01; done'";
+    cluster
+        .k3d(&format!("sandbox run --wait 2m --timeout 5s --download log:cut --download log:again -- {endless}"))
+        .exits(124);
     assert!(read("cut").starts_with("x\n"));
+    assert!(read("cut") == read("again"), "the command still wrote while its files were copied");
     cluster.k3d(&format!("{RUN} --download absent --download f -- touch f")).exits(125).says(&["succeeded", "absent"]);
     cluster.k3d(&format!("sandbox rm {}", text(&result(&cluster)["sandbox"]))).ok();
     assert!(cluster.path("f").exists());

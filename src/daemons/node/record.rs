@@ -27,7 +27,7 @@ pub(crate) struct Record {
     pub(crate) gpus: usize,
     /// To how many pods each GPU is offered, if to more than one.
     pub(crate) gpu_share: Option<u16>,
-    /// It has a way out. One that an earlier release made has none.
+    /// It has a gateway. A record without this field is of an offline cluster.
     #[serde(default)]
     pub(crate) online: bool,
     /// The runtime image that was last loaded.
