@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 #![warn(unreachable_pub)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the local node uses some"))]
 
 #[allow(clippy::duplicated_attributes, reason = "two printer columns may have one type")]
 mod api;
