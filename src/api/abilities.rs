@@ -23,6 +23,8 @@ pub(crate) const RUNTIME_IMAGE: &str = "k3d-gpu.io/runtime-image";
 /// The runtime image again, if it can serve a pool from a file. A release without pool files renews only the annotation above.
 pub(crate) const POOL_IMAGE: &str = "k3d-gpu.io/pool-image";
 pub(crate) const PROCESS_GUARD: &str = "k3d-gpu.io/process-guard";
+/// All of a sandbox's files outlast its container. The pods of pools have it too, as `true` or `false`.
+pub(crate) const KEEPS_FILES: &str = "k3d-gpu.io/keeps-files";
 /// The command line, as a JSON list, that loads an archive from stdin when it is run on the node.
 pub(crate) const IMAGE_LOADER: &str = "k3d-gpu.io/image-loader";
 /// The address of the gateway that a local node runs itself.

@@ -36,6 +36,7 @@ pub(crate) const RUN_TTL: Duration = Duration::from_secs(120);
 pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
+pub(crate) const SHARED_MEMORY_VOLUME: &str = "k3d-gpu-shm";
 /// Where a sandbox of another image finds the programs that are copied from the built-in one.
 pub(crate) const LENT_TOOLS: &str = "/k3d-gpu/tools";
 /// Each of these two names a template and its pool.

@@ -73,7 +73,7 @@ pub(super) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
 fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
     use crate::daemons::node::{
         cgroups::groups,
-        linux::{agent, gateway, gpus, init, namespaces, network},
+        linux::{agent, create, gateway, init, namespaces, network},
     };
     Some(match job {
         "controllers" => {
@@ -85,7 +85,7 @@ fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
         "gateway" => gateway::enter_host(arguments).and_then(block_on),
         "cni" => block_on(network::run_cni_plugin())
             .and_then(|result| Ok(serde_json::to_writer(std::io::stdout(), &result)?)),
-        "gpus" => block_on(gpus::add_to_container(arguments)),
+        "create" => block_on(create::run(arguments)),
         _ => return None,
     })
 }

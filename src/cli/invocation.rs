@@ -78,7 +78,7 @@ pub(crate) struct Invocation {
     pub(crate) is_verbose: bool,
     /// It starts pods or checks them. The other commands go on with a full disk, as they may be freeing it.
     needs_space: bool,
-    format: Format,
+    pub(crate) format: Format,
     /// What reports call the cluster: its context, once one is chosen.
     name: RefCell<String>,
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::abilities::{
         CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GATEWAY, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER,
-        POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
+        KEEPS_FILES, POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
     },
     finding::{Finding, Reason},
     image::builtin::Builtin,
@@ -111,6 +111,11 @@ impl Abilities {
     /// Whether a pod is held to a limit on processes of its own, and not only to kubelet's.
     pub(crate) fn guards_processes(&self) -> bool {
         self.recorded(PROCESS_GUARD).is_some()
+    }
+
+    /// Whether what a sandbox writes outside its volumes outlasts a restart of its container.
+    pub(crate) fn keeps_files(&self) -> bool {
+        self.recorded(KEEPS_FILES).is_some()
     }
 
     /// Whether the built-in images are too old to serve a pool from a file.

@@ -114,8 +114,12 @@ fn shell_layer() -> Result<Rc<Layer>> {
     layer.link("/usr/bin/env", "/bin/busybox")?;
     layer.text("/etc/passwd", 0o644, "root:x:0:0::/root:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n")?;
     layer.text("/etc/group", 0o644, &format!("root:x:0:\nsandbox:x:1000:\nk3d-gpu:x:{SANDBOX_GROUP}:\n"))?;
-    layer.folder("/tmp", 0o1777, 0)?;
-    layer.folder("/app", 0o755, 1000)?;
+    for folder in ["/tmp", "/var/tmp", "/home", "/mnt", "/opt", "/srv"] {
+        layer.folder(folder, 0o1777, 0)?;
+    }
+    for folder in ["/app", "/workspace"] {
+        layer.folder(folder, 0o755, 1000)?;
+    }
     layer.finish()
 }
 

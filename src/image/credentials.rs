@@ -152,8 +152,8 @@ fn store(key: &str, file: &Path) -> Result<()> {
 /// Returns those that were installed from.
 pub(super) fn remove_urls(target: &Path) -> Result<Vec<String>> {
     let mut urls = Vec::new();
-    let is_metadata = |path: &Path| path.extension().is_some_and(|it| it == "dist-info");
-    for file in files_below(target, |path| is_metadata(path) || path.parent().is_some_and(is_metadata))? {
+    let is_metadata = |folder: &Path| folder.extension().is_some_and(|it| it == "dist-info");
+    for file in files_below(target, |path| path.is_dir() || path.parent().is_some_and(is_metadata))? {
         if RECORDS_OF_URLS.iter().any(|name| file.ends_with(name)) {
             let record: serde_json::Value = serde_json::from_slice(&fs::read(&file)?).unwrap_or_default();
             urls.extend(record["url"].as_str().map(String::from));

@@ -12,7 +12,7 @@ use super::{
     credentials,
     credentials::Credentials,
     python::Python,
-    requirements::Requirements,
+    requirements::{LINE_ENDS, Requirements, split_option},
     settings::{Installer, Setting, in_home, text_of},
 };
 use crate::sys::{
@@ -41,6 +41,8 @@ impl Inputs {
         record.note("python", &format!("{} {:?} {:?}", python.version, python.interpreter, python.packages));
         record.note("installer", if installer.uv.is_some() { "uv" } else { "pip" });
         record.add_list(&requirements.text(), None);
+        record.note("constraints", "");
+        record.add_list(&requirements.constraints(), None);
         for setting in &installer.settings {
             record.add(setting);
         }
@@ -87,8 +89,8 @@ impl Record {
 
     /// In the format of a requirements file.
     fn add_list(&mut self, text: &str, file: Option<&Path>) {
-        for line in self.expanded(text).lines().map(str::trim) {
-            let (option, value) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
+        for line in self.expanded(text).split(LINE_ENDS).map(str::trim).filter(|line| !line.is_empty()) {
+            let (option, value) = split_option(line);
             let setting = match option {
                 "-f" => Setting::new("--find-links", value, file),
                 "-i" => Setting::new("--index-url", value, file),
@@ -100,16 +102,10 @@ impl Record {
         }
     }
 
-    /// With each `${NAME}` replaced, as both installers do. Only uv knows `PROJECT_ROOT`.
+    /// Only uv knows `PROJECT_ROOT`.
     fn expanded(&mut self, text: &str) -> String {
-        let mut expanded = text.to_owned();
-        for (name, _) in text.split("${").skip(1).filter_map(|rest| rest.split_once('}')) {
-            if let Some(value) = variable(name) {
-                self.credentials.add(&value);
-                expanded = expanded.replace(&format!("${{{name}}}"), &value);
-            }
-        }
-        expanded.replace("file:///${PROJECT_ROOT}", "file:.").replace("${PROJECT_ROOT}", ".")
+        variables_in(text).for_each(|(_, value)| self.credentials.add(&value));
+        with_variables(text).replace("file:///${PROJECT_ROOT}", "file:.").replace("${PROJECT_ROOT}", ".")
     }
 
     fn add(&mut self, setting: &Setting) {
@@ -171,6 +167,17 @@ impl Record {
         }
         is_new
     }
+}
+
+/// The name and the value of each `${NAME}` that is set.
+fn variables_in(text: &str) -> impl Iterator<Item = (&str, String)> {
+    let names = text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
+    names.filter_map(|(name, _)| Some((name, variable(name)?)))
+}
+
+/// With each of those replaced, as both installers do in a list.
+pub(super) fn with_variables(text: &str) -> String {
+    variables_in(text).fold(text.into(), |text, (name, value)| text.replace(&format!("${{{name}}}"), &value))
 }
 
 fn is_wheel(path: &Path) -> bool {

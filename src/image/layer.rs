@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::File,
     io,
-    io::{BufWriter, Read},
+    io::{BufWriter, Read, Seek},
     os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
     rc::Rc,
@@ -18,6 +18,17 @@ use crate::sys::digest::Hashing;
 pub(super) struct Layer {
     pub(super) file: File,
     pub(super) digest: String,
+}
+
+impl Layer {
+    /// What `LayerWriter::text` wrote there.
+    pub(super) fn text(&self, path: &str) -> Result<String> {
+        (&self.file).rewind()?;
+        let mut archive = tar::Archive::new(&self.file);
+        let is_it = |entry: &tar::Entry<_>| entry.path().is_ok_and(|name| Path::new("/").join(name) == Path::new(path));
+        let entry = archive.entries_with_seek()?.flatten().find(is_it);
+        Ok(io::read_to_string(entry.with_context(|| format!("the layer has no {path}"))?)?)
+    }
 }
 
 pub(super) fn header(kind: EntryType, mode: u32, size: u64) -> Header {
@@ -95,14 +106,6 @@ impl LayerWriter {
             path,
             io::BufReader::with_capacity(metadata.len().min(1 << 18) as usize, file.take(metadata.len())),
         )?)
-    }
-
-    /// Copies what `files_below` finds in `source`.
-    pub(super) fn copy_tree(&mut self, source: &Path, path: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<()> {
-        for file in files_below(source, is_wanted)? {
-            self.copy(&file, &path.join(file.strip_prefix(source)?))?;
-        }
-        Ok(())
     }
 
     pub(super) fn text(&mut self, path: &str, mode: u32, text: &str) -> Result<()> {

@@ -6,6 +6,7 @@ pub(crate) mod cache;
 mod credentials;
 mod host_files;
 mod inputs;
+mod installer;
 mod layer;
 pub(crate) mod packages;
 mod python;

@@ -1,33 +1,30 @@
 //! The built-in image with a layer of Python packages on top, which uv or pip installs under the user's index settings.
 
 use std::{
-    fs,
-    fs::File,
-    path::Path,
-    process::{Command, Stdio},
-    sync::{mpsc, mpsc::RecvTimeoutError},
-    time::Duration,
+    collections::BTreeSet,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    archive::Image, builtin::Builtin, cache, credentials, inputs::Inputs, layer::LayerWriter, python::Python,
-    requirements::Requirements,
+    archive::Image,
+    builtin::Builtin,
+    cache, credentials,
+    inputs::Inputs,
+    installer::{Installation, Outdated},
+    layer::{LayerWriter, files_below},
+    python::Python,
+    requirements::{Requirements, normalized_name},
 };
 use crate::{
     finding::reworded,
-    sys::{child, child::Limit, invocation, programs, progress::Activity},
+    sys::progress::{Activity, say},
 };
 
-/// `--only-binary` does not hold for a dependency that a wheel names by a URL. To build that, pip starts Python again.
-const PIP_THAT_CANNOT_BUILD: &str = "import runpy, sys
-def refuse(event, arguments):
-    if event == 'subprocess.Popen' and arguments[0] == sys.executable:
-        sys.exit('ERROR: a dependency is not a wheel, and building it would run its code on this machine')
-sys.addaudithook(refuse)
-runpy.run_module('pip', run_name='__main__', alter_sys=True)";
-const SHOWN_LINES: usize = 8;
+/// In the layer: what the user is told of its versions, also when it comes from the cache.
+const SUMMARY: &str = "/etc/k3d-gpu/packages";
+const SCRIPTS: &str = "/usr/local/bin";
 
 /// Known without installing anything, so that unchanged inputs cost little.
 pub(crate) fn image_name(requirements: &Requirements) -> Result<String> {
@@ -55,6 +52,9 @@ pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Image> {
     });
     let layer =
         layer.map_err(|error| reworded(error, |why| format!("cannot install the packages of pool {pool}: {why}")))?;
+    for line in layer.text(SUMMARY)?.lines() {
+        say(format!("pool {pool}: {line}"));
+    }
     let [_, _, mut image] = Builtin::of_this_binary()?.images()?;
     image.name = image_name(requirements)?;
     image.layers.push(layer);
@@ -63,94 +63,75 @@ pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Image> {
 
 fn install_into(layer: &mut LayerWriter, requirements: &Requirements, python: &Python, step: &Activity) -> Result<()> {
     let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
-    let target = scratch.path().join("packages");
-    run_installer(requirements, &Inputs::read(requirements, python)?, python, scratch.path(), &target, step)?;
-    step.detail("packing them");
     let inputs = Inputs::read(requirements, python)?;
+    let installation = Installation { requirements, inputs: &inputs, python, scratch: scratch.path() };
+    installation.install(step)?;
+    let prefix = installation.prefix();
     ensure!(
-        inputs.digest == digest_of(requirements, python)?,
+        Inputs::read(requirements, python)?.digest == digest_of(requirements, python)?,
         "a wheel or a setting changed meanwhile; run this again"
     );
-    for url in credentials::remove_urls(&target)? {
+    for url in credentials::remove_urls(&prefix)? {
         inputs.require_known(&url)?;
     }
-    let scripts = target.join("bin");
-    layer.copy_tree(&scripts, Path::new("/usr/local/bin"), |_| true)?;
-    layer.copy_tree(&target, &python.packages, |path| path != scripts)
-}
-
-/// Works in `scratch`, and fills `target`.
-fn run_installer(
-    requirements: &Requirements,
-    inputs: &Inputs,
-    python: &Python,
-    scratch: &Path,
-    target: &Path,
-    step: &Activity,
-) -> Result<()> {
-    // In a file, since a line may hold a login.
-    let list = scratch.join("requirements.txt");
-    fs::write(&list, requirements.text())?;
-    let log = scratch.join("log");
-    let log_file = File::create(&log)?;
-    let mut command = command_for(inputs, python)?;
-    command.args(["--only-binary", ":all:", "--target"]).arg(target).arg("--requirement").arg(&list);
-    command.current_dir(&requirements.folder).env("TMPDIR", scratch);
-    command.stdin(Stdio::null()).stdout(log_file.try_clone()?).stderr(log_file);
-    let last_lines = |count| {
-        let text = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
-        inputs.credentials.removed_from(&programs::last_lines(&text, count))
-    };
-
-    let (is_running, has_ended) = mpsc::channel::<()>();
-    let status = std::thread::scope(|scope| {
-        scope.spawn(move || {
-            while has_ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
-                step.detail(&format!("{:.100}", last_lines(1).trim()));
-            }
-        });
-        let status = child::status(&mut command, Limit::Work);
-        drop(is_running);
-        status
-    })?;
-    ensure!(
-        status.success(),
-        "check the names, that each has a wheel for Python {} on this machine, and your index settings. The installer said:\n{}",
-        python.version,
-        last_lines(SHOWN_LINES)
-    );
+    let files = files_below(&prefix, |path| path != prefix.join(".lock"))?;
+    step.detail("looking for newer versions");
+    layer.text(SUMMARY, 0o644, &summary(&installation, &files))?;
+    step.detail("packing them");
+    for file in &files {
+        layer.copy(file, &place_of(file.strip_prefix(&prefix)?, python))?;
+    }
     Ok(())
 }
 
-fn command_for(inputs: &Inputs, python: &Python) -> Result<Command> {
-    let mut command = match &inputs.installer.uv {
-        Some(uv) => uv_install(uv, python),
-        None => pip_install(python)?,
+/// The part of a path below the prefix that is in a folder of packages. Each installer and distribution has its own.
+fn in_packages(path: &Path) -> Option<&Path> {
+    let is_packages = |folder: &&Path| {
+        let is_of_python =
+            folder.parent().and_then(Path::parent).is_some_and(|it| it.ends_with("lib") || it.ends_with("lib64"));
+        is_of_python && (folder.ends_with("site-packages") || folder.ends_with("dist-packages"))
     };
-    // Their own caches go by a wheel's URL or path, and would give what another login was sent, or what lay there before.
-    if inputs.credentials.are_given || inputs.has_local_wheels() {
-        command.arg("--no-cache-dir");
+    path.strip_prefix(path.ancestors().filter(is_packages).last()?).ok()
+}
+
+/// Where a file below the prefix goes in the image: where pip would put it on this machine.
+fn place_of(path: &Path, python: &Python) -> PathBuf {
+    // Debian's pip adds this to any prefix.
+    let path = path.strip_prefix("local").unwrap_or(path);
+    match (in_packages(path), path.strip_prefix("bin")) {
+        (Some(module), _) => python.packages.join(module),
+        (None, Ok(script)) => Path::new(SCRIPTS).join(script),
+        (None, Err(_)) => python.data.join(path),
     }
-    Ok(command)
 }
 
-fn uv_install(uv: &Path, python: &Python) -> Command {
-    let mut uv = Command::new(uv);
-    uv.args(["pip", "install", "--compile-bytecode", "--color", "never", "--python"]).arg(&python.interpreter);
-    // A secret that is broken over two lines would not be found.
-    uv.env("UV_NO_WRAP", "1");
-    uv
-}
-
-fn pip_install(python: &Python) -> Result<Command> {
-    ensure!(
-        python.pip.is_some(),
-        "neither uv nor pip is installed; `{}` installs pip",
-        invocation::plain("doctor --setup-script | bash")
-    );
-    let mut pip = Command::new(&python.interpreter);
-    pip.args(["-I", "-u", "-c", PIP_THAT_CANNOT_BUILD, "install", "--no-input", "--no-user", "--no-warn-conflicts"]);
-    pip.args(["--disable-pip-version-check", "--progress-bar=off"]);
-    pip.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_ROOT_USER_ACTION", "ignore");
-    Ok(pip)
+/// A line with all versions, and one for each package whose newest version has no wheel.
+fn summary(installation: &Installation, files: &[PathBuf]) -> String {
+    let mut versions = BTreeSet::new();
+    let mut folders = BTreeSet::new();
+    for file in files.iter().filter(|file| file.ends_with("METADATA")) {
+        let folder = in_packages(file).and_then(Path::parent).and_then(Path::to_str).filter(|it| !it.contains('/'));
+        if let Some((name, version)) = folder.and_then(|it| it.strip_suffix(".dist-info")?.rsplit_once('-')) {
+            versions.insert(format!("{} {version}", normalized_name(name)));
+            folders.extend(file.ancestors().nth(2));
+        }
+    }
+    let mut summary = format!("installed {}\n", Vec::from_iter(versions).join(", "));
+    let Installation { requirements, python, .. } = installation;
+    if requirements.is_all_pinned() {
+        return summary;
+    }
+    let pinned = requirements.pinned();
+    // The packages are good without this.
+    for Outdated { name, version, latest_version, latest_filetype } in
+        installation.outdated(&folders).unwrap_or_default()
+    {
+        if latest_filetype == "sdist" && !pinned.contains(&normalized_name(&name)) {
+            let python = &python.version;
+            summary += &format!(
+                "{name} {version} is old: {latest_version} has no wheel for Python {python} on this machine\n"
+            );
+        }
+    }
+    summary
 }

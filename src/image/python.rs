@@ -25,7 +25,7 @@ pip = importlib.util.find_spec('pip')
 print(json.dumps(dict(
     version='%d.%d' % sys.version_info[:2], interpreter=os.path.realpath(sys.executable),
     library=os.path.dirname(os.__file__), packages=sysconfig.get_path('purelib'),
-    prefix=sys.prefix, pip=pip and os.path.dirname(pip.origin))))";
+    prefix=sys.prefix, data=sysconfig.get_path('data'), pip=pip and os.path.dirname(pip.origin))))";
 const RUN_PIP: &str = "#!/bin/sh\nexec /usr/bin/python3 -m pip \"$@\"\n";
 
 /// The system's own comes first: one on PATH may be a shim or a virtual environment.
@@ -41,6 +41,8 @@ pub(super) struct Python {
     library: PathBuf,
     /// Where it looks for installed packages.
     pub(super) packages: PathBuf,
+    /// Where pip puts a wheel's other files.
+    pub(super) data: PathBuf,
     pub(super) pip: Option<PathBuf>,
 }
 

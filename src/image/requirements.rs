@@ -27,15 +27,26 @@ const INDEX_OPTIONS: [&str; 11] = [
     "--only-binary",
     "--require-hashes",
 ];
+/// Where pip ends a line.
+pub(super) const LINE_ENDS: [char; 10] =
+    ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
 /// pip takes a name with such an ending for a file.
 const FILE_ENDINGS: [&str; 6] = [".whl", ".zip", ".gz", ".tgz", ".bz2", ".tar"];
 const SHAPE: &str = "write a name and any version, such as matplotlib>=3.9; only wheels from an index are installed";
+
+/// What the lines of a file are.
+#[derive(Clone, Copy)]
+enum Listing {
+    Packages,
+    Constraints,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Requirements {
     /// Either kind of line may hold a login.
     options: Vec<String>,
     packages: Vec<String>,
+    constraints: Vec<String>,
     /// Where the installer runs, and so what a relative path starts from.
     pub(super) folder: PathBuf,
     /// That of its inputs when its image was named.
@@ -70,49 +81,84 @@ impl Requirements {
         self.options.iter().chain(&self.packages).map(|line| format!("{line}\n")).collect()
     }
 
+    pub(super) fn constraints(&self) -> String {
+        self.constraints.iter().map(|line| format!("{line}\n")).collect()
+    }
+
+    /// The value of each index option that has one of these names.
+    pub(super) fn option(&self, names: &[&str]) -> Vec<&str> {
+        let options = self.options.iter().map(|line| split_option(line));
+        options.filter(|(name, _)| names.contains(name)).map(|(_, value)| value).collect()
+    }
+
+    /// The names of the packages that are held to one version, or to one file.
+    pub(super) fn pinned(&self) -> Vec<String> {
+        let lines = self.packages.iter().chain(&self.constraints).filter_map(|line| line.split(';').next());
+        lines.filter(|line| line.contains("==") || line.contains('@')).map(normalized_name).collect()
+    }
+
+    /// As a lock file has it.
+    pub(super) fn is_all_pinned(&self) -> bool {
+        let pinned = self.pinned();
+        self.packages.iter().all(|line| pinned.contains(&normalized_name(line)))
+    }
+
     pub(crate) fn add(&mut self, line: &str) -> Result<()> {
+        self.add_to(Listing::Packages, line)
+    }
+
+    fn add_to(&mut self, listing: Listing, line: &str) -> Result<()> {
         let line = line.trim();
         self.require_room(line)?;
         validate(line)?;
-        if let Err(position) = self.packages.binary_search_by(|other| other.as_str().cmp(line)) {
-            self.packages.insert(position, line.into());
+        let lines = match listing {
+            Listing::Packages => &mut self.packages,
+            Listing::Constraints => &mut self.constraints,
+        };
+        if let Err(position) = lines.binary_search_by(|other| other.as_str().cmp(line)) {
+            lines.insert(position, line.into());
         }
         Ok(())
     }
 
     pub(crate) fn add_file(&mut self, file: &Path) -> Result<()> {
-        self.include(file, &mut 0)
+        self.include(file, Listing::Packages, &mut 0)
     }
 
     /// `included` counts the files so far, so that a circle of them ends.
-    fn include(&mut self, file: &Path, included: &mut usize) -> Result<()> {
+    fn include(&mut self, file: &Path, listing: Listing, included: &mut usize) -> Result<()> {
         *included += 1;
         ensure!(*included <= MAX_FILES, "more than {MAX_FILES} files include each other; merge them");
         let mut pending = String::new();
-        for (index, line) in read_text(file)?.lines().chain([""]).enumerate() {
+        for (index, line) in read_text(file)?.replace("\r\n", "\n").split(LINE_ENDS).chain([""]).enumerate() {
             let line = without_comment(line).trim_end();
             pending += line.trim_end_matches('\\');
             if !line.ends_with('\\') {
-                let taken = self.take(std::mem::take(&mut pending).trim(), file, included);
+                let taken = self.take(std::mem::take(&mut pending).trim(), file, listing, included);
                 taken.with_context(|| format!("{}:{}", file.display(), index + 1))?;
             }
         }
         Ok(())
     }
 
-    fn take(&mut self, line: &str, file: &Path, included: &mut usize) -> Result<()> {
+    fn take(&mut self, line: &str, file: &Path, listing: Listing, included: &mut usize) -> Result<()> {
         if !line.starts_with('-') {
-            return if line.is_empty() { Ok(()) } else { self.add(line) };
+            return if line.is_empty() { Ok(()) } else { self.add_to(listing, line) };
         }
-        let (option, value) = line.split_once([' ', '\t', '=']).unwrap_or((line, ""));
-        if ["-r", "--requirement"].contains(&option) {
-            ensure!(!value.contains("://"), "-r takes a file, and no URL; download it, and name that file");
-            return self.include(&file.with_file_name(value.trim()), included);
+        let (option, value) = split_option(line);
+        let of_file = match option {
+            "-r" | "--requirement" => Some(Listing::Packages),
+            "-c" | "--constraint" => Some(Listing::Constraints),
+            _ => None,
+        };
+        if let Some(listing) = of_file {
+            ensure!(!value.contains("://"), "{option} takes a file, and no URL; download it, and name that file");
+            return self.include(&file.parent().unwrap_or(file).join(value), listing, included);
         }
         let has_another = value.split_whitespace().any(|word| word.starts_with('-'));
         ensure!(
             INDEX_OPTIONS.contains(&option) && !has_another,
-            "only -r and pip's index options are read, one on each line; remove this one"
+            "only -r, -c and pip's index options are read, one on each line; remove this one"
         );
         self.require_room(line)?;
         match option {
@@ -126,7 +172,6 @@ impl Requirements {
 
     /// The installer reads a copy of the file, beside which it would look first. `None` if `value` is no local path.
     fn anchored_links(&self, value: &str, file: &Path) -> Option<String> {
-        let value = value.trim().trim_matches(['"', '\'']);
         let mut paths = [file.parent()?, &self.folder].into_iter().map(|folder| folder.join(value));
         let path = paths.find_map(|path| path.canonicalize().ok())?;
         Some(format!("--find-links {}", url::Url::from_file_path(path).ok()?))
@@ -134,7 +179,7 @@ impl Requirements {
 
     fn require_room(&self, line: &str) -> Result<()> {
         ensure!(
-            self.options.len() + self.packages.len() < MAX_LINES,
+            self.options.len() + self.packages.len() + self.constraints.len() < MAX_LINES,
             "the list is over the limit of {MAX_LINES}; shorten it"
         );
         ensure!(
@@ -143,6 +188,19 @@ impl Requirements {
         );
         Ok(())
     }
+}
+
+/// An option's name and its value, in any way that pip takes them: `-r file`, `-rfile`, `--requirement="file"`.
+pub(super) fn split_option(line: &str) -> (&str, &str) {
+    let parts = if line.starts_with("--") { line.split_once([' ', '\t', '=']) } else { line.split_at_checked(2) };
+    let (name, value) = parts.unwrap_or((line, ""));
+    (name, value.trim().trim_matches(['"', '\'']))
+}
+
+/// Of the package that a line starts with, in the spelling by which names are compared.
+pub(super) fn normalized_name(line: &str) -> String {
+    let name = line.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next().unwrap_or_default();
+    name.to_lowercase().replace(['_', '.'], "-")
 }
 
 fn without_comment(line: &str) -> &str {
@@ -204,6 +262,17 @@ mod tests {
     }
 
     #[test]
+    fn any_line_end_will_do_and_a_constraint_is_no_package() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("main.txt"), "# pins\r-c'the limits.txt'\ra\rB_b").unwrap();
+        std::fs::write(folder.path().join("the limits.txt"), "# all\rb.b==1\rc<2\r").unwrap();
+        let mut requirements = Requirements::default();
+        requirements.add_file(&folder.path().join("main.txt")).unwrap();
+        assert_eq!((requirements.shown(), requirements.constraints()), (vec!["B_b", "a"], "b.b==1\nc<2\n".into()));
+        assert!(requirements.pinned() == ["b-b"] && !requirements.is_all_pinned());
+    }
+
+    #[test]
     fn what_would_be_built_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("r.txt");
@@ -221,6 +290,8 @@ mod tests {
             "tool --global-option=x",
             "one two",
             "-r r.txt",
+            "-c r.txt",
+            "-c https://me:secret@example.com/r.txt",
             "-r https://me:secret@example.com/r.txt",
             "example.com/tool.whl?secret",
         ] {

@@ -45,8 +45,8 @@ const FOLDERS: [&str; 4] =
     ["/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8", "/usr/share/git-core/templates", "/lib/terminfo"];
 /// Of git's own programs the rest serve repositories or send mail, and each is megabytes.
 const LARGEST_GIT_SCRIPT: u64 = 200_000;
-/// A volume belongs to root where the node does not hand it over.
-const GIT_SETTINGS: &str = "[safe]\n\tdirectory = *\n";
+/// A volume belongs to root where the node does not hand it over. `pool/fill.sh` gives other images the same.
+const GIT_SETTINGS: &str = "[safe]\n\tdirectory = *\n[user]\n\tname = sandbox\n\temail = sandbox@localhost\n";
 
 /// Never from PATH, which differs between a user and root.
 fn program(name: &str) -> Option<PathBuf> {

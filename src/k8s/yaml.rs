@@ -13,6 +13,19 @@ const MAX_DEPTH: usize = 64;
 
 /// Every document that is not empty. `source` names the text in errors.
 pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
+    values(text, source, as_kubectl())
+}
+
+/// The same for a text whose scalars `documents_as` then reads as they were written. So one that is too large for a number,
+/// such as the hash `123e456`, is no error, and a tag is, since it would swallow the text `!word`.
+pub(crate) fn documents_of_text(text: &str, source: &str) -> Result<Vec<Value>> {
+    let mut options = as_kubectl();
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
+    options.reject_unsupported_tags = true;
+    values(text, source, options)
+}
+
+fn values(text: &str, source: &str, options: Options) -> Result<Vec<Value>> {
     let too_large = || {
         let limits = format!("16 MiB, {MAX_VALUES} values or lines, or {MAX_DEPTH} levels");
         anyhow!("with any aliases expanded, {source} is over the limit of {limits}; check that it is the right file")
@@ -26,7 +39,7 @@ pub fn documents(text: &str, source: &str) -> Result<Vec<Value>> {
     {
         return Ok(values);
     }
-    let mut found: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, as_kubectl())
+    let mut found: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| if is_over_a_limit(&error) { too_large() } else { syntax_error(&error, source) })?;
     found.retain(|document| !document.is_null());
     Ok(found)
@@ -46,7 +59,17 @@ fn syntax_error(error: &Error, source: &str) -> anyhow::Error {
         Error::DuplicateMappingKey { key, .. } => {
             anyhow!("{source}{line}: {} appears twice; remove one", key.as_deref().unwrap_or("a key"))
         }
-        error => anyhow!("{source}{line}: {error}; correct the YAML and run again"),
+        Error::UnknownAnchor { .. } => anyhow!(
+            "{source}{line}: a word that starts with * is an alias, and no anchor has its name; if it is text, put it in \
+             quotes, as in \"*.example.org\""
+        ),
+        Error::UnsupportedTag { .. } => anyhow!("{source}{line}: a word that starts with ! is a tag; put it in quotes"),
+        Error::NonFiniteFloat { .. } => {
+            anyhow!("{source}{line}: a value reads as a number out of range; put it in quotes")
+        }
+        error => anyhow!(
+            "{source}{line}: {error}; correct the YAML, and put quotes around text that starts with a symbol or holds `: `"
+        ),
     }
 }
 

@@ -3,11 +3,18 @@
 use serde_json::{Value, json};
 
 use super::{
-    template::{CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_variable},
+    template::{
+        CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_default_variable,
+        set_variable,
+    },
     wanted::WantedPool,
 };
 use crate::{
-    api::{LENT_TOOLS, WORK_FOLDERS, abilities::DISK, keys},
+    api::{
+        LENT_TOOLS, SHARED_MEMORY_VOLUME, WORK_FOLDERS,
+        abilities::{DISK, KEEPS_FILES},
+        keys,
+    },
     cluster::abilities::Abilities,
     image::builtin,
     k8s::{Object, Quantity, image_reference::Image, items, text},
@@ -29,8 +36,17 @@ pub(super) const LARGEST_FILE: &str = "SANDBOX_MAX_FILE_BYTES";
 const VOLUME_ROOT: &str = "/k3d-gpu";
 const TOOLS: &str = "k3d-gpu-tools";
 const LEND_TOOLS: &str = include_str!("lend_tools.sh");
-/// For an image that is known to have a shell. What it cannot read is left out, as the sandbox could not read it either.
-const FILL_UNAIDED: &str = r#"for folder; do [ ! -d "$folder" ] || cp -RPp "$folder/." "/k3d-gpu$folder"; done; true"#;
+const FILL: &str = include_str!("fill.sh");
+/// The user whom `fill.sh` names.
+const USER: u32 = 1000;
+/// Agent frameworks make these. A local node lets a sandbox make any.
+const FRAMEWORKS_FOLDERS: [(&str, &str); 3] = [
+    ("/workspace", "k3d-gpu-workspace"),
+    ("/large_tool_results", "k3d-gpu-tool-results"),
+    ("/conversation_history", "k3d-gpu-history"),
+];
+/// What `/dev/shm` may take of the memory. If it could take all, no command would be left to free it.
+const SHARED_PART: f64 = 0.875;
 
 /// Where the server behind the SDK comes from.
 #[derive(Clone, Copy, PartialEq)]
@@ -99,45 +115,78 @@ pub(super) fn set_limits(template: &mut Object, wanted: &WantedPool) {
     }
 }
 
-/// A volume hides what the image has in that folder, which may be its server. So an image that is not the built-in one
-/// gets volumes only where something can fill them: a program that the built-in one lends, or else its own shell.
-pub(super) fn mount_work_folders(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
-    let container = template.at(CONTAINER).clone();
-    let is_free =
-        |(folder, _): &(&str, &str)| !items(&container["volumeMounts"]).iter().any(|it| it["mountPath"] == *folder);
-    let folders = Vec::from_iter(WORK_FOLDERS.into_iter().filter(is_free));
-    if folders.is_empty() {
-        return;
+/// Those of `folders`, each with its volume, on which the template mounts nothing of its own.
+fn unmounted<'a>(template: &Object, folders: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+    let mounts = items(&template.at(CONTAINER)["volumeMounts"]);
+    folders.iter().copied().filter(|(folder, _)| mounts.iter().all(|it| it["mountPath"] != *folder)).collect()
+}
+
+fn mount_empty_dirs(template: &mut Object, folders: &[(&str, &str)], empty_dir: &Value) {
+    for (folder, volume) in unmounted(template, folders) {
+        append(template, CONTAINER, "volumeMounts", [json!({"name": volume, "mountPath": folder})]);
+        append(template, POD_SPEC, "volumes", [json!({"name": volume, "emptyDir": empty_dir})]);
     }
-    let is_from_file = wanted.is_from_file();
-    let mut volumes = Vec::from_iter(folders.iter().map(|(_, volume)| *volume));
-    let mut mounts =
-        Vec::from_iter(folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": folder})));
-    let server = Server::of(Some(text(&container["image"])), abilities);
+}
+
+pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
+    let server = Server::of(Some(text(&template.at(CONTAINER)["image"])), abilities);
+    // A volume hides what the image has in that folder, which may be its server. So an image that is not the built-in one
+    // gets the work folders only where something can fill them: a program that the built-in one lends, or its own shell.
+    let can_fill = server == Server::Lent || (server == Server::Absent && wanted.is_from_file());
+    if can_fill {
+        add_fillers(template, wanted, abilities);
+    }
+    if can_fill || (server == Server::BuiltIn && (abilities.builtin().is_some() || wanted.is_from_file())) {
+        mount_empty_dirs(template, &WORK_FOLDERS, &json!({}));
+    }
+    if [Server::BuiltIn, Server::Upstreams].contains(&server) && !abilities.is_local() {
+        mount_empty_dirs(template, &FRAMEWORKS_FOLDERS, &json!({}));
+    }
+    if server == Server::Upstreams {
+        // It has no account for its user, and Python asks this first.
+        set_default_variable(template, "USER", "sandbox");
+    }
+    if let Ok(memory) = text(&template.at(CONTAINER)["resources"]["limits"]["memory"]).parse::<Quantity>() {
+        let size = format!("{:.0}Ki", memory.value * SHARED_PART / 1024.0);
+        mount_empty_dirs(
+            template,
+            &[("/dev/shm", SHARED_MEMORY_VOLUME)],
+            &json!({"medium": "Memory", "sizeLimit": size}),
+        );
+    }
+    merge_at(template, POD_METADATA, &json!({"annotations": {KEEPS_FILES: abilities.keeps_files().to_string()}}));
+}
+
+/// The init containers that run `fill.sh`, and the mounts of what they leave beside the work folders.
+fn add_fillers(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
+    let container = template.at(CONTAINER).clone();
+    let folders = unmounted(template, &WORK_FOLDERS);
     let mut fillers = Vec::new();
+    let mut mounts = Vec::new();
     match abilities.builtin() {
-        None if !is_from_file => return,
-        _ if server == Server::BuiltIn => {}
         Some(builtin) => {
-            volumes.push(TOOLS);
-            fillers.push(lender(&container, &builtin.runtime, is_from_file));
-            fillers.push(aided_filler(&container, &folders));
-            if is_from_file {
+            fillers.push(lender(&container, &builtin.runtime, wanted.is_from_file()));
+            let mut filler = filler(&container, &[&format!("{LENT_TOOLS}/run"), &literal(FILL)], &folders);
+            filler["env"] = json!([{"name": "LD_LIBRARY_PATH", "value": LENT_TOOLS}]);
+            fillers.push(filler);
+            if wanted.is_from_file() {
                 mounts.push(json!({"name": TOOLS, "mountPath": LENT_TOOLS, "readOnly": true}));
             }
         }
-        None if server == Server::Absent => {
-            fillers.push(filler(&container, &["sh", "-c", &literal(FILL_UNAIDED), "sh"], &folders));
+        None => fillers.push(filler(&container, &["sh", "-c", &literal(FILL), "sh"], &folders)),
+    }
+    let user =
+        [&container, template.at(POD_SPEC)].into_iter().find_map(|it| it["securityContext"]["runAsUser"].as_u64());
+    if user == Some(USER.into()) {
+        for (path, file) in unmounted(template, &[("/etc/passwd", "passwd"), ("/etc/group", "group")]) {
+            mounts.push(json!({"name": TOOLS, "mountPath": path, "subPath": file, "readOnly": true}));
         }
-        None => return,
     }
-    if !fillers.is_empty() {
-        // Before the profile's own, which may write there too.
-        fillers.extend_from_slice(template.items(&format!("{POD_SPEC}/initContainers")));
-        merge_at(template, POD_SPEC, &json!({"initContainers": fillers}));
-    }
+    // Before the profile's own, which may write there too.
+    fillers.extend_from_slice(template.items(&format!("{POD_SPEC}/initContainers")));
+    merge_at(template, POD_SPEC, &json!({"initContainers": fillers}));
     append(template, CONTAINER, "volumeMounts", mounts);
-    append(template, POD_SPEC, "volumes", volumes.iter().map(|name| json!({"name": name, "emptyDir": {}})));
+    append(template, POD_SPEC, "volumes", [json!({"name": TOOLS, "emptyDir": {}})]);
 }
 
 /// Puts busybox on a volume.
@@ -153,15 +202,6 @@ fn lender(container: &Value, builtin_image: &str, lends_runtime: bool) -> Value 
     )
 }
 
-/// Runs that busybox in the sandbox's image, which need have no shell.
-fn aided_filler(container: &Value, folders: &[(&str, &str)]) -> Value {
-    let mut filler = filler(container, &[&format!("{LENT_TOOLS}/fill")], folders);
-    let mounts = [items(&filler["volumeMounts"]), &[json!({"name": TOOLS, "mountPath": LENT_TOOLS})]].concat();
-    filler["volumeMounts"] = mounts.into();
-    filler["env"] = json!([{"name": "LD_LIBRARY_PATH", "value": LENT_TOOLS}]);
-    filler
-}
-
 /// `program` gets the folders as its last arguments.
 fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Value {
     let aside =
@@ -171,7 +211,7 @@ fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Valu
         "name": "k3d-gpu-fill-volumes",
         "image": container["image"],
         "command": command,
-        "volumeMounts": Value::from_iter(aside),
+        "volumeMounts": Value::from_iter(aside.chain([json!({"name": TOOLS, "mountPath": LENT_TOOLS})])),
     });
     init_container(container, own)
 }

@@ -112,6 +112,7 @@ impl Description {
             ("allow", list(self.rules.allow.iter().map(ToString::to_string).collect())),
             ("hostPorts", list(self.rules.host_ports.iter().map(ToString::to_string).collect())),
             ("model", self.rules.model.clone()),
+            ("model.api", self.rules.model.as_ref().map(|_| self.rules.model_api.name().into())),
             ("model.paths", list(self.rules.model_paths.clone())),
             ("tolerations", list(tolerations.collect())),
         ];

@@ -9,12 +9,15 @@ use serde_json::Value;
 
 use super::{
     container::{LARGEST_FILE, SHELL_VARIABLE},
-    network::{CHECK_VARIABLE, MODEL_VARIABLES, PROXY_VARIABLES},
+    network::{CHECK_VARIABLE, PROXY_VARIABLES},
     wanted::{Cores, PoolOrigin, WantedModel, WantedNetwork, WantedPool},
 };
 use crate::{
     api::{abilities::PROCESSES_IN_A_POD, keys},
-    daemons::gateway::{endpoint::ModelEndpoint, entry::Entry},
+    daemons::gateway::{
+        endpoint::{Api, ModelEndpoint},
+        entry::Entry,
+    },
     image::{packages, requirements::Requirements},
     k8s::{Quantity, image_reference, items, names, text, yaml::Scalar},
     sys::variables::variable,
@@ -60,7 +63,13 @@ const MAX_VARIABLES: usize = 200;
 const MAX_ENTRIES: usize = 500;
 /// They also stand in one variable, which Linux limits to 128 kB.
 const MAX_BYTES: usize = 100_000;
-const MODEL_FIELDS: [&str; 4] = ["url", "keyFrom", "name", "paths"];
+/// Of `nodeSelector`, and of `tolerations`.
+const MAX_PLACEMENTS: usize = 50;
+const LONGEST_MODEL_NAME: usize = 256;
+const LONGEST_URL: usize = 4096;
+/// As in Compose, a key that starts so is ignored. It is a home for YAML's anchors.
+pub(super) const EXTENSION: &str = "x-";
+const MODEL_FIELDS: [&str; 5] = ["url", "api", "keyFrom", "name", "paths"];
 const MODEL_SHAPE: &str = "write a map, such as {url: \"https://api.example.com/v1\", keyFrom: OPENAI_API_KEY}";
 
 /// The fields whose values are text however they look, so that `3.10` is not 3.1.
@@ -121,7 +130,8 @@ pub(super) fn check_shape(pool: &Value) -> Result<()> {
 
 fn check_fields(map: &Value, known: &[&str]) -> Result<()> {
     for (field, _) in map.as_object().into_iter().flatten() {
-        ensure!(known.contains(&field.as_str()), "{field:.80} is not a field; the fields are {}", known.join(", "));
+        let is_known = known.contains(&field.as_str()) || field.starts_with(EXTENSION);
+        ensure!(is_known, "{field:.80} is not a field; the fields are {}", known.join(", "));
     }
     Ok(())
 }
@@ -150,9 +160,10 @@ pub(super) fn read(name: &str, pool: &Value, project: &str, folder: &Path) -> Re
         tolerations: field(pool, "tolerations", tolerations)?.unwrap_or_default(),
         network: network(pool, project)?,
     };
+    let of_sdk = wanted.network.model.as_ref().map(|model| model.endpoint.api.variables());
     for name in wanted.env.keys().map(String::as_str) {
         let is_of_proxy = !wanted.network.is_empty() && PROXY_VARIABLES.contains(&name);
-        let is_of_model = wanted.network.model.is_some() && MODEL_VARIABLES.contains(&name);
+        let is_of_model = of_sdk.as_ref().is_some_and(|sdk| [sdk.url, sdk.key].contains(&name));
         ensure!(!is_of_proxy && !is_of_model, "env: {name}: k3d-gpu points this one at the gateway; remove it");
     }
     if !wanted.packages.is_empty() {
@@ -237,13 +248,29 @@ fn variables(variables: BTreeMap<String, String>) -> Result<BTreeMap<String, Str
         );
         ensure!(!OWN_VARIABLES.contains(&name.as_str()), "{name}: k3d-gpu sets this one; remove it");
         ensure!(!value.contains('\0'), "{name}: no variable can hold a NUL; remove it");
+        let example =
+            if name == "PATH" { ", such as /app/bin:/tmp/.local/bin:/usr/local/bin:/usr/bin:/bin" } else { "" };
+        ensure!(
+            !expects_expansion(name, value),
+            "{name}: a $ is not expanded here, and this value replaces the image's; write all of it out{example}"
+        );
     }
     let size: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
     ensure!(size <= MAX_VARIABLE_BYTES, "it is over the limit of {MAX_VARIABLE_BYTES} bytes; upload a file instead");
     Ok(variables)
 }
 
+/// Whether it cannot be meant as text: it names itself, or it is a PATH that names any variable.
+fn expects_expansion(name: &str, value: &str) -> bool {
+    let named = |rest: &str| {
+        let mut words = rest.trim_start_matches(['{', '(']).split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        name == "PATH" || words.next() == Some(name)
+    };
+    value.split('$').skip(1).any(named)
+}
+
 fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    ensure!(labels.len() <= MAX_PLACEMENTS, "it is over the limit of {MAX_PLACEMENTS} labels; shorten it");
     for (key, value) in &labels {
         ensure!(
             names::is_label_key(key) && names::is_label_value(value),
@@ -254,13 +281,18 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> 
 }
 
 fn tolerations(list: &Value) -> Result<Vec<Toleration>> {
+    ensure!(items(list).len() <= MAX_PLACEMENTS, "it is over the limit of {MAX_PLACEMENTS} entries; shorten it");
+    let of_taint = |value: &Value, is_valid: fn(&str) -> bool| {
+        let text = Some(text_of(value)).filter(|text| text.is_empty() || is_valid(text));
+        text.context("write it as the node's taint has it, with a name or a value of at most 63 characters")
+    };
     let mut tolerations = Vec::new();
     for entry in items(list) {
         check_fields(entry, &TOLERATION_FIELDS)?;
         tolerations.push(Toleration {
-            key: field(entry, "key", |key| Ok(text_of(key)))?,
+            key: field(entry, "key", |key| of_taint(key, names::is_label_key))?,
             operator: field(entry, "operator", |value| one_of(value, &["Equal", "Exists"]))?,
-            value: field(entry, "value", |value| Ok(text_of(value)))?,
+            value: field(entry, "value", |value| of_taint(value, names::is_label_value))?,
             effect: field(entry, "effect", |value| one_of(value, &["NoSchedule", "PreferNoSchedule", "NoExecute"]))?,
             toleration_seconds: field(entry, "tolerationSeconds", |value| count(value, 0..=i64::MAX))?,
         });
@@ -321,10 +353,19 @@ fn model(value: &Value, project: &str) -> Result<WantedModel> {
     };
     let models_name = |value: &Value| {
         let name = text_of(value);
-        ensure!(!name.contains('\0'), "write the model's name");
+        let is_name = !name.contains('\0') && name.len() <= LONGEST_MODEL_NAME;
+        ensure!(is_name, "write the model's name, in at most {LONGEST_MODEL_NAME} bytes");
         Ok(name)
     };
-    let mut endpoint = field(value, "url", |url| ModelEndpoint::at(&text_of(url)))?.context(MODEL_SHAPE)?;
+    let api = field(value, "api", |name| Api::named(&text_of(name)).context("write openai, anthropic or azure"))?;
+    let endpoint_at = |url: &Value| {
+        ensure!(
+            text_of(url).len() <= LONGEST_URL,
+            "it is over the limit of {LONGEST_URL} bytes; write the base URL alone"
+        );
+        ModelEndpoint::at(&text_of(url))?.with_api(api.unwrap_or_default())
+    };
+    let mut endpoint = field(value, "url", endpoint_at)?.context(MODEL_SHAPE)?;
     endpoint.name = field(value, "name", models_name)?;
     endpoint.owner = project.into();
     Ok(WantedModel {
@@ -361,4 +402,32 @@ pub(super) fn count<T: std::str::FromStr + PartialOrd + std::fmt::Display>(
     let text = text_of(value);
     let number = text.trim_end_matches(".0").parse().ok().filter(|number| range.contains(number));
     number.with_context(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_states_each_limit() {
+        let manual =
+            std::fs::read_to_string(crate::fixtures::repository().join("docs/reference/pool-file.md")).unwrap();
+        for (field, limit) in [
+            ("env", MAX_VARIABLES),
+            ("env", MAX_VARIABLE_BYTES),
+            ("allow", MAX_ENTRIES),
+            ("allow", MAX_BYTES),
+            ("nodeSelector", MAX_PLACEMENTS),
+            ("tolerations", MAX_PLACEMENTS),
+            ("model.name", LONGEST_MODEL_NAME),
+            ("model.url", LONGEST_URL),
+            ("processes", *PROCESSES.end() as usize),
+        ] {
+            let mut rows = manual.split_once("## Limits").unwrap().1.lines().map(|row| row.replace(',', ""));
+            assert!(
+                rows.any(|row| row.contains(&format!("`{field}`")) && row.contains(&format!(" {limit} "))),
+                "{field}"
+            );
+        }
+    }
 }

@@ -80,9 +80,9 @@ fn default_project(file: &Path) -> Result<String> {
 /// The pools of all documents.
 fn stated_pools(text: &str, source: &str) -> Result<Map<String, Value>> {
     let mut all = Map::new();
-    for document in yaml::documents(text, source)? {
+    for document in yaml::documents_of_text(text, source)? {
         let Value::Object(mut fields) = document else { bail!("{source} is not a pool file; {SHAPE}") };
-        fields.remove("$schema");
+        fields.retain(|key, _| key != "$schema" && !key.starts_with(fields::EXTENSION));
         let project = fields.remove("project").unwrap_or_default();
         ensure!(
             !project.is_array() && !project.is_object(),

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Leaves busybox, its libraries and a script that copies folders of an image into their volumes, once for each pod.
+# Leaves busybox, its libraries, and a program that runs a script in any image as `sh -c` would.
 # With an argument, also the runtime and the programs that `sandbox cp`, `status` and `mcp` need.
 set -e
 cd /k3d-gpu/tools
@@ -8,18 +8,19 @@ cp -f sh cp
 # shellcheck disable=SC2016
 /bin/busybox awk '$6 ~ /\.so/ { print $6 }' /proc/self/maps | sort -u | while read -r library; do cp -f "$library" .; done
 loader=$(find "$PWD" -maxdepth 1 -name 'ld-*' | head -n 1)
-cat >fill <<END
+cat >run <<END
 #!$loader $PWD/sh
-[ ! -e $PWD/filled ] || exit 0
-for folder; do [ ! -d "\$folder" ] || $loader $PWD/cp -RPp "\$folder/." "/k3d-gpu\$folder"; done
-: >$PWD/filled
+cp() { $loader $PWD/cp "\$@"; }
+script=\$1
+shift
+eval "\$script"
 END
-chmod +x fill
+chmod +x run
 [ $# -gt 0 ] || exit 0
 
 mkdir -p bin runtime
 ln -f sh busybox
-for name in cat chmod chown cp du grep head mkdir mktemp mv nc readlink rm sleep stat tar xargs; do
+for name in cat chmod chown cp du grep head mkdir mktemp mv nc readlink rm sleep stat tail tar xargs; do
   printf '#!/bin/sh\nexec %s "$@"\n' "${loader:+$loader --library-path $PWD }$PWD/busybox $name" >"bin/$name"
 done
 # The image may have another C library, so the runtime comes with its own.

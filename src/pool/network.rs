@@ -1,13 +1,16 @@
 //! A pool's network: its NetworkPolicy, the variables that point at the gateway, and the check that a sandbox is confined.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{
     container::Server,
-    template::{CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_variable},
+    template::{
+        CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_default_variable,
+        set_variable,
+    },
     wanted::{WantedNetwork, WantedPool},
 };
 use crate::{
@@ -15,7 +18,7 @@ use crate::{
     api::{GATEWAY_PORT, SANDBOX_GROUP, keys},
     cluster::abilities::Abilities,
     daemons::gateway::{
-        endpoint::{BASE_PATH, KEY, MODEL, ModelEndpoint, URL},
+        endpoint::{Api, BASE_PATH, ModelEndpoint},
         rules::Rules,
     },
     k8s::{Meta, Object, items, text},
@@ -24,7 +27,12 @@ use crate::{
 pub(super) const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 const EXEMPTION_VARIABLES: [&str; 2] = ["NO_PROXY", "no_proxy"];
 const EXEMPTIONS: &str = "localhost,127.0.0.1,::1,";
-pub(super) const MODEL_VARIABLES: [&str; 2] = [URL, KEY];
+/// A server in the sandbox is also reached by these, and by the pod's own name and address.
+const MORE_EXEMPTIONS: &str = "0.0.0.0,::,127.0.0.0/8";
+const POD_FIELDS: [(&str, &str); 2] = [("K3D_GPU_POD_NAME", "metadata.name"), ("K3D_GPU_POD_IP", "status.podIP")];
+const NODE_JS_VARIABLE: &str = "NODE_USE_ENV_PROXY";
+const JAVA_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+const VERSION_VARIABLE: &str = "OPENAI_API_VERSION";
 const PLACEHOLDER: &str = "k3d-gpu-adds-the-key";
 /// The init container that runs `check_network.sh`.
 pub(crate) const CHECK_CONTAINER: &str = "k3d-gpu-check-network";
@@ -49,7 +57,7 @@ pub(super) fn policy(wanted: &WantedPool, ingress: &Value, abilities: &Abilities
 }
 
 /// For a pool that is not public. Without a `gateway`, its sandboxes are told of none.
-pub(super) fn confine(template: &mut Object, network: &WantedNetwork, gateway: Option<IpAddr>) {
+pub(super) fn confine(template: &mut Object, network: &WantedNetwork, gateway: Option<IpAddr>, abilities: &Abilities) {
     let endpoint = network.model.as_ref().map(|model| &model.endpoint);
     let record = Rules { model_id: endpoint.map(ModelEndpoint::id), ..network.rules() };
     set_variable(template, keys::NETWORK_VARIABLE, Some(&literal(&json!(record).to_string())));
@@ -60,25 +68,46 @@ pub(super) fn confine(template: &mut Object, network: &WantedNetwork, gateway: O
     for name in PROXY_VARIABLES {
         set_variable(template, name, Some(&url));
     }
+    let of_field = |(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+    append(template, CONTAINER, "env", POD_FIELDS.map(of_field));
+    let own = POD_FIELDS.map(|(name, _)| format!("$({name})")).join(",");
     for name in EXEMPTION_VARIABLES {
-        set_variable(template, name, Some(&format!("{EXEMPTIONS}{gateway}")));
+        set_variable(template, name, Some(&format!("{EXEMPTIONS}{gateway},{MORE_EXEMPTIONS},{own}")));
     }
     if let Some(endpoint) = endpoint {
-        set_variable(template, URL, Some(&format!("{url}{BASE_PATH}")));
-        set_variable(template, KEY, Some(PLACEHOLDER));
+        let variables = endpoint.api.variables();
+        set_variable(template, variables.url, Some(&format!("{url}{BASE_PATH}")));
+        set_variable(template, variables.key, Some(PLACEHOLDER));
         if let Some(name) = &endpoint.name {
-            set_variable(template, MODEL, Some(&literal(name)));
+            set_variable(template, variables.model, Some(&literal(name)));
+        }
+        if let Some(version) = endpoint.api_version() {
+            set_default_variable(template, VERSION_VARIABLE, &literal(&version));
         }
     }
-    // The policy `None` needs a server; with this one, any name fails at once.
-    merge_at(template, POD_SPEC, &json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}));
+    // Only a local node's gateway takes plain TCP, and so is a DNS server. The policy `None` needs one in any case, and
+    // with the pod's own loopback any name fails at once.
+    let server = if abilities.is_local() { gateway } else { Ipv4Addr::LOCALHOST.into() };
+    merge_at(template, POD_SPEC, &json!({"dnsPolicy": "None", "dnsConfig": {"nameservers": [server.to_string()]}}));
+    if !abilities.is_local() {
+        set_default_variable(template, NODE_JS_VARIABLE, "1");
+        set_default_variable(template, JAVA_VARIABLE, &java_options(gateway));
+    }
+}
+
+fn java_options(gateway: IpAddr) -> String {
+    let proxy = |scheme| format!("-D{scheme}.proxyHost={gateway} -D{scheme}.proxyPort={GATEWAY_PORT}");
+    format!("{} {} -Dhttp.nonProxyHosts=localhost|127.*|{gateway}", proxy("http"), proxy("https"))
 }
 
 /// Whether `confine` set this variable, and not the pool's `env`.
 pub(super) fn is_for_gateway(name: &str, value: &str) -> bool {
+    let of_sdks = Api::ALL.map(Api::variables);
     match name {
-        URL => value.ends_with(&format!(":{GATEWAY_PORT}{BASE_PATH}")),
-        KEY => value == PLACEHOLDER,
+        NODE_JS_VARIABLE => value == "1",
+        JAVA_VARIABLE => value.contains(&format!(".proxyPort={GATEWAY_PORT} ")),
+        _ if of_sdks.iter().any(|sdk| sdk.url == name) => value.ends_with(&format!(":{GATEWAY_PORT}{BASE_PATH}")),
+        _ if of_sdks.iter().any(|sdk| sdk.key == name) => value == PLACEHOLDER,
         _ if PROXY_VARIABLES.contains(&name) => value.ends_with(&format!(":{GATEWAY_PORT}")),
         _ => EXEMPTION_VARIABLES.contains(&name) && value.starts_with(EXEMPTIONS),
     }

@@ -136,14 +136,14 @@ impl Renderer<'_> {
         if !wanted.network.is_public {
             // A local node's gateway is there anyway. With it, a refusal says what to add.
             let uses_gateway = self.abilities.gateway().is_some() || !wanted.network.is_empty();
-            network::confine(template, &wanted.network, uses_gateway.then_some(self.addresses.gateway));
+            network::confine(template, &wanted.network, uses_gateway.then_some(self.addresses.gateway), self.abilities);
         } else if let Some(egress) = template.body.pointer_mut("/spec/networkPolicy/egress") {
             network::exclude_api_server(egress, &self.addresses.api_server);
         }
         self.fit_container(template, wanted);
         let is_pinned = self.place(template, wanted);
         container::set_limits(template, wanted);
-        container::mount_work_folders(template, wanted, self.abilities);
+        container::mount_volumes(template, wanted, self.abilities);
         container::set_command(template, wanted, self.abilities);
         network::check_at_start(template, wanted, self.abilities);
         let cpus = self.abilities.efficient_cpus(None).filter(|_| is_pinned).unwrap_or_default();

@@ -20,6 +20,13 @@ pub(super) fn set_variable(template: &mut Object, name: &str, value: Option<&str
     merge_at(template, CONTAINER, &json!({"env": variables}));
 }
 
+/// Unless the template has it already.
+pub(super) fn set_default_variable(template: &mut Object, name: &str, value: &str) {
+    if template.items(&format!("{CONTAINER}/env")).iter().all(|variable| variable["name"] != name) {
+        set_variable(template, name, Some(value));
+    }
+}
+
 pub(super) fn append(template: &mut Object, pointer: &str, list: &str, more: impl IntoIterator<Item = Value>) {
     let all = Value::from_iter(template.items(&format!("{pointer}/{list}")).iter().cloned().chain(more));
     merge_at(template, pointer, &json!({list: all}));

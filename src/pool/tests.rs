@@ -19,7 +19,7 @@ pools:
     cores: any
     gpu: false
     shell: false
-    env: {VERSION: 3.10, COUNTRY: no, MASK: 0022, TEXT: "$(HOME)", NOTHING: null, TILDE: ~, EMPTY: }
+    env: {VERSION: 3.10, COUNTRY: no, MASK: 0022, TEXT: "$(HOME)", NOTHING: null, TILDE: ~, EMPTY: , SHA: 123e456, FAR: .inf}
     runtimeClass: gvisor
     nodeSelector: {example.com/fast: true}
     tolerations: [{key: batch, operator: Equal, value: 1.10, effect: NoExecute, tolerationSeconds: 5}]
@@ -64,7 +64,10 @@ fn each_field_reaches_the_pod_and_text_stays_as_it_was_written() {
     assert_eq!(container["resources"]["limits"], json!({"cpu": "1.5", "memory": "2Gi", "ephemeral-storage": "1Gi"}));
     assert_eq!(container["resources"]["requests"], json!({"cpu": "250m", "memory": "256Mi", "ephemeral-storage": "0"}));
     assert_eq!(pod["metadata"]["labels"], json!({"k3d-gpu.io/pool": "data", "k3d-gpu.io/cores": "any"}));
-    assert_eq!(pod["metadata"]["annotations"], json!({"k3d-gpu.io/processes": "100"}));
+    assert_eq!(
+        pod["metadata"]["annotations"],
+        json!({"k3d-gpu.io/processes": "100", "k3d-gpu.io/keeps-files": "false"})
+    );
     let variable =
         |name: &str| items(&container["env"]).iter().find(|it| it["name"] == name).map(|it| it["value"].clone());
     for (name, value) in [
@@ -75,6 +78,8 @@ fn each_field_reaches_the_pod_and_text_stays_as_it_was_written() {
         ("NOTHING", "null"),
         ("TILDE", "~"),
         ("EMPTY", ""),
+        ("SHA", "123e456"),
+        ("FAR", ".inf"),
     ] {
         assert_eq!(variable(name).unwrap(), value);
     }
@@ -121,6 +126,11 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
         clean.replace("  b:", "---\npools:\n  b:\n    env:\n    packages: []"),
         "pools: {b: {}, a: {replicas: '2', cpu: \"0.5\", shell: 'false', env: {N: '1'}}}".into(),
         clean.replace("false", "no"),
+        clean.replace('\n', "\r"),
+        format!(
+            "x-small: &small {{cpu: 0.5, env: {{N: 1}}}}\n{}",
+            clean.replace("cpu: 0.5", "<<: *small").replace("env:", "x-old:")
+        ),
         as_json.into(),
     ] {
         assert_eq!(objects(&variant).unwrap(), expected, "{variant}");
@@ -130,8 +140,16 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
 #[test]
 fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_agrees() {
     let schema = jsonschema::validator_for(&schema()).unwrap();
-    assert!(schema.is_valid(&yaml(EVERY_FIELD)[0]));
+    assert!(schema.is_valid(&crate::k8s::yaml::documents_of_text(EVERY_FIELD, "it").unwrap()[0]));
+    assert!(schema.is_valid(&yaml("x-a: 1\npools: {a: {x-b: 1}}")[0]));
+    let tolerations = format!("tolerations: [{}]", "{operator: Exists},".repeat(51));
+    let labels = format!("nodeSelector: {{{}}}", String::from_iter((0..51).map(|number| format!("a{number}: b,"))));
+    let long_name = format!("model: {{url: 'https://example.com', name: {}}}", "a".repeat(257));
     for (pool, expected) in [
+        (tolerations.as_str(), "tolerations: it is over the limit of 50"),
+        (&labels, "nodeSelector: it is over the limit of 50"),
+        (&long_name, "model: name: write the model's name, in at most 256 bytes"),
+        ("model: {url: 'https://example.com', api: other}", "model: api: write openai, anthropic or azure"),
         ("replica: 2", "replica is not a field; the fields are image, packages"),
         ("replicas: -1", "replicas: write a whole number from 0 to 65535"),
         ("replicas: 1.5", "replicas: write a whole number"),
@@ -190,6 +208,18 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("pools: {a: }\n---\npools: {a: }", "pool a appears twice"),
         ("pools: {a: {cpu: 1, cpuRequest: 2}}", "cpuRequest: it is above the limit of 1"),
         ("pools: {a: {requirements: absent.txt}}", "requirements: cannot read"),
+        ("pools: {a: {allow: [*.example.org]}}", "put it in quotes, as in \"*.example.org\""),
+        ("pools:\n  a:\n    allow:\n      - *.example.org:22", "pools.yaml:4: a word that starts with *"),
+        (
+            "pools:\n  a:\n    env:\n      WORD: !bang",
+            "pools.yaml:4: a word that starts with ! is a tag; put it in quotes",
+        ),
+        ("pools:\n  a:\n    env:\n      AT: @home", "put quotes around text"),
+        ("pools: {a: {env: {PATH: '/app/bin:$PATH'}}}", "env: PATH: a $ is not expanded"),
+        ("pools: {a: {env: {PATH: '$HOME/bin:/bin'}}}", "such as /app/bin:/tmp/.local/bin:"),
+        ("pools: {a: {env: {LD_LIBRARY_PATH: '/a:${LD_LIBRARY_PATH}'}}}", "write all of it out"),
+        ("pools: {a: {tolerations: [{key: 'a b'}]}}", "tolerations: key: write it as the node's taint"),
+        ("pools: {a: {model: {url: 'https://example.com/openai/deployments/a', api: azure}}}", "end the URL before"),
         ("pools: {a: {env: {1A: b}}}", "env: 1A: write a name of letters"),
         ("pools: {a: {env: {NVIDIA_VISIBLE_DEVICES: all}}}", "k3d-gpu sets this one"),
         ("pools: {a: {allow: ['example.com:0']}}", "entry 1: write a port"),
@@ -235,4 +265,21 @@ fn the_public_pool_may_not_reach_an_api_server_with_a_public_address() {
     let last_exceptions = |to: &Value| Some([0, 1].map(|index| items(&to[index]["ipBlock"]["except"]).last().cloned()));
     let found = Vec::from_iter(rules.filter(|to| to.is_array()).filter_map(last_exceptions));
     assert_eq!(found, vec![[Some(json!("203.0.113.7/32")), Some(json!("fe80::/10"))]; 2]);
+}
+
+#[test]
+fn off_a_local_cluster_a_sandbox_gets_its_folders_and_proxy_settings_from_its_pod() {
+    let objects =
+        objects("pools: {a: {allow: [example.com], memory: 8Mi}, b: {hostPorts: [1], env: {JAVA_TOOL_OPTIONS: own}}}");
+    let objects = objects.unwrap();
+    let pod = |pool| &find(&objects, "SandboxTemplate", pool)["spec"]["podTemplate"]["spec"];
+    let variable = |pool, name: &str| {
+        items(&pod(pool)["containers"][0]["env"]).iter().find(|it| it["name"] == name).unwrap()["value"].to_string()
+    };
+    assert_eq!([variable("a", "NODE_USE_ENV_PROXY"), variable("a", "USER")], [r#""1""#, r#""sandbox""#]);
+    assert!(variable("a", "JAVA_TOOL_OPTIONS").contains("-Dhttps.proxyHost=10.43.0.9 -Dhttps.proxyPort=3128"));
+    assert_eq!(variable("b", "JAVA_TOOL_OPTIONS"), r#""own""#);
+    let mounted = Vec::from_iter(items(&pod("a")["containers"][0]["volumeMounts"]).iter().map(|it| &it["mountPath"]));
+    assert_eq!(mounted, ["/workspace", "/large_tool_results", "/conversation_history", "/dev/shm"]);
+    assert_eq!(pod("a")["volumes"][3]["emptyDir"], json!({"medium": "Memory", "sizeLimit": "7168Ki"}));
 }

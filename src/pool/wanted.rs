@@ -72,6 +72,7 @@ impl WantedNetwork {
             allow: self.allow.clone(),
             host_ports: self.host_ports.clone(),
             model: self.model.as_ref().map(|model| model.endpoint.destination.to_string()),
+            model_api: self.model.as_ref().map(|model| model.endpoint.api).unwrap_or_default(),
             model_paths: self.model.iter().flat_map(|model| model.paths.clone()).collect(),
             model_id: None,
         }

@@ -138,7 +138,7 @@ pub(super) async fn connect(sandbox: &Handle, words: &[impl AsRef<str>], termina
     let pod = sandbox.pod.id();
     let params = AttachParams::default().container(&sandbox.container).stdin(true).stderr(!terminal).tty(terminal);
     let request = requests_about(&pod).exec(&pod.name, words.iter().map(AsRef::as_ref), &params);
-    let request = request.ok().context("the command is over about 60 KB; pass long input on stdin")?;
+    let request = request.ok().context("a path is too long; shorten it")?;
     let client = sandbox.cluster.upgradable()?;
     let connected = tokio::time::timeout(time_to_connect(sandbox), client.connect(request)).await;
     let connection = match connected.map_err(anyhow::Error::from).and_then(|it| Ok(it?)) {

@@ -9,7 +9,11 @@ use serde_json::{Value, json};
 
 use crate::{
     api,
-    api::{WORK_FOLDERS, abilities::DISK, keys, own_container},
+    api::{
+        WORK_FOLDERS,
+        abilities::{DISK, KEEPS_FILES},
+        keys, own_container,
+    },
     image::builtin,
     k8s::{Connection, ContainerExt, ContainerStatusExt, Meta, PodExt, Quantity, Typed, created_at},
 };
@@ -69,6 +73,7 @@ impl Handle {
         let is_bounded = |volume: &Volume| {
             let is_small = volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
             is_small
+                || volume.name == api::SHARED_MEMORY_VOLUME
                 || volume
                     .empty_dir
                     .as_ref()
@@ -155,8 +160,12 @@ pub(super) fn loss_of(claim: &ObjectMeta, sandbox: Option<&Handle>) -> Option<Lo
         )));
     }
     let sandbox = sandbox?;
-    // In the built-in image, nothing but the work folders can be written.
-    if claim.annotation(keys::KEPT_POD).is_some() && builtin::is_runtime(sandbox.container()?.image()) {
+    // A pod of version 0.2 does not say. In its built-in image, nothing but the work folders can be written.
+    let keeps_files = match sandbox.pod.metadata.annotation(KEEPS_FILES) {
+        Some(stated) => stated == "true",
+        None => claim.annotation(keys::KEPT_POD).is_some() && builtin::is_runtime(sandbox.container()?.image()),
+    };
+    if keeps_files {
         return None;
     }
     let started = restart_of(claim, sandbox)?;

@@ -20,7 +20,7 @@ use super::{
     },
     handle::{ExceededLimit, Handle},
     result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT},
-    runner::{Runner, Streams, capture, read_script, with_lent_tools},
+    runner::{Runner, Streams, capture, expand_home, read_script, with_lent_tools},
     wrapper,
     wrapper::{Command, Exit, KILLED, NotStarted},
 };
@@ -100,7 +100,7 @@ impl Job {
         let starting = async {
             let sandbox = claim.acquire().await?;
             waited.get_or_init(|| began.elapsed());
-            claim.renewing(self.copy_inputs(&sandbox)).await.map(|()| sandbox)
+            claim.renewing(self.copy_inputs(&sandbox, tell)).await.map(|()| sandbox)
         };
         let started = tokio::select! {
             started = starting => started.map_err(|error| JobResult::failed(EndReason::NotStarted, error)),
@@ -134,20 +134,33 @@ impl Job {
         JobResult { sandbox: name, wait_seconds, ..result }
     }
 
-    async fn copy_inputs(&self, runner: &impl Runner) -> Result<()> {
+    async fn copy_inputs(&self, runner: &impl Runner, tell: &dyn Fn(&str)) -> Result<()> {
         if self.keeps_sandbox {
-            save_variables(runner, &self.variables, wrapper::KEPT_VARIABLES).await?;
+            save_script(runner, &self.exports(), wrapper::KEPT_VARIABLES).await?;
         }
-        if let Some(folder) = &self.workdir {
-            let made = read_script(runner, r#"mkdir -p "$1""#, &[&anchored(folder)], &[], 0).await;
+        if let Some(folder) = self.workdir_in(runner).await? {
+            let made = read_script(runner, r#"mkdir -p "$1""#, &[&folder], &[], 0).await;
+            let folder = self.workdir.as_deref().unwrap_or_default();
             made.with_context(|| format!("cannot make {folder} in the sandbox; choose a folder below /app or /tmp"))?;
         }
         for local in &self.uploads {
             let record = (!self.downloads.is_empty()).then(|| self.record.clone());
             // After an interrupt the sandbox goes, with whatever part it has got.
-            upload(runner, local, self.workdir.as_deref().unwrap_or("."), record, &CancellationToken::new()).await?;
+            let skipped =
+                upload(runner, local, self.workdir.as_deref().unwrap_or("."), record, &CancellationToken::new())
+                    .await?;
+            skipped.iter().for_each(|note| tell(&format!("warning: {note}")));
         }
         Ok(())
+    }
+
+    async fn workdir_in(&self, runner: &impl Runner) -> Result<Option<String>> {
+        let Some(folder) = &self.workdir else { return Ok(None) };
+        Ok(Some(anchored(&expand_home(runner, folder).await?)))
+    }
+
+    fn exports(&self) -> String {
+        self.variables.iter().map(|(name, value)| format!("export {name}={}\n", quoted(value))).collect()
     }
 
     /// Runs the command, if there is one, and copies the outputs out whatever its exit code.
@@ -207,11 +220,14 @@ impl Job {
         streams: Streams<'_>,
         interrupt: impl Future<Output = Result<u8>>,
     ) -> JobResult {
-        let command = Command::of_user(&self.words, self.workdir.as_deref().map(anchored));
+        let mut command = Command::of_user(&self.words);
+        let mark = command.mark.clone();
         let began = Instant::now();
         // It outlives the kill, as the command would take a closed connection for the end of its input.
         let mut running = pin!(async {
-            save_variables(runner, &self.variables, &command.variables_file()).await?;
+            command.workdir = self.workdir_in(runner).await?;
+            let script = self.exports() + &command.take_long_words();
+            save_script(runner, &script, &command.variables_file()).await?;
             runner.exec(&command, streams).await
         });
         let fate = if self.keeps_sandbox { "kept" } else { "released" };
@@ -240,7 +256,7 @@ impl Job {
             matches!(result.reason, EndReason::Timeout | EndReason::Interrupted | EndReason::SandboxLost);
         // It would go on running in a kept sandbox, or go on writing what is being copied.
         if is_cut_short && (self.keeps_sandbox || !self.downloads.is_empty()) {
-            result.may_still_run = runner.kill(&command.mark).await.err();
+            result.may_still_run = runner.kill(&mark).await.err();
         }
         JobResult { run_seconds, ..result }
     }
@@ -281,7 +297,7 @@ impl Job {
         let mut failures = Vec::new();
         for Download { remote, local } in &self.downloads {
             let remote = match &self.workdir {
-                Some(folder) if !remote.starts_with('/') => format!("{folder}/{remote}"),
+                Some(folder) if !remote.starts_with(['/', '~']) => format!("{folder}/{remote}"),
                 _ => remote.clone(),
             };
             match download(runner, &remote, local, self.record.clone(), cancel).await {
@@ -319,16 +335,17 @@ fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0
 }
 
-/// By a file, since a command's words end up in the API server's logs.
-async fn save_variables(runner: &impl Runner, variables: &[(String, String)], file: &str) -> Result<()> {
-    if variables.is_empty() {
+/// For the wrapper to read. Variables go by a file, since a command's words end up in the API server's logs.
+async fn save_script(runner: &impl Runner, script: &str, file: &str) -> Result<()> {
+    if script.is_empty() {
         return Ok(());
     }
-    let script = String::from_iter(variables.iter().map(|(name, value)| format!("export {name}={}\n", quoted(value))));
     match capture(runner, &["sh", "-c", &with_lent_tools(r#"umask 077; cat >"$0""#), file], script.as_bytes()).await {
         Ok((0, _)) => Ok(()),
         Err(error) if !error.is::<NotStarted>() => Err(error),
-        _ => bail!("cannot pass the environment variables; the image needs sh, cat, and a writable /dev/shm and /tmp"),
+        _ => bail!(
+            "cannot pass environment variables or a long command; the image needs sh, cat, and a writable /dev/shm and /tmp"
+        ),
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::{io::Cursor, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::stream::BoxStream;
 use tokio::io::{AsyncRead, AsyncWrite, sink};
 
 use super::{
     handle::Handle,
     wrapper,
-    wrapper::{Command, Exit, NotStarted},
+    wrapper::{Command, Exit, KEPT_VARIABLES, NotStarted},
 };
 use crate::api::LENT_TOOLS;
 
@@ -102,4 +102,18 @@ pub(crate) async fn read_script(
     let mut stdout = buffer(most_bytes);
     run_script(runner, script, arguments, stdin, &mut stdout).await?;
     Ok(written(&stdout).into())
+}
+
+/// A path with a leading `~` or `~USER` replaced, as the sandbox's shell would.
+pub(crate) async fn expand_home(runner: &impl Runner, path: &str) -> Result<String> {
+    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    let is_user =
+        |name: &str| !name.starts_with('-') && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    if !first.strip_prefix('~').is_some_and(is_user) {
+        return Ok(path.into());
+    }
+    let script = format!("[ ! -r {KEPT_VARIABLES} ] || . {KEPT_VARIABLES}; printf %s {first}");
+    let (code, home) = capture(runner, &["sh", "-c", &script], &[]).await?;
+    ensure!(code == 0, "the sandbox's shell cannot expand {first}; write the whole path");
+    Ok(home + rest)
 }

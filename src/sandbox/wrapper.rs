@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use anyhow::Result;
 use memchr::memmem;
+use url::form_urlencoded::byte_serialize;
 
 use super::handle::ExceededLimit;
 use crate::sys::invocation::quoted;
@@ -16,12 +17,14 @@ pub(super) const FIND_PROCESSES: &str = r#"grep -ls "^Max resident set .* $(($0 
 pub(super) const KILL: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 3 4 5 6 7 8; do
   found=$(grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits
     grep -ls "K3D_GPU_EXEC=$0" /proc/[0-9]*/environ; grep -ls "k3d-gpu-wrapper-$0" /proc/[0-9]*/cmdline)
-  for f in $found; do f=${f#/proc/}; kill -9 "${f%/*}" 2>/dev/null; done
+  for f in $found; do f=${f#/proc/}; [ "${f%/*}" = $$ ] || kill -9 "${f%/*}" 2>/dev/null; done
   [ -n "$found" ] || break
 done; true"#;
 /// For every command of the user's in a kept sandbox. They stay as long as its files do.
 pub(super) const KEPT_VARIABLES: &str = "/tmp/.k3d-gpu-variables";
 pub(super) const KILLED: u8 = 137;
+/// A URL has at most 64 KiB, and the wrapper takes a part.
+const LONGEST_IN_A_URL: usize = 48_000;
 /// It starts every marker, and text has no such byte.
 const LEAD: u8 = 0xff;
 const CODE_DIGITS: usize = 3;
@@ -68,8 +71,18 @@ impl Command {
         }
     }
 
-    pub(super) fn of_user(words: &[String], workdir: Option<String>) -> Self {
-        Self { words: words.into(), workdir, is_users: true, mark: new_mark() }
+    pub(super) fn of_user(words: &[String]) -> Self {
+        Self { words: words.into(), workdir: None, is_users: true, mark: new_mark() }
+    }
+
+    /// Takes out words that are too many for a URL, and returns the line by which its `variables_file` gives them.
+    pub(super) fn take_long_words(&mut self) -> String {
+        let in_url = |word: &String| "&command=".len() + byte_serialize(word.as_bytes()).map(str::len).sum::<usize>();
+        if self.words.iter().map(in_url).sum::<usize>() <= LONGEST_IN_A_URL {
+            return String::new();
+        }
+        let words = Vec::from_iter(std::mem::take(&mut self.words).iter().map(|word| quoted(word)));
+        format!("set -- {}\n", words.join(" "))
     }
 
     /// The wrapper reads this file and removes it.

@@ -310,3 +310,88 @@ fn an_upload_needs_its_room_once(cluster: &Cluster) {
     assert_eq!(there(cluster, &kept, "cksum $(ls -A)"), here(cluster, "cd data; cksum *"));
     remove(cluster, &kept);
 }
+
+#[test]
+fn copies_go_as_in_docker_and_leave_nothing_behind() {
+    each_of(
+        &SharedCluster::with_sandboxes(""),
+        &[
+            a_socket_or_a_pipe_is_left_out,
+            a_dash_is_a_tar_file,
+            times_come_out,
+            a_tilde_is_the_home,
+            a_download_that_is_ended_leaves_nothing,
+            a_port_of_ipv6_alone_is_forwarded,
+        ],
+    );
+}
+
+fn a_socket_or_a_pipe_is_left_out(cluster: &Cluster) {
+    cluster.write("special/file", "");
+    here(cluster, "mkfifo special/pipe");
+    let _socket = std::os::unix::net::UnixListener::bind(cluster.path("special/socket")).unwrap();
+    let ran = job(cluster, "--upload special --download special", "ls special").ok();
+    assert_eq!(ran.says(&[r#"left out "special/pipe""#, r#"left out "special/socket""#]).stdout, "file\n");
+}
+
+fn a_dash_is_a_tar_file(cluster: &Cluster) {
+    let kept = cluster.keep();
+    there(cluster, &kept, "mkdir -- -d; echo 1 >-d/f");
+    let shell = |line: &str| cluster.paste(&cluster.command(""), &line.replace("BOX", &kept));
+    let listed = shell("for path in /app -d/ ./-d/f -d/.; do k3d-gpu sandbox cp BOX:$path - | tar -t; done").ok();
+    assert_eq!(listed.stdout, "app/\napp/-d/\napp/-d/f\n-d/\n-d/f\nf\n./\n./f\n");
+    shell("k3d-gpu sandbox cp BOX:-d - | k3d-gpu sandbox cp - BOX:/tmp/new").ok();
+    assert_eq!(there(cluster, &kept, "cat /tmp/new/-d/f"), "1\n");
+    shell("seq 999 | k3d-gpu sandbox cp - BOX:/app").exits(1).says(&["give a whole tar file"]);
+    shell("k3d-gpu sandbox cp BOX:absent -").exits(1).says(&["no such file"]);
+    shell("k3d-gpu sandbox cp BOX:/app - -o json").exits(2);
+    shell("k3d-gpu sandbox run --download a:- -- true").exits(2);
+    assert!(!cluster.path("-").exists());
+    remove(cluster, &kept);
+}
+
+fn times_come_out(cluster: &Cluster) {
+    here(cluster, "mkdir times; cd times; touch replaced linked; ln linked twin");
+    let make = "mkdir -p times/sub; cd times; echo 1 | tee replaced linked >sub/new; ln -s new sub/link; touch -hd @1000 * sub/*";
+    job(cluster, "--download times", make).ok();
+    assert_eq!(here(cluster, "cd times; stat -c %Y * sub/* | uniq"), "1000\n");
+}
+
+fn a_tilde_is_the_home(cluster: &Cluster) {
+    cluster.write("note", "1\n");
+    let flags = "--keep --name tilde -e HOME=/tmp/me -w ~/work --upload note --download ~/work/copy:~/out/ --download note:again";
+    assert_eq!(job(cluster, flags, "cp note copy; pwd").ok().stdout, "/tmp/me/work\n");
+    cluster.k3d("sandbox cp out/copy tilde:~").ok();
+    cluster.k3d("sandbox cp tilde:~sandbox/me/copy back").ok();
+    assert_eq!(here(cluster, "cat again back; test ! -e '~'") + &there(cluster, "tilde", "ls -A"), "1\n1\n");
+    remove(cluster, "tilde");
+}
+
+fn a_download_that_is_ended_leaves_nothing(cluster: &Cluster) {
+    let kept = cluster.keep();
+    there(cluster, &kept, "truncate -s 9G large");
+    fs::create_dir(cluster.path("ended")).unwrap();
+    for signal in [Signal::SIGINT, Signal::SIGKILL] {
+        let mut copying = Background::start(&mut cluster.command(&format!("sandbox cp {kept}:large ended")));
+        eventually("its start", || here(cluster, "find ended -name item").ends_with("item\n"));
+        copying.signal(signal);
+        assert_ne!(copying.finish().code, Some(0));
+        eventually("no hidden folder", || here(cluster, "ls -A ended").is_empty());
+        eventually("no process", || {
+            there(cluster, &kept, "grep -ls 'larg[e]' /proc/[0-9]*/cmdline || true").is_empty()
+        });
+    }
+    remove(cluster, &kept);
+}
+
+fn a_port_of_ipv6_alone_is_forwarded(cluster: &Cluster) {
+    let kept = cluster.keep();
+    there(cluster, &kept, "echo six >hello; python3 -m http.server -b ::1 8000 >/dev/null 2>&1 &");
+    there(cluster, &kept, "until curl -s '[::1]:8000' >/dev/null; do sleep .2; done");
+    let mut forward = Background::start(&mut cluster.command(&format!("sandbox forward {kept} 0:8000")));
+    let address = forward.first_line();
+    for address in [address.replace("127.0.0.1", "[::1]"), address] {
+        assert_eq!(here(cluster, &format!("curl -sS '{address}/hello'")), "six\n");
+    }
+    remove(cluster, &kept);
+}

@@ -46,11 +46,21 @@ fn copies_both_ways(cluster: &Cluster, pool: &str) {
 #[test]
 fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
     let cluster = SharedCluster::with_sandboxes("");
+    let git = "cp /usr/bin/git bin; cp --parents $(ldd /usr/bin/git | grep -o '/[^ ]*') .; mkdir etc; printf root:x:0:0::/:/bin/sh >etc/passwd";
     import(&cluster, "docker.io/library/small:1", BUSYBOX);
+    import(&cluster, "example.com/git:1", &format!("{BUSYBOX}; {git}"));
+    let has_a_name = || {
+        let line = "id; id root; git init -q a; git -C a commit -q --allow-empty -m one; git -C a log --format=%an";
+        let said = cluster.shell_in("git", line);
+        assert!(said.starts_with("uid=1000(sandbox) gid=61000(k3d-gpu)") && said.contains("uid=0(root)"), "{said}");
+        assert!(said.ends_with("\nsandbox\n"), "{said}");
+    };
     import(&cluster, "example.com/shell:1", SHELL_ALONE);
-    let pools = json!({"small": {"image": "small:1"}, "shell": {"image": "example.com/shell:1"}, "own": {}, "split": {"shell": false}});
+    let with_git = json!({"image": "example.com/git:1", "replicas": 0});
+    let pools = json!({"small": {"image": "small:1"}, "git": with_git, "shell": {"image": "example.com/shell:1"}, "own": {}, "split": {"shell": false}});
     cluster.up_pools("p.yaml", pools, "").ok();
     copies_both_ways(&cluster, "small");
+    has_a_name();
     copies_both_ways(&cluster, "shell");
     let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
     let python = tools().join("sdk/bin/python");
@@ -76,8 +86,12 @@ fn any_image_with_sh_runs_copies_and_serves_the_sdk() {
 
     // As on a cluster that lacks the built-in images.
     cluster.kubectl(&format!("annotate node {} k3d-gpu.io/runtime-image-", name(&cluster.node())));
-    cluster.up_pools("p.yaml", json!({"small": {"image": "small:1"}}), "--adopt").ok().says(&["the SDK works only if"]);
+    cluster
+        .up_pools("p.yaml", json!({"small": {"image": "small:1"}, "git": with_git}), "--adopt")
+        .ok()
+        .says(&["the SDK works only if"]);
     copies_both_ways(&cluster, "small");
+    has_a_name();
 }
 
 #[test]
@@ -88,7 +102,9 @@ fn the_built_in_image_is_an_ordinary_linux_for_python() {
     let load = format!(
         "python3 -c 'import ctypes, ctypes.util as u; print(all(u.find_library(n) and ctypes.CDLL(u.find_library(n)) for n in \"{libraries}\".split()))'"
     );
-    let commit = "git init -q a; git -C a -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m one";
+    let commit = "git init -q a; git -C a commit -q --allow-empty -m one";
+    let shared = "python3 -c 'from multiprocessing.shared_memory import *; m = SharedMemory(None, True, 200 << 20); \
+                  m.buf[:] = bytes([1]) * m.size; print(m.size >> 20); m.unlink()'";
     for (line, expected) in [
         ("echo needle >f; grep -rlZ needle . | tr '\\0' '|'", "./f|"),
         (
@@ -97,6 +113,15 @@ fn the_built_in_image_is_an_ordinary_linux_for_python() {
         ),
         ("bash -c 'list=(a b); echo ${list[1]}'", "b"),
         (&load, "True"),
+        (
+            "mkdir /var/tmp/a /workspace/a /large_tool_results /home/user /mnt/data; mv /etc /old 2>&- || echo kept",
+            "kept",
+        ),
+        (shared, "200"),
+        (
+            "head -c 2G /dev/zero 2>&1 >/dev/shm/all | grep -o 'No space'; du -m /dev/shm/all; rm /dev/shm/all",
+            "No space\n896\t/dev/shm/all",
+        ),
         ("python3 -c 'import grp; print(grp.getgrgid(1000)[0], grp.getgrgid(61000)[0])'", "sandbox k3d-gpu"),
         ("TZ=Asia/Tokyo date -d @0 +%H", "09"),
         ("python3 -c 'import zoneinfo; print(zoneinfo.ZoneInfo(\"Europe/Paris\"))'", "Europe/Paris"),
@@ -120,6 +145,10 @@ fn the_built_in_image_is_an_ordinary_linux_for_python() {
             "{line}"
         );
     }
+    // Linux takes 128 KiB in one word, and more in all.
+    let word = "it's \"é\"\n".repeat(12_000);
+    let mut long = cluster.command(&format!(r#"sandbox exec {kept} -e A=1 -- sh -c 'printf %s "$A" "$@"; cat' sh"#));
+    assert!(run_with(long.args([&word; 5]), b"typed").ok().stdout == format!("1{}typed", word.repeat(5)));
 }
 
 #[test]

@@ -52,7 +52,10 @@ impl<'a> Small<'a> {
         assert!(![Some(0), Some(124), Some(125)].contains(&ran.code), "{writer}: {:?}", ran.code);
         let taken: u64 = self.shell("du -sk /app | cut -f1").ok().stdout.trim().parse().unwrap();
         assert!(taken << 10 < 8 * LIMIT, "{writer}: {taken} KiB");
-        assert_eq!(self.shell("kill -0 $(cat idle) && cat kept && rm -rf w /etc/w*").ok().stdout, "precious\n");
+        assert_eq!(
+            self.shell("kill -0 $(cat idle) && cat kept && rm -rf w /etc/w* /workspace/*").ok().stdout,
+            "precious\n"
+        );
         self.shell("head -c 50M /dev/zero >fits && rm fits").ok();
     }
 }
@@ -80,6 +83,8 @@ fn the_disk_limit_stops_each_kind_of_writer_and_the_sandbox_works_on() {
     small.stops(&python("open(str(n), \"w\")"));
     small.stops(&python("held.append(tempfile.TemporaryFile()); held[-1].write(bytes(10 << 20))"));
     small.stops("fallocate -l 1G big");
+    small.stops(&format!("cd /workspace; {FILL}"));
+    small.stops(&python("held.append(tempfile.TemporaryFile(dir=\"/\")); held[-1].write(bytes(10 << 20))"));
 
     // Space that was only reserved is given back, and what was written stays.
     let reserve = "import ctypes, os

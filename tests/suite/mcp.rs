@@ -30,10 +30,12 @@ fn each_tool_works_and_none_reaches_what_the_server_did_not_make() {
 #[test]
 fn python_keeps_its_variables_and_says_when_they_are_gone() {
     let cluster = SharedCluster::with_controller();
-    cluster.write("p.yaml", "pools: {data: {packages: [matplotlib], memory: 300Mi}}");
+    cluster.write("p.yaml", "pools: {data: {packages: [matplotlib, ipython], memory: 300Mi}}");
+    wheels::wheel_saying(&cluster.path(""), "later", "installed later", "");
     let mut up = cluster.command("sandbox up -f p.yaml");
     run(up.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools().join("wheels"))).ok();
     tell_story(&cluster, "code");
+    tell_story(&cluster, "notebook");
 }
 
 #[test]
@@ -47,7 +49,11 @@ fn a_flood_ten_calls_at_once_a_cancelled_call_and_a_killed_server_leave_nothing_
 fn another_users_network_is_not_offered_and_neither_time_nor_a_failed_upload_loses_a_file() {
     let cluster = SharedCluster::with_sandboxes("--replicas 0");
     cluster
-        .up_pools("p.yaml", json!({"mine": {}, "theirs": {"replicas": 0}, "shut": {"replicas": 0, "disk": "20Mi"}}), "")
+        .up_pools(
+            "p.yaml",
+            json!({"mine": {"memory": "256Mi"}, "theirs": {"replicas": 0}, "shut": {"replicas": 0, "disk": "20Mi"}}),
+            "",
+        )
         .ok();
     let network = r#"'k3d-gpu.io/network={"hostPorts":[1]}'"#;
     for (pool, user, network) in [
@@ -71,4 +77,12 @@ fn the_server_starts_with_no_cluster_and_works_after_adopt() {
     install_eat(&cluster);
     cluster.k3d("sandbox up --adopt --cpu 200m").ok();
     tell_story(&cluster, "adopted");
+}
+
+#[test]
+fn the_typescript_client_gets_a_large_file_and_a_long_command() {
+    let cluster = SharedCluster::with_sandboxes("");
+    let mut node = isolated("node", cluster.home.path(), "");
+    node.env("K3D_GPU_CLUSTER", &cluster.name).env("NODE_PATH", tools().join("node/node_modules"));
+    assert_eq!(run(node.arg(repository().join("tests/suite/support/agent.js")).arg(BINARY)).ok().stdout, "done\n");
 }

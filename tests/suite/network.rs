@@ -1,5 +1,7 @@
 //! The gateway of a local cluster: named hosts, host ports, and models whose key stays outside.
 
+use std::{os::unix::process::CommandExt, path::Path, process::Stdio};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::support::{fixtures::*, internet::*, *};
@@ -50,8 +52,9 @@ fn a_pool_reaches_what_it_names_through_the_gateway_and_nothing_else() {
         for flags in ["", "--proxytunnel"] {
             assert_eq!(curl(&open, &format!("{flags} host.k3d-gpu.internal:5432/hello")).stdout, "hello\n");
         }
-        // Code that ignores the variables has no DNS and no route.
-        curl(&open, "--noproxy '*' files.example.com").exits(6);
+        // Code that ignores the variables reaches the same names, and has no route.
+        assert_eq!(curl(&open, "--noproxy '*' files.example.com/hello").stdout, "hello\n");
+        curl(&open, "--noproxy '*' other.example.com").exits(6);
         curl(&open, &format!("--noproxy '*' {PUBLIC}")).exits(7);
 
         let traffic = |flags: &str| {
@@ -215,5 +218,92 @@ fn a_model_answers_through_the_gateway_and_its_key_is_nowhere_but_in_the_secret(
             inside(kept, "curl -sS $OPENAI_BASE_URL/models").says(&["has no model"]);
         }
         cluster.k3d("sandbox down --strict -o json").ok().lists("changes", &["deleted Secret k3d-gpu-pool-near"]);
+    });
+}
+
+/// A PostgreSQL on the loopback. It refuses to run as root, and ends with its input.
+fn postgres(folder: &Path) -> Background {
+    std::os::unix::fs::chown(folder, Some(65534), None).unwrap();
+    let line = "initdb --no-sync -U me data >/dev/null && { postgres -D data -k . -h 127.0.0.1 2>log & \
+                until pg_isready -qh 127.0.0.1; do sleep .2; done; echo ready; read -r _; kill -QUIT $!; }";
+    let mut shell = isolated("sh", folder, "-c");
+    shell.arg(line).uid(65534).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut server = Background::with_own_streams(&mut shell);
+    assert_eq!(server.first_line(), "ready");
+    server
+}
+
+const CLIENTS: &str = r#"import aiohttp, anthropic, asyncio, os, psycopg
+with psycopg.connect("host=host.k3d-gpu.internal user=me dbname=postgres") as database:
+    print(database.execute("select 6 * 7").fetchone())
+async def get():
+    async with aiohttp.request("GET", "http://files.example.com/hello") as answer:
+        return await answer.text()
+print(asyncio.run(get()), end="")
+print(anthropic.Anthropic().messages.create(model=os.environ["ANTHROPIC_MODEL"], max_tokens=9, messages=[]).content[0].text)"#;
+
+const AZURE: &str = r#"import openai, os
+print(openai.AzureOpenAI().chat.completions.create(model=os.environ["OPENAI_MODEL"], messages=[]).choices[0].message.content)"#;
+
+#[test]
+fn programs_that_know_no_proxy_and_each_vendors_sdk_work_unchanged() {
+    on_own_machine(|cluster| {
+        let model = Site::start(cluster, PUBLIC, 443);
+        let _sites = [Site::start(cluster, PUBLIC, 80), Site::start(cluster, PUBLIC, 8080)];
+        let data = tempfile::tempdir().unwrap();
+        let _database = postgres(data.path());
+        run(cluster.command("up --driver local").env("SSL_CERT_FILE", cluster.path("ca.crt"))).ok();
+        let packages = ["aiohttp", "anthropic", "openai", "psycopg[binary]"];
+        let of = |api: &str, url: &str| json!({"api": api, "url": url, "keyFrom": "KEY", "name": "small"});
+        let pools = json!({
+            "any": {
+                "packages": packages, "hostPorts": [5432], "allow": ["files.example.com", format!("{PUBLIC}:8080")],
+                "model": of("anthropic", "https://llm.example.com/v1"),
+            },
+            "azure": {"packages": packages, "model": of("azure", "https://llm.example.com?api-version=2025-04-01")},
+        });
+        cluster.write("p.yaml", json!({"pools": pools}).to_string());
+        let mut up = cluster.command("sandbox up -f p.yaml");
+        run(up.env("KEY", KEY).env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", tools().join("wheels"))).ok();
+        let [any, azure] = ["any", "azure"].map(|pool| keep(cluster, pool));
+        let python =
+            |kept: &str, code: &str| run(cluster.command(&format!("sandbox exec {kept} -- python3 -c")).arg(code));
+
+        assert_eq!(python(&any, CLIENTS).ok().stdout, "(42,)\nhello\nsmall says hello\n");
+        assert_eq!(python(&azure, AZURE).ok().stdout, "small says hello\n");
+        assert_eq!(
+            model.requests(),
+            format!(
+                "POST /v1/messages None x-api-key {KEY}\n\
+                 POST /openai/deployments/small/chat/completions?api-version=2025-04-01 None api-key {KEY}\n"
+            )
+        );
+        assert_eq!(shell(cluster, &any, "wget -qO- https://files.example.com/hello").ok().stdout, "hello\n");
+
+        let direct =
+            |kept: &str, url: &str| shell(cluster, kept, &format!("curl -sS --max-time 20 --noproxy '*' {url}/hello"));
+        assert_eq!(direct(&any, &format!("{PUBLIC}:8080")).ok().stdout, "hello\n");
+        direct(&any, PUBLIC).exits(7);
+        direct(&azure, &format!("{PUBLIC}:8080")).exits(7);
+        direct(&any, "10.42.0.1:3132").exits(7);
+        direct(&any, "other.example.com").exits(6);
+        let address = python(&any, "import socket; print(socket.gethostbyname('files.example.com'))").ok().stdout;
+        for (kept, url) in [(&any, "files.example.com:8080"), (&azure, address.trim())] {
+            assert!(direct(kept, url).code != Some(0), "{url}");
+        }
+        let traffic = cluster.k3d("sandbox traffic --pool any").ok();
+        traffic.says(&[
+            "allowed   5432   host.k3d",
+            "refused   DNS    other.example.com",
+            "refused   8080   files.example.com",
+        ]);
+
+        let own = "echo own >hello; python3 -m http.server 8200 >/dev/null 2>&1 & until curl -s localhost:8200 >/dev/null; do sleep .2; done
+                   for host in 0.0.0.0 127.0.0.2 $(hostname) $(hostname -i); do curl -sS http://$host:8200/hello; done";
+        assert_eq!(shell(cluster, &any, own).ok().stdout, "own\n".repeat(4));
+
+        cluster.k3d(&format!("sandbox rm {any}")).ok();
+        let listed = || run(&mut cluster.inside("nft list set ip k3d-gpu listed")).ok().stdout.matches(PUBLIC).count();
+        eventually("only the warm sandbox's rule", || listed() == 1);
     });
 }

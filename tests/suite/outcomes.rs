@@ -147,12 +147,17 @@ fn a_kept_sandbox_has_its_files_after_the_cluster_was_killed() {
     let exec = |kept: &str, script: &str| cluster.k3d(&format!("sandbox exec {kept} -- sh -c '{script}'")).ok();
     exec(&other, "grep -q shipped note && rm -f note");
     for kept in [&built_in, &other] {
-        exec(kept, "echo 1 >/app/work; echo 2 >$HOME/settings; chmod 755 /app");
+        exec(kept, "echo 1 >/app/work; echo 2 >$HOME/settings; chmod 755 /app; mkdir /made; echo 3 >/made/file");
     }
     restart(&cluster);
-    let read = "cat /app/work $HOME/settings; test ! -e note";
-    assert_eq!(exec(&built_in, read).all(), "1\n2\n");
-    assert_eq!(exec(&other, read).says(&["outside a volume are gone"]).stdout, "1\n2\n");
+    for kept in [&built_in, &other] {
+        assert_eq!(exec(kept, "cat /app/work $HOME/settings /made/file; test ! -e note").all(), "1\n2\n3\n");
+    }
+    // As on a node with no overlayfs.
+    let patch = json!({"spec": {"podTemplate": {"metadata": {"annotations": {"k3d-gpu.io/keeps-files": "false"}}}}});
+    cluster.patch("sandboxtemplate python-ecores -n agent-sandbox", patch.clone());
+    cluster.patch(&format!("sandbox {} -n agent-sandbox", cluster.pod_of(&built_in)), patch);
+    eventually("the warning", || exec(&built_in, "true").stderr.contains("outside a volume are gone"));
 }
 
 #[test]

@@ -306,3 +306,43 @@ fn no_token_of_a_wheels_url_gets_into_an_image_or_the_output() {
         }
     }
 }
+
+#[test]
+fn pip_and_uv_take_the_same_versions_say_which_and_place_a_wheels_data() {
+    let builder = Builder(Cluster::planned());
+    let folder = builder.0.path("p/wheels");
+    for (name, version) in
+        [("old", "0.9"), ("held", "1.0"), ("held", "2.0"), ("early", "1.0"), ("early", "2.0rc1"), ("unused", "1.0")]
+    {
+        wheel_of_version(&folder, name, version, name, "");
+    }
+    for name in ["old", "held"] {
+        builder.0.write(&format!("p/wheels/{name}-3.0.tar.gz"), "");
+    }
+    builder.0.write("p/limits.txt", "held==1.0\nunused<2");
+    let list = "# as an old Mac saves it\r--no-index\r--find-links ./wheels\r--pre\r-c limits.txt\rold\rheld\rearly";
+    for variable in ["PIP_NO_INDEX", "UV_NO_PROGRESS"] {
+        // The second time, the layer is in the cache.
+        for _ in 0..2 {
+            let said = builder.try_build("p", list, &[(variable, "1")]).ok();
+            let said = said.says(&["installed early 2.0rc1, held 1.0, old 0.9\n", "old 0.9 is old: 3.0 has no wheel"]);
+            assert_eq!(said.stderr.matches("is old").count(), 1, "{variable}");
+        }
+        let listing = run(builder
+            .0
+            .tool("sh", "-c")
+            .arg("tar -xOf data.tar $(tar -tf data.tar | grep tar$ | tail -n 1) | tar -t"));
+        assert!(!listing.ok().says(&["usr/local/share/old/data\n", "usr/local/bin/old\n"]).stdout.contains("lock"));
+    }
+}
+
+#[test]
+fn nbconvert_finds_its_templates() {
+    let cluster = SharedCluster::with_controller();
+    cluster.write("p.yaml", "pools: {data: {packages: [nbconvert], replicas: 0}}");
+    run(cluster.command("sandbox up -f p.yaml").env("UV_OFFLINE", "1").env("UV_FIND_LINKS", tools().join("wheels")))
+        .ok();
+    let convert = r#"echo '{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}' >n.ipynb
+        jupyter nbconvert --to html n.ipynb; head -c 15 n.html"#;
+    assert_eq!(cluster.shell_in("data", convert), "<!DOCTYPE html>");
+}

@@ -1,38 +1,52 @@
 //! `sandbox cp`.
 
-use std::{cell::Cell, path::Path, time::Duration};
+use std::{
+    cell::Cell,
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::{Result, bail};
-use tokio_util::sync::CancellationToken;
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::task::spawn_blocking;
+use tokio_util::{
+    io::{StreamReader, SyncIoBridge},
+    sync::CancellationToken,
+};
 
 use super::run::find_kept;
 use crate::{
     apply::Report,
     cli::{
         invocation::{Invocation, Output},
+        report::Format,
         values,
     },
     finding::{Finding, Reason, adding},
+    image::cache,
     k8s::Connection,
     sandbox::copy::{
-        download::{check_targets, download},
+        download::{check_targets, download, download_archive},
         transfer::{Cancelled, SharedRecord, cancelling},
         upload::{check_sources, upload},
     },
-    sys::{progress::Activity, signal::Stop},
+    sys::{progress::Activity, signal::Stop, stdio},
 };
 
 // A list of sources before one target would take no flag between its words.
 #[derive(clap::Args)]
 #[command(override_usage = "k3d-gpu sandbox cp [OPTIONS] <SOURCE>... <TARGET>")]
 pub(crate) struct Flags {
-    /// A local path, or NAME:PATH in a sandbox. Write a local name that has a colon as ./NAME
+    /// A local path, or NAME:PATH in a sandbox. Write a local name that has a colon as ./NAME. A dash reads a tar file from stdin
     source: String,
     /// A local path or NAME:PATH, on the other side. The copy goes into it if it is a folder, and otherwise takes its name. For several
-    /// sources it is a folder, and is made if need be
+    /// sources it is a folder, and is made if need be. A dash writes a tar file to stdout
     #[arg(required = true, value_name = "TARGET")]
     further_paths: Vec<String>,
 }
+
+/// As in Docker, it stands for a tar file on stdin or stdout.
+const STREAM: &str = "-";
 
 /// `NAME:PATH`.
 struct Place<'a> {
@@ -74,25 +88,52 @@ impl<'a> Transfer<'a> {
         let cluster = &cluster.afresh();
         let sandbox = cancel.run_until_cancelled(find_kept(cluster, place.name)).await.ok_or(Cancelled)??;
         match self {
-            Self::Inward(source, _) => {
-                upload(&sandbox, source.as_ref(), place.path, None, cancel).await.map(|()| Vec::new())
+            Self::Inward(STREAM, _) => {
+                let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
+                let contents = scratch.path().join("item");
+                cancel.run_until_cancelled(unpack_stdin(contents.clone())).await.ok_or(Cancelled)??;
+                upload(&sandbox, &contents.join("."), place.path, None, cancel).await
+            }
+            Self::Inward(source, _) => upload(&sandbox, source.as_ref(), place.path, None, cancel).await,
+            Self::Outward(_, STREAM) => {
+                let sending = download_archive(&sandbox, place.path, stdio::output(std::io::stdout())?);
+                cancel.run_until_cancelled(sending).await.context("the tar file was cut short")?.map(|()| Vec::new())
             }
             Self::Outward(_, target) => download(&sandbox, place.path, target.as_ref(), record, cancel).await,
         }
     }
 }
 
+async fn unpack_stdin(folder: PathBuf) -> Result<()> {
+    let stdin = SyncIoBridge::new(StreamReader::new(Box::pin(stdio::input()?)));
+    // tar's own complaint quotes the input's bytes.
+    let unpacked = spawn_blocking(move || tar::Archive::new(stdin).unpack(folder)).await?.map_err(|error| error.kind());
+    unpacked.map_err(|why| anyhow!("cannot unpack stdin ({why}); give a whole tar file that is not compressed"))
+}
+
+fn check_streams(sources: &[String], target: &str, invocation: &Invocation) -> Result<()> {
+    let refusal = if sources.len() > 1 && (target == STREAM || sources.iter().any(|source| source == STREAM)) {
+        "- stands for one tar file, so give one source; write ./- for a file of that name"
+    } else if target == STREAM && (invocation.format == Format::Json || std::io::stdout().is_terminal()) {
+        "- writes a tar file to stdout, so redirect that, and leave out -o json"
+    } else {
+        return Ok(());
+    };
+    bail!(Finding::new(Reason::Usage, refusal))
+}
+
 impl Flags {
     pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
         let mut sources = [vec![self.source], self.further_paths].concat();
         let mut target = sources.pop().unwrap_or_default();
+        check_streams(&sources, &target, invocation)?;
         if sources.len() > 1 && !target.ends_with([':', '/']) {
             target.push('/');
         }
         let mut stop = Stop::catch()?;
         let transfers: Vec<_> = sources.iter().map(|source| Transfer::of(source, &target)).collect::<Result<_>>()?;
         let cluster = invocation.connect()?;
-        if in_sandbox(&target).is_some() {
+        if sources != [STREAM] && in_sandbox(&target).is_some() {
             check_sources(&sources)?;
         } else {
             let places = sources.iter().filter_map(|source| in_sandbox(source));
@@ -130,6 +171,7 @@ impl Flags {
             (outcome, _) => outcome,
         };
         match outcome {
+            Ok(_) if target == STREAM => Ok(Output::Exit(0)),
             Ok(warnings) => Ok(Output::Report(Report { warnings, ..Report::default() })),
             Err(error) if done.get() == 0 => Err(error),
             Err(error) => {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     apply::Report,
     cli::invocation::{Invocation, Output},
-    daemons::gateway::record::TrafficRecord,
+    daemons::gateway::record::{LOOKUP, TrafficRecord},
     image::builtin,
     pool::{
         description,
@@ -90,7 +90,8 @@ pub(super) async fn traffic(pool: Option<&str>, invocation: &Invocation) -> Resu
     records.retain(|record| pool.is_none_or(|name| record.pool == name));
     let row = |it: &TrafficRecord| {
         let verdict = if it.allowed { "allowed" } else { "refused" };
-        [it.time.clone(), it.sandbox.clone(), it.pool.clone(), verdict.into(), it.port.to_string(), it.host.clone()]
+        let port = if it.port == LOOKUP { "DNS".into() } else { it.port.to_string() };
+        [it.time.clone(), it.sandbox.clone(), it.pool.clone(), verdict.into(), port, it.host.clone()]
     };
     Ok(Output::table(
         report.with("traffic", &records),

@@ -118,7 +118,12 @@ fn download(text: &str) -> Result<Download, String> {
     if remote.is_empty() || local.is_empty() {
         return Err("write a path in the sandbox, and after a colon where it is to go, such as out.png:results/".into());
     }
-    Ok(Download { remote: remote.into(), local: local.into() })
+    if local == "-" {
+        return Err("stdout is the command's, so name a file; `sandbox cp NAME:PATH -` writes a tar file there".into());
+    }
+    // After a colon, the shell leaves it as it is.
+    let in_home = local.strip_prefix("~/").or((local == "~").then_some("")).zip(std::env::home_dir());
+    Ok(Download { remote: remote.into(), local: in_home.map_or(local.into(), |(path, home)| home.join(path)) })
 }
 
 impl ExecOptions {

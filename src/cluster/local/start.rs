@@ -16,7 +16,7 @@ use super::{
     teardown::{halt, remove},
 };
 use crate::{
-    api::abilities::{DISK_GUARD, GATEWAY, GPU_SHARE, IMAGE_LOADER, PROCESS_GUARD},
+    api::abilities::{DISK_GUARD, GATEWAY, GPU_SHARE, IMAGE_LOADER, KEEPS_FILES, PROCESS_GUARD},
     apply::{Report, mark_node},
     cluster::{
         abilities, access,
@@ -224,6 +224,7 @@ fn marks_of(folder: &Folder, record: &Record, builtin: &Builtin) -> Result<Value
     if !record.has_outdated_services() {
         annotations[DISK_GUARD] = "true".into();
         annotations[PROCESS_GUARD] = "true".into();
+        annotations[KEEPS_FILES] = json!((folder.snapshotter() == "overlayfs").then_some("true"));
     }
     Ok(marks)
 }

@@ -2,6 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::Ipv4Net;
+
+/// The addresses that a local node's DNS gives to allowed names. The range is reserved, and no network routes it.
+pub(crate) const MADE_UP: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(240, 0, 0, 0), 5);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reach {
     Public,

@@ -1,6 +1,9 @@
 //! One entry of a pool's `allow`.
 
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddrV4},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,14 +28,27 @@ impl Entry {
         Self { host: destination.host.clone(), is_wildcard: false, port }
     }
 
-    pub(super) fn covers(&self, Destination { host, port }: &Destination) -> bool {
-        let has_host = match (&self.host, host) {
+    pub(super) fn covers(&self, destination: &Destination) -> bool {
+        self.covers_host(&destination.host) && self.ports().contains(&destination.port)
+    }
+
+    pub(super) fn covers_host(&self, host: &Host) -> bool {
+        match (&self.host, host) {
             (Host::Name(domain), Host::Name(name)) if self.is_wildcard => {
                 name.strip_suffix(domain).is_some_and(|start| start.ends_with('.'))
             }
             (own, other) => own == other,
-        };
-        has_host && self.port.map_or(USUAL_PORTS.contains(port), |own| own == *port)
+        }
+    }
+
+    pub(super) fn ports(&self) -> &[u16] {
+        self.port.as_ref().map_or(&USUAL_PORTS, std::slice::from_ref)
+    }
+
+    /// What it covers, if it is an IPv4 address.
+    pub(crate) fn ipv4_sockets(&self) -> Vec<SocketAddrV4> {
+        let Host::Address(IpAddr::V4(address)) = self.host else { return Vec::new() };
+        self.ports().iter().map(|port| SocketAddrV4::new(address, *port)).collect()
     }
 
     /// Such an entry lets nothing through.

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) const LOOKUP: u16 = 0;
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TrafficRecord {
     pub(crate) time: String,
@@ -9,6 +11,7 @@ pub(crate) struct TrafficRecord {
     pub(crate) sandbox: String,
     pub(crate) pool: String,
     pub(crate) host: String,
+    /// `LOOKUP` for a name that a sandbox asked DNS for.
     pub(crate) port: u16,
     pub(crate) allowed: bool,
 }

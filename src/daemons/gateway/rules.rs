@@ -6,15 +6,20 @@ use std::{
 };
 
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::{
     addresses::{Reach, reach_of},
     destination::{Destination, Host, MACHINE},
+    endpoint::Api,
     entry::Entry,
 };
-use crate::{api::keys, k8s::Meta};
+use crate::{
+    api::{keys, own_container},
+    k8s::{ContainerExt, Meta, PodExt},
+};
 
 /// As JSON, this is the annotation `keys::NETWORK`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +29,9 @@ pub(crate) struct Rules {
     pub(crate) host_ports: Vec<u16>,
     /// The endpoint's host and port, for people. The gateway reads the URL beside the key, so that the two change at once.
     pub(crate) model: Option<String>,
+    /// For people too.
+    #[serde(skip_serializing_if = "Api::is_openai")]
+    pub(crate) model_api: Api,
     /// What gets the key beside inference.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) model_paths: Vec<String>,
@@ -44,6 +52,13 @@ impl SandboxRules {
     pub(super) fn check_name(&self, destination: &Destination) -> Result<(), Denial> {
         self.now.check_name(destination)?;
         self.at_start.check_name(destination).or(Err(Denial::AllowedLater))
+    }
+
+    /// Whether the sandbox may reach it on any port.
+    pub(super) fn has_a_port_of(&self, host: &Host) -> bool {
+        let listed = self.now.allow.iter().chain(&self.at_start.allow).filter(|entry| entry.covers_host(host));
+        let mut ports = listed.flat_map(Entry::ports).chain(&self.now.host_ports);
+        ports.any(|port| self.check_name(&Destination { host: host.clone(), port: *port }).is_ok())
     }
 
     /// Those of a name's addresses that may be tried.
@@ -74,6 +89,12 @@ impl Rules {
     pub(crate) fn first_of(meta: &ObjectMeta) -> Self {
         let key = if meta.annotation(keys::APPLIED_BY).is_some() { keys::FIRST_NETWORK } else { keys::NETWORK };
         meta.annotation(key).and_then(|rules| serde_json::from_str(rules).ok()).unwrap_or_default()
+    }
+
+    /// What a sandbox's pool allowed when it was made. A pod of version 0.2 has no record of that.
+    pub(crate) fn of_pod(pod: &Pod) -> Option<Self> {
+        let record = own_container(pod.containers())?.variable(keys::NETWORK_VARIABLE)?;
+        Some(record.value.as_ref().and_then(|rules| serde_json::from_str(rules).ok()).unwrap_or_default())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

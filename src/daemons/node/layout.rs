@@ -9,6 +9,9 @@ pub(super) const ETCD_PORT: u16 = 2379;
 /// On the node's loopback: the gateway as containerd's proxy, and as the stand-in for the machine's loopback.
 pub(super) const PULL_PORT: u16 = 3130;
 pub(super) const REDIRECTED_PULL_PORT: u16 = 3131;
+/// On the node's address: the gateway for a sandbox's plain TCP, and as its DNS server.
+pub(super) const TCP_PORT: u16 = 3132;
+pub(super) const DNS_PORT: u16 = 53;
 /// Go sends nothing for the loopback to a proxy, so the firewall redirects it. It knows containerd by this group.
 pub(super) const PULLING_GROUP: u32 = 65533;
 

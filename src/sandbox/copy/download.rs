@@ -2,14 +2,15 @@
 
 use std::{
     fs::Permissions,
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncWriteExt, duplex, empty},
+    io::{AsyncWrite, AsyncWriteExt, duplex},
     task::spawn_blocking,
 };
 use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
@@ -19,17 +20,13 @@ use super::{
     transfer::{Cancelled, PIPE, SharedRecord, anchored, last_part, resolved},
     unpack::unpack,
 };
-use crate::sandbox::runner::{Runner, run_script};
+use crate::sandbox::{
+    runner::{Runner, expand_home, run_script},
+    wrapper::KILL,
+};
 
 const ABSENT: &str = "there is no such file or folder";
-/// GNU tar also fails for a file that grows or goes while it is read, though its archive is sound.
-const SEND: &str = r#"[ -e "$1" ] || { echo "$2" >&2; exit 1; }
-if [ -d "$1" ]; then cd "$1" || exit; set -- -cf - .; else cd "${1%/*}/" || exit; set -- -chf - "./${1##*/}"; fi
-exec 3>&1; said=$(LC_ALL=C tar "$@" 2>&1 >&3); code=$?
-[ $code != 0 ] || exit 0
-! printf '%s\n' "$said" |
-  grep -v -e ': file changed as we read it$' -e ': File removed before we read it$' -e ': socket ignored$' >&2 &&
-  [ $code = 1 ]"#;
+const SCRIPT: &str = include_str!("download.sh");
 /// A sandbox's files can pass its disk limit before its writer is stopped, and must still come out.
 const LIMITS_IN_A_DOWNLOAD: u64 = 2;
 
@@ -80,9 +77,11 @@ pub(crate) async fn download(
     cancel: &CancellationToken,
 ) -> Result<Vec<String>> {
     let failed = || format!("cannot copy {remote} from the sandbox; nothing was written");
+    let remote =
+        &cancel.run_until_cancelled(expand_home(runner, remote)).await.ok_or(Cancelled)?.with_context(failed)?;
     let target = target_of(remote, local)?;
-    let staging = staging_for(&target).with_context(failed)?;
-    let item = staging.path().join("item");
+    let staging = Staging::near(&target).with_context(failed)?;
+    let item = staging.folder.path().join("item");
     let room = runner.sandbox().room_for_files().map_or(u64::MAX, |limit| limit.saturating_mul(LIMITS_IN_A_DOWNLOAD));
     let mut notes = receive(runner, remote, &item, room, cancel).await.with_context(failed)?;
     if is_stream(&target) {
@@ -99,13 +98,44 @@ pub(crate) async fn download(
     Ok(notes)
 }
 
-/// On the target's file system, so that a file moves into place in one step. Nobody else may read it meanwhile.
-fn staging_for(target: &Path) -> Result<TempDir> {
-    let temporary = std::env::temp_dir();
-    let near = target.ancestors().find(|folder| folder.is_dir()).filter(|_| !is_stream(target)).unwrap_or(&temporary);
-    let staging =
-        tempfile::Builder::new().prefix(".k3d-gpu-").permissions(Permissions::from_mode(0o700)).tempdir_in(near);
-    staging.with_context(|| format!("cannot write in {}", near.display()))
+/// Writes a tar of `remote` under its own name, as the sandbox makes it. Nothing in it is checked.
+pub(crate) async fn download_archive(runner: &impl Runner, remote: &str, to: impl AsyncWrite + Unpin) -> Result<()> {
+    let path = expand_home(runner, remote).await?;
+    send(runner, &path, last_part(&path), to).await.with_context(|| format!("cannot copy {remote} from the sandbox"))
+}
+
+async fn send(runner: &impl Runner, remote: &str, name: &str, to: impl AsyncWrite + Unpin) -> Result<()> {
+    let (_held_open, never_ends) = duplex(1);
+    run_script(runner, SCRIPT, &[&anchored(remote), ABSENT, KILL, name], never_ends, to).await
+}
+
+/// A hidden folder on the target's file system, so that a file moves into place in one step. Nobody else may read it.
+struct Staging {
+    folder: TempDir,
+    /// Removes the folder if this process is killed, which ends its input.
+    cleaner: Child,
+}
+
+impl Staging {
+    fn near(target: &Path) -> Result<Self> {
+        let temporary = std::env::temp_dir();
+        let near =
+            target.ancestors().find(|folder| folder.is_dir()).filter(|_| !is_stream(target)).unwrap_or(&temporary);
+        let folder =
+            tempfile::Builder::new().prefix(".k3d-gpu-").permissions(Permissions::from_mode(0o700)).tempdir_in(near);
+        let folder = folder.with_context(|| format!("cannot write in {}", near.display()))?;
+        let mut cleaner = Command::new("/bin/sh");
+        cleaner.args(["-c", r#"read -r _; rm -rf -- "$0""#]).arg(folder.path()).process_group(0);
+        let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        Ok(Self { folder, cleaner: cleaner.context("cannot run /bin/sh")? })
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // It can only fail because the cleaner has ended.
+        let _ = self.cleaner.kill().and_then(|()| self.cleaner.wait());
+    }
 }
 
 async fn receive(
@@ -119,8 +149,7 @@ async fn receive(
     let reader = SyncIoBridge::new(reader);
     let item = item.to_owned();
     let unpacking = spawn_blocking(move || unpack(reader, &item, room));
-    let arguments = [&anchored(remote), ABSENT];
-    let received = cancel.run_until_cancelled(run_script(runner, SEND, &arguments, empty(), writer)).await;
+    let received = cancel.run_until_cancelled(send(runner, remote, "", writer)).await;
     let unpacked = unpacking.await?;
     // A broken pipe only shows that unpacking gave up first.
     match received.ok_or(Cancelled)? {

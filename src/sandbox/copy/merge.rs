@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{
     git::{GitGuard, Role},
     transfer::{Content, Inode, Record},
-    unpack::{MAX_NOTES, too_much, write_sparsely},
+    unpack::{MAX_NOTES, set_modified, too_much, write_sparsely},
 };
 use crate::k8s::names::random_suffix;
 
@@ -103,7 +103,9 @@ fn overwrite(from: &Path, to: &Path) -> io::Result<()> {
     if mode & 0o6000 != 0 {
         file.set_permissions(Permissions::from_mode(mode & 0o777))?;
     }
-    write_sparsely(content, &file, u64::MAX).map(drop)
+    write_sparsely(&content, &file, u64::MAX)?;
+    set_modified(to, content.metadata()?.mtime());
+    Ok(())
 }
 
 struct Entry {
@@ -213,6 +215,7 @@ impl Planner<'_> {
             let room = self.room - self.repeated;
             self.repeated += write_sparsely(File::open(&from)?, &File::create_new(&copy)?, room)?;
             ensure!(self.repeated <= self.room, too_much(self.room));
+            set_modified(&copy, new.mtime());
             self.record.downloaded.insert(Inode::of(&copy.metadata()?));
             from = copy;
         }

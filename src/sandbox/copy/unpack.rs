@@ -11,6 +11,13 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use nix::{
+    fcntl::AT_FDCWD,
+    sys::{
+        stat::{UtimensatFlags, utimensat},
+        time::TimeSpec,
+    },
+};
 use tar::EntryType;
 
 use super::transfer::{BLOCK, PIPE};
@@ -57,6 +64,7 @@ pub(super) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<St
     let allowance = Cell::new(LARGEST_HEADER);
     let mut notes = Vec::new();
     let mut taken = 0;
+    let mut times = Vec::new();
     let mut archive = tar::Archive::new(Limited(io::BufReader::with_capacity(PIPE, stream), &allowance));
     for (index, entry) in archive.entries()?.enumerate() {
         let mut entry = entry?;
@@ -82,13 +90,27 @@ pub(super) fn unpack(stream: impl Read, root: &Path, room: u64) -> Result<Vec<St
             EntryType::Symlink => notes.push(format!("left out {name:?}, a link to {link:?} outside the copy")),
             _ => notes.push(format!("left out {name:?}, which is not a file or a folder")),
         }
+        let time = entry.header().mtime().ok().and_then(|seconds| i64::try_from(seconds).ok());
+        match time {
+            // A folder's time changes with each entry that it gets.
+            Some(time) if kind.is_dir() => times.push((path, time)),
+            Some(time) => set_modified(&path, time),
+            None => {}
+        }
         ensure!(taken <= room, too_much(room));
         allowance.set(LARGEST_HEADER);
     }
+    times.iter().for_each(|(folder, time)| set_modified(folder, *time));
     // tar pads its output, and fails if nobody reads that.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     ensure!(root.symlink_metadata().is_ok(), "the sandbox sent no file or folder");
     Ok(notes)
+}
+
+/// Of a link itself. A copy is good without it, and some file systems keep none.
+pub(super) fn set_modified(path: &Path, seconds: i64) {
+    let _ =
+        utimensat(AT_FDCWD, path, &TimeSpec::UTIME_OMIT, &TimeSpec::new(seconds, 0), UtimensatFlags::NoFollowSymlink);
 }
 
 pub(super) fn too_much(room: u64) -> String {

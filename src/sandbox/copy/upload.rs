@@ -20,10 +20,13 @@ use tokio::{
 };
 use tokio_util::{io::SyncIoBridge, sync::CancellationToken};
 
-use super::transfer::{BLOCK, Cancelled, Content, PIPE, Record, SharedRecord, anchored, last_part};
+use super::{
+    transfer::{BLOCK, Cancelled, Content, PIPE, Record, SharedRecord, anchored, last_part},
+    unpack::MAX_NOTES,
+};
 use crate::{
     k8s::names::random_suffix,
-    sandbox::runner::{Runner, read_script, run_script},
+    sandbox::runner::{Runner, expand_home, read_script, run_script},
     sys::digest::Hashing,
 };
 
@@ -43,17 +46,22 @@ const FOLDER: u32 = 0o040_000;
 const FILE: u32 = 0o100_000;
 const LINK: u32 = 0o120_000;
 
-/// With a `record`, it learns what was sent. A cancelled copy fails as `Cancelled`, unless it is in its last step.
+/// Returns a note for each entry that it left out. With a `record`, it learns what was sent. A cancelled copy fails as `Cancelled`, unless it is in its last step.
 pub(crate) async fn upload(
     runner: &impl Runner,
     local: &Path,
     remote: &str,
     record: Option<SharedRecord>,
     cancel: &CancellationToken,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let source = local.to_owned();
     let entries = cancel.run_until_cancelled(spawn_blocking(move || list(&source))).await.ok_or(Cancelled)???;
-    let upload = Upload::new(runner, last_part(&local.to_string_lossy()), remote);
+    let (entries, special): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|it| [FOLDER, FILE, LINK].contains(&it.kind));
+    let note = |entry: &Entry| format!("left out {:?}, which is a socket, a pipe or a device", local.join(&entry.name));
+    let notes = special.iter().take(MAX_NOTES).map(note).collect();
+    let target = cancel.run_until_cancelled(expand_home(runner, remote)).await.ok_or(Cancelled)??;
+    let upload = Upload::new(runner, last_part(&local.to_string_lossy()), &target);
     let staged = cancel.run_until_cancelled(upload.stage(entries, record)).await;
     if let Err(error) = staged.unwrap_or_else(|| Err(Cancelled.into())) {
         // If this fails too, a hidden folder is left.
@@ -68,7 +76,8 @@ pub(crate) async fn upload(
         moved = upload.step("move", empty(), sink()) => moved,
         () = grace_period => Err(anyhow!("the sandbox does not answer")),
     };
-    moved.with_context(|| format!("{remote} in the sandbox may have only a part of the copy; copy again"))
+    moved.with_context(|| format!("{remote} in the sandbox may have only a part of the copy; copy again"))?;
+    Ok(notes)
 }
 
 struct Upload<'a, R> {

@@ -1,19 +1,27 @@
 //! The tools for files. They need only a shell in the sandbox, and touch nothing on this machine.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::sandbox::{copy::transfer::anchored, handle::Handle, runner::read_script};
+use super::answer::{LARGEST_SIZE, USUAL_SIZE, size_of};
+use crate::sandbox::{
+    copy::transfer::anchored,
+    handle::Handle,
+    runner::{expand_home, read_script},
+};
 
 const MAX_BYTES: usize = 16 << 20;
-const MAX_TEXT: usize = 1 << 20;
+const USUAL_READ: usize = 256 << 10;
+/// The shortest holds any letter, and the longest fits an answer as base64.
+const READS: RangeInclusive<usize> = 4..=3 << 20;
+const USUAL_ENTRIES: usize = 1000;
 const MAX_ENTRIES: usize = 10_000;
 const ANSWERS_WITHIN: Duration = Duration::from_secs(120);
 
-/// `$1` is the path, and `$2` the length. Only a whole file takes the place of the old one, and gets its mode.
+/// Each gets the path as `$1`. Here `$2` is the length. Only a whole file takes the place of the old one, and gets its mode.
 /// A link stays, and its target is replaced; the dot keeps a line end in that name.
 const WRITE: &str = r#"set -e; to=$1
 [ ! -L "$to" ] || { to=$(readlink -f "$to" && echo .) || { echo "it is a link that leads nowhere" >&2; exit 1; }; to=${to%??}; }
@@ -24,8 +32,11 @@ mkdir -p "${to%/*}/"; part=${to%/*}/.k3d-gpu-$$; trap 'rm -f "$part"' EXIT; trap
 cat >"$part"; [ "$(stat -c %s "$part")" = "$2" ]
 if [ -e "$to" ]; then chown "$(stat -c %u:%g "$to")" "$part" 2>/dev/null || true; chmod "$(stat -c %a "$to")" "$part"; fi
 mv -f "$part" "$to""#;
+/// Prints the size on a line, and then `$3` bytes after the first `$2`.
 const READ: &str = r#"[ ! -d "$1" ] || { echo "it is a folder" >&2; exit 1; }
-[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }; head -c "$2" "$1""#;
+[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }
+[ -r "$1" ] || { echo "it may not be read" >&2; exit 1; }
+stat -L -c %s "$1" && tail -c "+$(($2 + 1))" "$1" | head -c "$3""#;
 /// Prints the count, and then the first `$2` entries. No name has a slash, so two of them end each part.
 const LIST: &str = r#"[ -d "$1" ] || { echo "there is no such folder" >&2; exit 1; }
 [ -r "$1" ] || { echo "it may not be read" >&2; exit 1; }
@@ -46,9 +57,11 @@ pub(super) struct SandboxPath<'a> {
 
 impl SandboxPath<'_> {
     /// Returns what the script printed, which fails past `room`.
-    async fn run(&self, script: &str, number: usize, stdin: &[u8], room: usize) -> Result<Vec<u8>> {
+    async fn run(&self, script: &str, numbers: &[u64], stdin: &[u8], room: usize) -> Result<Vec<u8>> {
         ensure!(!self.path.contains('\0') && self.path.len() < 4096, "that is no path");
-        let arguments = [&*anchored(self.path), &number.to_string()];
+        let mut arguments = vec![anchored(&expand_home(self.sandbox, self.path).await?)];
+        arguments.extend(numbers.iter().map(u64::to_string));
+        let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
         let running = read_script(self.sandbox, script, &arguments, stdin, room);
         tokio::time::timeout(ANSWERS_WITHIN, running).await.context("the sandbox does not answer")?
     }
@@ -66,46 +79,73 @@ impl SandboxPath<'_> {
         };
         ensure!(bytes.len() <= MAX_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
         ensure!(!self.path.is_empty() && !self.path.ends_with('/'), "path must name a file, such as main.py");
-        let written = self.run(WRITE, bytes.len(), &bytes, 0).await;
+        let written = self.run(WRITE, &[bytes.len() as u64], &bytes, 0).await;
         written.map_err(|error| {
             self.failure("write", &error, "name a file below /app or /tmp, and check that the disk has room")
         })?;
         Ok(json!({"bytes_written": bytes.len()}))
     }
 
-    pub(super) async fn read(&self, binary: bool) -> Result<Value> {
-        let most = if binary { MAX_BYTES } else { MAX_TEXT };
-        let read = self.run(READ, most + 1, &[], most + 1).await;
-        let mut bytes = read.map_err(|error| self.failure("read", &error, "list_files shows what is there"))?;
-        let truncated = bytes.len() > most;
-        bytes.truncate(most);
-        let (content, bytes_read) = match std::str::from_utf8(&bytes) {
-            _ if binary => (BASE64_STANDARD.encode(&bytes), bytes.len()),
-            Ok(text) => (text.into(), text.len()),
-            // The cut fell within a letter.
-            Err(error) if truncated && error.error_len().is_none() => {
-                (String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into(), error.valid_up_to())
-            }
-            Err(_) => bail!("{:.200} is not UTF-8 text; call again with binary: true", self.path),
+    pub(super) async fn read(&self, binary: bool, offset: u64, most: Option<usize>) -> Result<Value> {
+        let most = most.unwrap_or(USUAL_READ);
+        ensure!(READS.contains(&most), "max_bytes must be from {} to {}; call again", READS.start(), READS.end());
+        ensure!(offset < 1 << 62, "offset is past the end of any file; call again");
+        let read = self.run(READ, &[offset, most as u64 + 1], &[], most + 32).await;
+        let printed = read.map_err(|error| self.failure("read", &error, "list_files shows what is there"))?;
+        let (size, rest) = printed.split_at(memchr::memchr(b'\n', &printed).map_or(0, |end| end + 1));
+        let size: u64 = String::from_utf8_lossy(size).trim().parse().context("the sandbox gave no size")?;
+        let bytes = &rest[..rest.len().min(most)];
+        let (content, bytes_read) = if binary {
+            (BASE64_STANDARD.encode(bytes), bytes.len())
+        } else {
+            let text = text_in(bytes, rest.len() > most, if most > USUAL_READ { LARGEST_SIZE } else { USUAL_SIZE });
+            let text = text
+                .with_context(|| format!("{:.200} is not UTF-8 text there; call again with binary: true", self.path))?;
+            (text.into(), text.len())
         };
-        Ok(json!({"content": content, "bytes_read": bytes_read, "truncated": truncated}))
+        let truncated = rest.len() > bytes_read;
+        let mut fields = json!({"content": content, "bytes_read": bytes_read, "size": size, "truncated": truncated});
+        if truncated {
+            fields["next_offset"] = (offset + bytes_read as u64).into();
+        }
+        Ok(fields)
     }
 
-    pub(super) async fn list(&self, most: usize) -> Result<Value> {
+    pub(super) async fn list(&self, most: Option<usize>) -> Result<Value> {
+        let most = most.unwrap_or(USUAL_ENTRIES);
         ensure!((1..=MAX_ENTRIES).contains(&most), "max_entries must be from 1 to {MAX_ENTRIES}; call again");
-        let listed = self.run(LIST, most, &[], 320 * (most + 1)).await;
+        let listed = self.run(LIST, &[most as u64], &[], 320 * (most + 1)).await;
         let printed = listed.map_err(|error| self.failure("list", &error, "list the folder above it"))?;
         let printed = String::from_utf8_lossy(&printed);
         let mut parts = printed.split("//\n");
         let total: usize = parts.next().and_then(|count| count.parse().ok()).context("the sandbox gave no list")?;
-        let entries = Vec::from_iter(parts.filter_map(entry).take(most));
+        let room = if most > USUAL_ENTRIES { LARGEST_SIZE } else { USUAL_SIZE };
+        let fitting = parts.filter_map(entry).take(most).scan(0, |taken, entry| {
+            *taken += size_of(&entry);
+            (*taken <= room).then_some(entry)
+        });
+        let entries = Vec::from_iter(fitting);
         Ok(json!({"truncated": total > entries.len(), "entries": entries, "total_entries": total}))
     }
 
     pub(super) async fn exists(&self) -> Result<Value> {
-        let answer = self.run(EXISTS, 0, &[], 16).await;
+        let answer = self.run(EXISTS, &[], &[], 16).await;
         Ok(json!({"exists": !answer.map_err(|error| self.failure("look for", &error, "try again"))?.is_empty()}))
     }
+}
+
+/// As much of its start as fits the `room` of an answer, where a control character takes 13 bytes. `None` if it is no text.
+fn text_in(bytes: &[u8], is_cut: bool, room: usize) -> Option<&str> {
+    let mut text = match str::from_utf8(bytes) {
+        Ok(text) => text,
+        // The cut fell within a letter.
+        Err(error) if is_cut && error.error_len().is_none() => str::from_utf8(&bytes[..error.valid_up_to()]).ok()?,
+        Err(_) => return None,
+    };
+    while size_of(&text.into()) > room {
+        text = &text[..text.floor_char_boundary(text.len() / 2)];
+    }
+    Some(text)
 }
 
 fn entry(printed: &str) -> Option<Value> {

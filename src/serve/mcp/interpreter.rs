@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex},
     time::timeout,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::capped::{Capped, KEPT};
+use super::{
+    answer::{Answer, Control, Image, USUAL_SIZE, size_of},
+    capped::{Capped, KEPT},
+};
 use crate::sandbox::{
     handle::Handle,
     job::{Caller, Job},
@@ -21,8 +24,8 @@ use crate::sandbox::{
 
 const PROGRAM: &str = include_str!("interpreter.py");
 const PIPE: usize = 256 << 10;
-/// It has room for the most figures that the program sends.
-const LONGEST_ANSWER: u64 = 40 << 20;
+/// It has room for all that the program sends, and bounds an answer even if code has taken the program's place.
+const LONGEST_ANSWER: u64 = 3 << 20;
 /// Beyond the code's own time. The program keeps that itself, so this is for one that is stopped or cut off.
 const GRACE_PERIOD: Duration = Duration::from_secs(20);
 const STATE_LOST: &str =
@@ -36,7 +39,9 @@ struct Outcome {
     stderr: String,
     value: Option<String>,
     traceback: Option<String>,
-    images: Vec<String>,
+    /// With it, the code still runs, and there is nothing else.
+    progress: Option<String>,
+    images: Vec<Image>,
     figures_left_out: usize,
     truncated: bool,
     timed_out: bool,
@@ -55,12 +60,6 @@ struct Process {
 pub(super) struct Interpreter {
     process: Option<Process>,
     has_lost_state: bool,
-}
-
-pub(super) struct Cell {
-    pub(super) result: Value,
-    /// PNG, in base64.
-    pub(super) images: Vec<String>,
 }
 
 impl Process {
@@ -106,12 +105,20 @@ impl Process {
         timeout(GRACE_PERIOD, taken).await?.map(drop)
     }
 
-    async fn finish(&mut self, cancelled: &CancellationToken) -> Result<Outcome> {
-        tokio::select! {
-            _ = self.answers.fill_buf() => {}
-            () = cancelled.cancelled() => self.requests.write_all(b"\n").await?,
+    async fn finish(&mut self, control: &Control) -> Result<Outcome> {
+        let mut is_interrupted = false;
+        loop {
+            tokio::select! {
+                _ = self.answers.fill_buf() => {}
+                () = control.cancelled.cancelled(), if !is_interrupted => {
+                    is_interrupted = true;
+                    self.requests.write_all(b"\n").await?;
+                }
+            }
+            let outcome: Outcome = serde_json::from_slice(&self.line().await?)?;
+            let Some(output) = &outcome.progress else { return Ok(outcome) };
+            control.note(output.as_bytes());
         }
-        Ok(serde_json::from_slice(&self.line().await?)?)
     }
 }
 
@@ -122,8 +129,8 @@ impl Interpreter {
         find: impl Future<Output = Result<Handle>>,
         code: &str,
         time_limit: Duration,
-        cancelled: &CancellationToken,
-    ) -> Result<Cell> {
+        control: &Control,
+    ) -> Result<Answer> {
         let mut begun = None;
         if let Some(mut process) = self.process.take() {
             begun = process.begin(code, time_limit).await.is_ok().then_some(process);
@@ -137,7 +144,7 @@ impl Interpreter {
                 process
             }
         };
-        let Ok(Ok(outcome)) = timeout(time_limit + GRACE_PERIOD, process.finish(cancelled)).await else {
+        let Ok(Ok(outcome)) = timeout(time_limit + GRACE_PERIOD, process.finish(control)).await else {
             self.has_lost_state = true;
             bail!("the code's end was not seen: {STATE_LOST}. get_sandbox_status tells whether the sandbox still runs");
         };
@@ -145,13 +152,20 @@ impl Interpreter {
         self.process = Some(process).filter(|_| !has_died);
         let was_lost_before = self.has_lost_state;
         // The next answer says so too, and nobody reads that of a cancelled call.
-        self.has_lost_state = has_died || (was_lost_before && cancelled.is_cancelled());
-        Ok(outcome.into_cell(was_lost_before))
+        self.has_lost_state = has_died || (was_lost_before && control.cancelled.is_cancelled());
+        Ok(outcome.into_answer(was_lost_before))
     }
 }
 
 impl Outcome {
-    fn into_cell(self, was_lost_before: bool) -> Cell {
+    fn into_answer(mut self, was_lost_before: bool) -> Answer {
+        let mut size = size_of(&json!([self.stdout, self.stderr, self.value, self.traceback]));
+        let count = self.images.len();
+        self.images.retain(|image| {
+            size += image.data.len() + image.mime_type.len();
+            size <= USUAL_SIZE
+        });
+        let left_out = self.figures_left_out.saturating_add(count - self.images.len());
         let mut notes = Vec::new();
         if was_lost_before {
             notes.push(format!("before this code ran, {STATE_LOST}"));
@@ -161,11 +175,16 @@ impl Outcome {
                 notes.push(format!("the code ran past its timeout and ignored the interrupt; {STATE_LOST}"))
             }
             (Some(status), false) => notes.push(format!("{}; {STATE_LOST}", describe(status))),
-            (None, true) => notes.push("the code ran past its timeout and was interrupted".into()),
+            (None, true) => notes.push(
+                "the code ran past its timeout and was interrupted, with the programs that it had started".into(),
+            ),
             (None, false) => {}
         }
-        if self.figures_left_out > 0 {
-            notes.push(format!("{} figures are left out, as too many or too large", self.figures_left_out));
+        if self.died.is_some() {
+            notes.push("A server that earlier code started may have ended too".into());
+        }
+        if left_out > 0 {
+            notes.push(format!("{left_out} figures are left out, as too many or too large"));
         }
         let reason = match (self.timed_out, self.died.is_some(), self.traceback.is_some()) {
             (true, ..) => "timeout",
@@ -184,7 +203,7 @@ impl Outcome {
         });
         let note = Some(notes.join(". ")).filter(|note| !note.is_empty());
         json_patch::merge(&mut result, &json!({"traceback": self.traceback, "note": note}));
-        Cell { result, images: self.images }
+        Answer { fields: result, images: self.images }
     }
 }
 

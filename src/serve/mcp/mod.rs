@@ -1,5 +1,6 @@
 //! The MCP server and its tools. Start at `server.rs`.
 
+mod answer;
 mod capped;
 mod claims;
 mod files;
@@ -7,3 +8,4 @@ mod interpreter;
 pub(crate) mod server;
 mod session;
 mod tools;
+mod transport;

@@ -1,29 +1,33 @@
 //! The protocol, and the life of a server: it ends with its client, and takes its sandboxes along.
 
-use std::{pin::pin, time::Duration};
+use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream::FuturesUnordered};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
     model::{
-        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
+        PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
     },
     service::RequestContext,
-    transport::async_rw::AsyncRwTransport,
 };
 use serde_json::json;
 use tokio::{
-    io,
     io::{AsyncRead, AsyncWrite},
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     task::LocalSet,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{interpreter::Cell, session::Session, tools, tools::Request};
+use super::{
+    answer::{Answer, Control},
+    session::Session,
+    tools,
+    tools::Request,
+    transport,
+};
 use crate::{cluster::advice, k8s::Connection, sys::progress::say};
 
 const INSTRUCTIONS: &str = "\
@@ -31,13 +35,12 @@ These tools run code in Linux sandboxes, apart from the user's machine and its f
 run_code alone. For more, call create_sandbox, give its name to the other tools, and end with delete_sandbox.";
 /// For the calls that are under way when the input ends. Clients send a signal after about two seconds.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
-/// It has room for the largest file in base64, and to tell a larger one its limit.
-const LONGEST_MESSAGE: usize = 48 << 20;
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const WIND_UP_WITHIN: Duration = Duration::from_secs(5);
 
 struct Call {
-    params: CallToolRequestParams,
-    cancelled: CancellationToken,
+    request: Request,
+    control: Control,
     answer: oneshot::Sender<CallToolResult>,
 }
 
@@ -68,21 +71,43 @@ impl ServerHandler for Handler {
         params: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if !self.tools.iter().any(|tool| tool.name == params.name) {
-            return Ok(
-                result_of(Err(anyhow!("there is no tool {:.80}; choose one of those listed", params.name))).into()
-            );
-        }
+        let request = match self.tools.iter().find(|tool| tool.name == params.name) {
+            Some(tool) => Request::read(tool, params.arguments.unwrap_or_default()),
+            None => Err(anyhow!("there is no tool {:.80}; choose one of those listed", params.name)),
+        };
+        let request = match request {
+            Ok(request) => request,
+            Err(error) => return Ok(result_of(Err(error)).into()),
+        };
         let (answer, answered) = oneshot::channel();
+        let (last_line, last_lines) = watch::channel(String::new());
         // If the server is ending, the call is dropped, and so is its answer.
-        let _ = self.calls.send(Call { params, cancelled: context.ct, answer });
-        answered.await.map(Into::into).map_err(|_| ErrorData::internal_error("the server is ending", None))
+        let _ =
+            self.calls.send(Call { request, control: Control { cancelled: context.ct.clone(), last_line }, answer });
+        tokio::select! {
+            answer = answered => answer.map(Into::into).map_err(|_| ErrorData::internal_error("the server is ending", None)),
+            never = report_progress(&context, last_lines) => match never {},
+        }
     }
+}
+
+/// To a client that has asked for it. Many then wait for longer.
+async fn report_progress(context: &RequestContext<RoleServer>, last_line: watch::Receiver<String>) -> Infallible {
+    let Some(token) = context.meta.get_progress_token() else { return pending().await };
+    let mut waited = Duration::ZERO;
+    while context.ct.run_until_cancelled(sleep(PROGRESS_EVERY)).await.is_some() {
+        waited += PROGRESS_EVERY;
+        let mut progress = ProgressNotificationParam::new(token.clone(), waited.as_secs_f64());
+        progress.message = Some(last_line.borrow().clone()).filter(|line| !line.is_empty());
+        // If the client has gone, the server ends.
+        let _ = context.peer.notify_progress(progress).await;
+    }
+    pending().await
 }
 
 /// Serves one client, until its input ends or `stop` does.
 pub(crate) async fn serve(
-    mut input: impl AsyncRead + Unpin,
+    input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Send + Unpin + 'static,
     connect: &dyn Fn() -> Result<Connection>,
     only_pool: Option<&str>,
@@ -96,13 +121,7 @@ pub(crate) async fn serve(
     }
     let (calls, incoming) = mpsc::unbounded_channel();
     let handler = Handler { tools: tools::tools()?, instructions, calls };
-    // rmcp would wait for every call after the end of its input, so it does not get to see that.
-    let (mut to_protocol, from_client) = io::duplex(256 << 10);
-    let reading = async {
-        // An input that breaks has ended too.
-        let _ = io::copy(&mut input, &mut to_protocol).await;
-    };
-    let transport = AsyncRwTransport::new_server(from_client, output).with_max_line_length(LONGEST_MESSAGE);
+    let (transport, reading) = transport::over(input, output);
     let speaking = async { anyhow::Ok(handler.serve(transport).await?.waiting().await?) };
     let is_over = CancellationToken::new();
     let interpreters = LocalSet::new();
@@ -132,15 +151,12 @@ async fn work(session: &Session<'_>, mut incoming: mpsc::UnboundedReceiver<Call>
     }
 }
 
-async fn answer_call(session: &Session<'_>, Call { params, cancelled, answer }: Call, is_over: &CancellationToken) {
-    let mut working = pin!(async {
-        let request = Request::read(&params.name, params.arguments.unwrap_or_default())?;
-        session.call(request, &cancelled).await
-    });
+async fn answer_call(session: &Session<'_>, Call { request, control, answer }: Call, is_over: &CancellationToken) {
+    let mut working = pin!(session.call(request, &control));
     let outcome = tokio::select! {
         outcome = &mut working => outcome,
         () = is_over.cancelled() => {
-            cancelled.cancel();
+            control.cancelled.cancel();
             working.await
         }
     };
@@ -148,13 +164,9 @@ async fn answer_call(session: &Session<'_>, Call { params, cancelled, answer }: 
     let _ = answer.send(result_of(outcome));
 }
 
-fn result_of(outcome: Result<Cell>) -> CallToolResult {
+fn result_of(outcome: Result<Answer>) -> CallToolResult {
     match outcome {
-        Ok(Cell { result, images }) => {
-            let mut result = CallToolResult::structured(result);
-            result.content.extend(images.into_iter().map(|image| ContentBlock::image(image, "image/png")));
-            result
-        }
+        Ok(answer) => answer.into(),
         Err(error) => CallToolResult::structured_error(json!({"error": advice::describe(&error)})),
     }
 }

@@ -4,13 +4,13 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{io::InspectWriter, sync::CancellationToken};
 
 use super::{
+    answer::{Answer, Control},
     capped::Capped,
     claims::{Claimed, Claims, LASTS, NewSandbox, SHORTEST_LIFE},
     files::SandboxPath,
-    interpreter::Cell,
     tools::{Request, seconds},
 };
 use crate::{
@@ -27,6 +27,8 @@ use crate::{
 };
 
 const USUAL_WAIT: f64 = 180.0;
+/// Many clients give up after 60 s, and the model should see the output so far.
+const USUAL_TIMEOUT: f64 = 50.0;
 const LONGEST_CALL: f64 = 600.0;
 const LONGEST_LIFE: f64 = 86_400.0;
 /// How long a sandbox that is used once would outlast a killed server.
@@ -41,10 +43,6 @@ pub(super) struct Session<'a> {
     pub(super) claims: Claims,
 }
 
-fn plain(result: Value) -> Cell {
-    Cell { result, images: Vec::new() }
-}
-
 impl<'a> Session<'a> {
     pub(super) fn new(connect: &'a dyn Fn() -> Result<Connection>, only_pool: Option<&'a str>) -> Self {
         Self { connect, cluster: RefCell::default(), only_pool, claims: Claims::default() }
@@ -55,10 +53,11 @@ impl<'a> Session<'a> {
         Ok(self.cluster.borrow_mut().insert(cluster.afresh()).clone())
     }
 
-    pub(super) async fn call(&self, request: Request, cancelled: &CancellationToken) -> Result<Cell> {
-        let time_limit = |given: Option<f64>| seconds("timeout", given, 60.0, LONGEST_CALL);
+    pub(super) async fn call(&self, request: Request, control: &Control) -> Result<Answer> {
+        let cancelled = &control.cancelled;
+        let time_limit = |given: Option<f64>| seconds("timeout", given, USUAL_TIMEOUT, LONGEST_CALL);
         match request {
-            Request::ListPools {} => self.list_pools().await.map(plain),
+            Request::ListPools {} => self.list_pools().await.map(Answer::from),
             Request::CreateSandbox { warmpool, sandbox_ready_timeout, shutdown_after_seconds, labels } => {
                 let wait = seconds("sandbox_ready_timeout", sandbox_ready_timeout, USUAL_WAIT, LONGEST_CALL)?;
                 let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
@@ -66,7 +65,7 @@ impl<'a> Session<'a> {
                 let pool = self.choose_pool(warmpool).await?;
                 let wanted = NewSandbox { pool: pool.clone(), labels, wait, life };
                 let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
-                Ok(plain(json!({
+                Ok(Answer::from(json!({
                     "sandbox_claim_name": claimed.name,
                     "warmpool": pool,
                     "expires_in_seconds": life.as_secs(),
@@ -74,30 +73,30 @@ impl<'a> Session<'a> {
                 })))
             }
             Request::DeleteSandbox { sandbox_claim_name } => {
-                self.claims.delete(&sandbox_claim_name).await.map(|()| plain(json!({})))
+                self.claims.delete(&sandbox_claim_name).await.map(|()| Answer::from(json!({})))
             }
             Request::GetSandboxStatus { sandbox_claim_name } => {
-                self.claims.get(&sandbox_claim_name)?.status().await.map(plain)
+                self.claims.get(&sandbox_claim_name)?.status().await.map(Answer::from)
             }
             Request::ExecuteCommand { sandbox_claim_name, command, timeout } => {
                 let claimed = self.claims.get(&sandbox_claim_name)?;
-                execute(&claimed, &command, time_limit(timeout)?, cancelled).await.map(plain)
+                execute(&claimed, &command, time_limit(timeout)?, control).await.map(Answer::from)
             }
             Request::RunCode { code, sandbox_claim_name: Some(name), timeout, .. } => {
-                run_code(&*self.claims.get(&name)?, &code, time_limit(timeout)?, cancelled).await
+                run_code(&*self.claims.get(&name)?, &code, time_limit(timeout)?, control).await
             }
             Request::RunCode { code, sandbox_claim_name: None, warmpool, timeout } => {
-                self.run_code_once(warmpool, &code, time_limit(timeout)?, cancelled).await
+                self.run_code_once(warmpool, &code, time_limit(timeout)?, control).await
             }
             Request::UploadFile { sandbox_claim_name, path, content, binary } => {
                 self.at(&sandbox_claim_name, &path, cancelled, async |file| file.write(&content, binary).await).await
             }
-            Request::DownloadFile { sandbox_claim_name, path, binary } => {
-                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.read(binary).await).await
+            Request::DownloadFile { sandbox_claim_name, path, binary, offset, max_bytes } => {
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.read(binary, offset, max_bytes).await)
+                    .await
             }
             Request::ListFiles { sandbox_claim_name, path, max_entries } => {
-                let most = max_entries.unwrap_or(1000);
-                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.list(most).await).await
+                self.at(&sandbox_claim_name, &path, cancelled, async |file| file.list(max_entries).await).await
             }
             Request::FileExists { sandbox_claim_name, path } => {
                 self.at(&sandbox_claim_name, &path, cancelled, async |file| file.exists().await).await
@@ -111,10 +110,10 @@ impl<'a> Session<'a> {
         path: &str,
         cancelled: &CancellationToken,
         work: impl AsyncFnOnce(SandboxPath<'_>) -> Result<Value>,
-    ) -> Result<Cell> {
+    ) -> Result<Answer> {
         let claimed = self.claims.get(name)?;
         let working = async { work(SandboxPath { sandbox: &claimed.find().await?, path }).await };
-        cancelled.run_until_cancelled(working).await.context("cancelled")?.map(plain)
+        cancelled.run_until_cancelled(working).await.context("cancelled")?.map(Answer::from)
     }
 
     async fn pools(&self) -> Result<Vec<ListedPool>> {
@@ -166,13 +165,13 @@ impl<'a> Session<'a> {
         pool: Option<String>,
         code: &str,
         time_limit: Duration,
-        cancelled: &CancellationToken,
-    ) -> Result<Cell> {
+        control: &Control,
+    ) -> Result<Answer> {
         let pool = self.choose_pool(pool).await?;
         let wait = Duration::from_secs_f64(USUAL_WAIT);
         let wanted = NewSandbox { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
-        let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
-        let cell = run_code(&claimed, code, time_limit, cancelled).await;
+        let claimed = self.claims.create(&self.cluster()?, wanted, &control.cancelled).await?;
+        let cell = run_code(&claimed, code, time_limit, control).await;
         // One that cannot be deleted expires.
         let _ = self.claims.delete(&claimed.name).await;
         cell
@@ -193,9 +192,10 @@ fn default_of(pools: &[ListedPool]) -> Option<&str> {
 }
 
 /// The cells of one sandbox take turns.
-async fn run_code(claimed: &Claimed, code: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Cell> {
-    let mut interpreter = cancelled.run_until_cancelled(claimed.interpreter.lock()).await.context("cancelled")?;
-    interpreter.run(claimed.find(), code, time_limit, cancelled).await
+async fn run_code(claimed: &Claimed, code: &str, time_limit: Duration, control: &Control) -> Result<Answer> {
+    let mut interpreter =
+        control.cancelled.run_until_cancelled(claimed.interpreter.lock()).await.context("cancelled")?;
+    interpreter.run(claimed.find(), code, time_limit, control).await
 }
 
 async fn shell_of(claimed: &Claimed) -> Result<Shell> {
@@ -205,16 +205,16 @@ async fn shell_of(claimed: &Claimed) -> Result<Shell> {
     }
 }
 
-async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, cancelled: &CancellationToken) -> Result<Value> {
+async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, control: &Control) -> Result<Value> {
+    let cancelled = &control.cancelled;
     // By stdin, a line has no limit on its length.
     let run_stdin = format!(r#"exec "$(command -v bash || command -v sh)" -c 'eval "$({})"'"#, with_lent_tools("cat"));
     let words = vec!["sh".into(), "-c".into(), run_stdin];
     let job = Job { words, time_limit: Some(time_limit), keeps_sandbox: true, ..Job::default() };
     let shell = cancelled.run_until_cancelled(shell_of(claimed)).await.context("cancelled")??;
     let (mut stdout, mut stderr) = (Capped::default(), Capped::default());
-    let result = job
-        .run(&shell, Caller::quiet(Streams::new(line.as_bytes(), stdout.writer(), stderr.writer()), cancelled))
-        .await;
+    let [out, err] = [&mut stdout, &mut stderr].map(|it| InspectWriter::new(it.writer(), |data| control.note(data)));
+    let result = job.run(&shell, Caller::quiet(Streams::new(line.as_bytes(), out, err), cancelled)).await;
     if let Some(error) = result.error {
         bail!("{error:#}; {CHECK_STATUS}");
     }

@@ -1,4 +1,4 @@
-# The tools as a model reads of them. `catalogue.rs` adds the argument `namespace` to each.
+# The tools as a model reads of them. `tools.rs` adds the argument `namespace` to each.
 - name: list_pools
   description: >-
     List the kinds of sandbox on offer, with each one's Python packages, limits and network. A sandbox can reach only what its
@@ -8,15 +8,15 @@
 
 - name: create_sandbox
   description: >-
-    Get a fresh Linux sandbox, usually within a second, and its name for the other tools. You work in /app and may also write
-    to /tmp, without root. It lasts, with its files, until you delete it or this session ends. Delete it when you are done.
+    Get a fresh Linux sandbox, usually within a second, and its name for the other tools. You work in /app, without root,
+    and your home is /tmp. It lasts, with its files, until you delete it or this session ends. Delete it when you are done.
   annotations: {title: Create a sandbox, readOnlyHint: false, destructiveHint: false, idempotentHint: false, openWorldHint: false}
   inputSchema:
     properties:
       warmpool: &pool {type: string, description: "A pool from list_pools. Leave it out for the default one"}
-      sandbox_ready_timeout: {type: number, default: 180, exclusiveMinimum: 0, maximum: 600, description: Seconds to wait for it}
-      shutdown_after_seconds: {type: number, default: 300, exclusiveMinimum: 0, maximum: 86400, description: Seconds that it would outlast a killed server}
-      labels: {type: object, additionalProperties: {type: string}, description: Kubernetes labels for its claim}
+      sandbox_ready_timeout: {type: number, default: 180, maximum: 600, description: Seconds to wait for it}
+      shutdown_after_seconds: {type: number, default: 300, maximum: 86400, description: Seconds that it would outlast a killed server}
+      labels: {type: object, description: "Kubernetes labels for its claim, each with a text as its value"}
 
 - name: delete_sandbox
   description: Delete a sandbox with its files and processes. Download what you need first.
@@ -44,12 +44,12 @@
     properties:
       sandbox_claim_name: *name
       command: {type: string, description: "A shell line, or a script of several"}
-      timeout: &timeout {type: number, default: 60, exclusiveMinimum: 0, maximum: 600, description: Seconds until it is stopped}
+      timeout: &timeout {type: number, default: 50, maximum: 600, description: Seconds until it is stopped}
 
 - name: run_code
   description: >-
-    Run plain Python, with no % or ! lines. You get what it printed, the value of its last expression or else the traceback,
-    and each open matplotlib figure as an image. With `sandbox_claim_name`, variables and imports last between calls, so use
+    Run Python as a notebook runs a cell, with `!command` lines, `%pip`, `display` and top-level `await`. You get what it
+    printed, the value of its last expression or else the traceback, and each matplotlib figure or picture as an image. With `sandbox_claim_name`, variables and imports last between calls, so use
     importlib.reload after you edit a module; a timeout interrupts the code and keeps them, and `state_lost` says when they
     are gone. Without it, the code runs in a sandbox that is deleted afterwards.
   annotations: {title: Run Python, readOnlyHint: false, destructiveHint: true, idempotentHint: false, openWorldHint: true}
@@ -68,18 +68,23 @@
     required: [sandbox_claim_name, path, content]
     properties:
       sandbox_claim_name: *name
-      path: &path {type: string, description: "A path in the sandbox: absolute, or relative to /app"}
+      path: &path {type: string, description: "A path in the sandbox: absolute, below ~, or relative to /app"}
       content: {type: string, description: "The file's text, or its bytes in base64"}
       binary: &binary {type: boolean, default: false, description: Whether the content is base64}
 
 - name: download_file
   description: >-
-    Read a file in a sandbox: up to 1 MiB as text, or 16 MiB as base64. `truncated` says that there is more. To look at a part
-    of a large one, use execute_command; to see a plot, use run_code.
+    Read a file in a sandbox, as text or as base64. If `truncated` says that there is more, call again with `next_offset` as
+    `offset`. To search a large file, use execute_command; to see a picture, use run_code.
   annotations: {title: Read a file, readOnlyHint: true, openWorldHint: false}
   inputSchema:
     required: [sandbox_claim_name, path]
-    properties: {sandbox_claim_name: *name, path: *path, binary: *binary}
+    properties:
+      sandbox_claim_name: *name
+      path: *path
+      binary: *binary
+      offset: {type: integer, default: 0, minimum: 0, description: The byte to start at}
+      max_bytes: {type: integer, default: 262144, minimum: 4, maximum: 3145728, description: The most bytes to read}
 
 - name: list_files
   description: List one folder of a sandbox, hidden files too. Sizes are in bytes, and times in seconds since 1970.

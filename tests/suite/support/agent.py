@@ -24,13 +24,14 @@ class Agent:
     async def result(self, tool, **arguments):
         self.tried.add(tool)
         result = await self.client.call_tool(tool, arguments)
-        assert json.loads(result.content[0].text) == result.structured_content
+        has_images = len(result.content) > 1
+        assert result.structured_content == (None if has_images else json.loads(result.content[0].text))
         return result
 
     async def call(self, tool, **arguments):
         result = await self.result(tool, **arguments)
         assert not result.is_error, result
-        return result.structured_content
+        return json.loads(result.content[0].text)
 
     async def fails(self, tool, saying, **arguments):
         result = await self.result(tool, **arguments)
@@ -107,7 +108,11 @@ async def files(box):
     has(await box.call("download_file", path=f"/app/{odd}"), content="\u00e9\r\n", bytes_read=4, truncated=False)
     data = base64.b64encode(bytes(range(256)) * 8192).decode()
     has(await box.call("upload_file", path="-a dir/.bytes", content=data, binary=True), bytes_written=2 << 20)
-    assert (await box.call("download_file", path="-a dir/.bytes", binary=True))["content"] == data
+    assert (await box.call("download_file", path="-a dir/.bytes", binary=True, max_bytes=2 << 20))["content"] == data
+    await box.call("upload_file", path="~/notes", content="abc\u00e9d")
+    has(await box.call("download_file", path="/tmp/notes", max_bytes=4), content="abc", size=6, next_offset=3)
+    has(await box.call("download_file", path="~/notes", offset="3"), content="\u00e9d", truncated=False)
+    has(await box.call("file_exists", path="./~"), exists=False)
     await box.fails("download_file", "binary: true", path="-a dir/.bytes")
     for content in "to be replaced", "":
         await box.call("upload_file", path="-a dir/sub/empty", content=content)
@@ -222,6 +227,63 @@ async def code():
         assert "gone" in has(await box.python("1"), state_lost=True, value="1")["note"]
 
 
+async def notebook():
+    async with connected() as agent:
+        box = await agent.create(shutdown_after_seconds=900)
+        wheel = "later-1.0-py3-none-any.whl"
+        await box.call("upload_file", path=wheel, content=base64.b64encode(Path(wheel).read_bytes()).decode(), binary=True)
+        assert "ModuleNotFoundError" in (await box.python("import later"))["traceback"]
+        has(await box.python(f"%pip install -q --no-index {wheel}\nimport later; later.main()", timeout=300), stdout="installed later\n")
+
+        for harm in (
+            "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')",
+            "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+            "sys.stdout = os.fdopen(sys.stdout.fileno(), 'w')",
+            "sys.stdout.reconfigure(write_through=False)",
+        ):
+            for _ in range(2):
+                has(await box.python(f"import io, os, sys\n{harm}\nprint('kept')"), stdout="kept\n", reason="finished")
+        for harm in (
+            "sys.stdout = sys.stderr = io.StringIO()",
+            "sys.stdout.close(); sys.stdin.close(); del sys.stderr, sys.__stdout__",
+            "os.close(1)",
+            "import builtins, json; builtins.print = builtins.repr = builtins.len = json.dumps = None; del builtins.open",
+            "builtins.__dict__.clear()",
+        ):
+            has(await box.python(f"{harm}\n1 / 0"), reason="raised", state_lost=False)
+            has(await box.python("print('out'); print('err', file=sys.stderr); len('a')"), stdout="out\n", stderr="err\n", value="1")
+        await box.python("import importlib; importlib.reload(json)")
+
+        has(await box.python("import asyncio\nqueue = asyncio.Queue()\nawait queue.put(7)"), reason="finished")
+        has(await box.python("await asyncio.Event().wait()", timeout=1), reason="timeout", state_lost=False)
+        has(await box.python("await queue.get()"), value="7")
+        has(await box.python("asyncio.run(asyncio.sleep(0, 8))"), value="8")
+        lines = "n = (7\n% 4)\ntext = \"\"\"\n!kept\"\"\"\nfor i in 1, 2:\n    !echo {i} $n \\\n $HOME | awk '{print $1 $2 $3}'\nfound = !echo \"it's\"\nfound, text"
+        has(await box.python(lines), stdout="13/tmp\n23/tmp\n", value=repr((["it's"], "\n!kept")))
+        await box.python("%%writefile ~/made\nline")
+        has(await box.python("%matplotlib inline\n%cd ~\n%env A=b\n%time n += 1\n!cat made >&2\nn"), stderr="line", value="4")
+        has(await box.python("%%bash\necho $A"), stdout="b\n")
+        assert "use plain Python" in (await box.python("%debug"))["traceback"]
+
+        async def pictures(code):
+            result = await agent.result("run_code", sandbox_claim_name=box.name, code=code, timeout=300)
+            assert len(result.model_dump_json()) < 1_000_000 and "traceback" not in result.content[0].text, result.content[0]
+            return [image.mime_type.removeprefix("image/") for image in result.content[1:]]
+
+        assert await pictures("from PIL import Image\nsmall = Image.new('RGB', (9, 9))\nsmall") == ["png"]
+        has(await box.python("display('a', 1); Image.Image"), stdout="'a'\n1\n", figures=0)
+        noise = "Image.frombytes('RGB', (1200, 1200), os.urandom(3 * 1200**2))"
+        assert await pictures(f"display({noise}); display(small); {noise}") == ["jpeg", "png", "jpeg"]
+        assert await pictures("small.save('s.png')\nfrom IPython.display import Image, display\ndisplay(Image('s.png'))") == ["png"]
+        assert await pictures("import matplotlib.pyplot as plt\nfigure = plt.figure(); display(figure); plt.figure()") == ["png"] * 2
+
+        await box.python("import subprocess; server = subprocess.Popen('while :; do sleep 0.3 || exit; done', shell=True)")
+        stopped = has(await box.python("subprocess.Popen(['sleep', '601']); subprocess.run(['sleep', '602'])", timeout=2), reason="timeout")
+        assert "the programs that it had started" in stopped["note"]
+        await box.until("! grep -aqs '^sleep.60[12]' /proc/[0-9]*/cmdline")
+        has(await box.python("server.poll() is None"), value="True")
+
+
 async def strain():
     async with connected() as agent:
         box = await agent.create(shutdown_after_seconds=900)
@@ -282,8 +344,8 @@ async def other_users():
 async def uploads():
     async with connected() as agent:
         box = await agent.create(warmpool="mine")
-        # Of the 64 MiB in /dev/shm 12 are left, which hold 8 once but not twice, and 14 not at all.
-        has(await box.shell("cd /dev/shm; echo old >f; head -c 52M /dev/zero >full"), exit_code=0)
+        # Of the 224 MiB in /dev/shm 12 are left, which hold 8 once but not twice, and 14 not at all.
+        has(await box.shell("cd /dev/shm; echo old >f; head -c 212M /dev/zero >full"), exit_code=0)
         await box.fails("upload_file", "No space left", path="/dev/shm/f", content="x" * (14 << 20))
         has(await box.shell("cd /dev/shm; ls -A; cat f"), stdout="f\nfull\nold\n")
         await box.call("upload_file", path="/dev/shm/f", content="x" * (8 << 20))

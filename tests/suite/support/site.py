@@ -15,6 +15,9 @@ first_part_was_read = threading.Event()
 class Site(http.server.SimpleHTTPRequestHandler):
     def log_request(self, code="-", size="-"):
         login = self.headers["Authorization"] or self.headers["Proxy-Authorization"]
+        for name in "x-api-key", "api-key":
+            if self.headers[name]:
+                login = f"{login} {name} {self.headers[name]}"
         with open(log, "a") as file:
             print(self.command, self.path, login, file=file)
 
@@ -37,8 +40,14 @@ class Site(http.server.SimpleHTTPRequestHandler):
             super().do_GET()
 
     def do_POST(self):
-        """Sends the second part only once the client has shown that it has the first."""
-        model = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["model"]
+        """Of a stream, it sends the second part only once the client has shown that it has the first."""
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        model = request["model"]
+        if not request.get("stream"):
+            # Anthropic's fields, and OpenAI's.
+            said = f"{model} says hello"
+            message = {"content": [{"type": "text", "text": said}], "choices": [{"message": {"content": said}}]}
+            return self.answer(200, "application/json", json.dumps(message))
 
         def event(text):
             return f"data: {json.dumps({'choices': [{'index': 0, 'delta': {'content': text}}]})}\n\n"

@@ -3,17 +3,17 @@
 use super::*;
 
 const MAKE_WHEEL: &str = r#"import sys, zipfile
-folder, name, code, needs = sys.argv[1:]
-about = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n" + (f"Requires-Dist: {needs}\n" if needs else "")
-files = {f"{name}.py": code}
+folder, name, version, code, needs = sys.argv[1:]
+about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n" + (f"Requires-Dist: {needs}\n" if needs else "")
+files = {f"{name}.py": code, f"{name}-{version}.data/data/share/{name}/data": ""}
 for file, text in {
     "METADATA": about,
     "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     "entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
     "RECORD": "",
 }.items():
-    files[f"{name}-1.0.dist-info/{file}"] = text
-with zipfile.ZipFile(f"{folder}/{name}-1.0-py3-none-any.whl", "w") as wheel:
+    files[f"{name}-{version}.dist-info/{file}"] = text
+with zipfile.ZipFile(f"{folder}/{name}-{version}-py3-none-any.whl", "w") as wheel:
     for file, text in files.items():
         wheel.writestr(file, text)"#;
 
@@ -24,9 +24,13 @@ pub fn wheel(index: &Path, name: &str, needs: &str) {
 
 /// The same in `folder` itself, with a command that prints `word`.
 pub fn wheel_saying(folder: &Path, name: &str, word: &str, needs: &str) {
+    wheel_of_version(folder, name, "1.0", word, needs);
+}
+
+pub fn wheel_of_version(folder: &Path, name: &str, version: &str, word: &str, needs: &str) {
     std::fs::create_dir_all(folder).unwrap();
     let code = format!("def main(): print('{word}')");
-    run(Command::new("/usr/bin/python3").args(["-c", MAKE_WHEEL]).arg(folder).args([name, &code, needs])).ok();
+    run(Command::new("/usr/bin/python3").args(["-c", MAKE_WHEEL]).arg(folder).args([name, version, &code, needs])).ok();
 }
 
 /// A package with no wheel, whose build would make the file `ran`.

@@ -16,6 +16,7 @@ use super::{
     directory::{Directory, SandboxPod},
     failure::Failure,
     limits::{Limits, Quota, locked},
+    resolver::Names,
     traffic_log::TrafficLog,
     upstream::Upstream,
 };
@@ -40,6 +41,7 @@ pub(super) struct Gateway {
     pub(super) settings: Settings,
     pub(super) directory: watch::Receiver<Directory>,
     pub(super) traffic_log: TrafficLog,
+    pub(super) names: Names,
 }
 
 pub(super) enum Caller {
@@ -107,7 +109,7 @@ impl Access {
 
     /// Looks the name up once. The connection goes to the addresses that this returns.
     async fn authorize(&self, pod: &SandboxPod, quota: &Quota, to: &Destination) -> Result<Vec<SocketAddr>, Failure> {
-        let Gateway { settings, directory, traffic_log } = &*self.gateway;
+        let Gateway { settings, directory, traffic_log, .. } = &*self.gateway;
         let rules = || directory.borrow().rules_of(pod);
         let mut verdict: Result<Vec<SocketAddr>, Denial> = rules().check_name(to).map(|()| Vec::new());
         if verdict.is_ok() && !to.host.is(MACHINE) {
@@ -150,6 +152,10 @@ impl Access {
         }
     }
 
+    pub(super) async fn open_tls(&self, to: &Destination) -> Result<Upstream, Failure> {
+        Upstream::secure(self.open(to, "https").await?, to, &self.gateway.settings.tls).await
+    }
+
     /// The model, and its URL for a request that may have its key.
     pub(super) async fn endpoint(&self, method: &Method, asked: &Uri) -> Result<(Arc<ModelEndpoint>, Uri), Failure> {
         let Caller::Sandbox(pod, _) = &self.caller else { return Err(Failure::bad_request("this is a proxy")) };
@@ -181,7 +187,7 @@ fn authorize_model_request(
 ) -> Result<(Arc<ModelEndpoint>, Uri), String> {
     let endpoint = directory.endpoint_of(pod)?;
     let url = endpoint.url_for(asked).ok_or_else(|| format!("the model takes requests below {BASE_PATH}/ alone"))?;
-    let path = asked.path().strip_prefix(BASE_PATH).unwrap_or_default();
+    let path = endpoint.path_for(asked).unwrap_or_default();
     let rules = directory.rules_of(pod);
     if !gets_key(method, path, &rules.now.model_paths) {
         return Err(format!(

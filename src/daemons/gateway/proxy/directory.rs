@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt::Debug, net::IpAddr, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{EnvVar, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Resource, ResourceExt,
     api::DynamicObject,
@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::{
     api,
-    api::{PROFILE_NAMESPACE, abilities::GPU, keys, own_container},
+    api::{PROFILE_NAMESPACE, abilities::GPU, keys},
     daemons::gateway::{
         endpoint::ModelEndpoint,
         rules::{Rules, SandboxRules},
@@ -162,8 +162,6 @@ fn sandbox_pod(pod: &Pod) -> Option<SandboxPod> {
         }
         None => return None,
     };
-    let record = own_container(pod.containers())?.variable(keys::NETWORK_VARIABLE);
-    let read = |record: &EnvVar| serde_json::from_str(record.value.as_ref()?).ok();
     Some(SandboxPod {
         name: pod.name_any(),
         uid: pod.metadata.uid().into(),
@@ -172,7 +170,7 @@ fn sandbox_pod(pod: &Pod) -> Option<SandboxPod> {
         is_from_file: api::is_from_pool_file(&pod.metadata),
         policy,
         secret,
-        first_rules: record.map(|record| Arc::new(read(record).unwrap_or_default())),
+        first_rules: Rules::of_pod(pod).map(Arc::new),
     })
 }
 

@@ -6,9 +6,11 @@ mod directory;
 mod failure;
 pub(crate) mod limits;
 mod redaction;
+mod resolver;
 pub(crate) mod server;
 mod session;
 mod splice;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod traffic_log;

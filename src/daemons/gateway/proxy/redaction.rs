@@ -18,7 +18,7 @@ use super::{
     failure::{Body, Failure},
     upstream::Encoded,
 };
-use crate::daemons::gateway::endpoint::ModelEndpoint;
+use crate::daemons::gateway::endpoint::{Api, ModelEndpoint};
 
 /// The values of these stand in ordinary answers.
 const PUBLIC_PARAMETERS: [&str; 4] = ["api-version", "deployment", "model", "version"];
@@ -55,7 +55,11 @@ fn is_token(segment: &str) -> bool {
 
 /// What must not reach the sandbox. A value that is not distinct counts in an error, and where it stands as it was sent.
 fn secrets_of(endpoint: &ModelEndpoint, status: StatusCode) -> Vec<String> {
-    let mut sent = Vec::from_iter(endpoint.key.iter().map(|key| (format!("Bearer {key}"), key.clone())));
+    let as_sent = |key: &str| match endpoint.api {
+        Api::OpenAi => format!("Bearer {key}"),
+        api => format!("{}: {key}", api.key_header()),
+    };
+    let mut sent = Vec::from_iter(endpoint.key.iter().map(|key| (as_sent(key), key.clone())));
     for pair in endpoint.url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or(("", pair));
         if !PUBLIC_PARAMETERS.contains(&name) {

@@ -71,7 +71,13 @@ impl Setup {
         let settings = Settings { address, machine: Machine::Here, cluster_ranges: Vec::new(), limits, tls };
         tokio::spawn(serve_sandboxes(
             listener,
-            Arc::new(Gateway { settings, directory: reader, traffic_log: TrafficLog::default() }),
+            None,
+            Arc::new(Gateway {
+                settings,
+                directory: reader,
+                traffic_log: TrafficLog::default(),
+                names: Default::default(),
+            }),
         ));
         Self { gateway: address, server, directory }
     }
@@ -190,7 +196,9 @@ async fn a_caller_gets_its_own_pools_rights_whatever_it_says_of_itself() {
         (OURS, "DELETE /v1/files/1 HTTP/1.1", "403"),
         (OURS, "GET /v1/../admin HTTP/1.1", "403"),
         (OURS, &format!("GET http://{machine}@other.invalid/ HTTP/1.1"), "403 k3d-gpu: other.invalid:80"),
-        (OURS, &format!("GET https://{machine}/ HTTP/1.1"), "400 k3d-gpu: the gateway does not open TLS"),
+        (OURS, "GET https://other.invalid/ HTTP/1.1", "403 k3d-gpu: other.invalid:443"),
+        (OURS, "GET http://other.invalid/ HTTP/1.1\r\nUpgrade: websocket", "403 k3d-gpu: other.invalid:80"),
+        (OURS, &format!("GET ftp://{machine}/ HTTP/1.1"), "400 k3d-gpu: the gateway takes http and https"),
         (OURS, "GET http://other.invalid:99999/ HTTP/1.1", "400"),
         (OURS, "CONNECT other.invalid HTTP/1.1", "400"),
         (OURS, "\u{16}\u{3}\u{1}", "400"),
@@ -411,4 +419,88 @@ async fn a_large_answer_ends_when_its_host_is_no_longer_allowed() {
     until(&mut near, "start").await;
     setup.directory.send_modify(|directory| directory.rules = Some(HashMap::new()));
     assert!(is_closed(&mut near).await && is_closed(&mut far).await);
+}
+
+#[tokio::test]
+async fn an_upgrade_becomes_a_tunnel_if_the_server_agrees() {
+    let setup = Setup::new(Limits::DEFAULT).await;
+    let request =
+        format!("GET http://{}/ HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", setup.machine());
+    let mut near = setup.send(OURS, &request).await;
+    for answer in ["200 OK\r\nContent-Length: 5", "101 Yes\r\nConnection: Upgrade\r\nUpgrade: websocket"] {
+        let mut far = setup.accept().await;
+        let asked = head(&mut far).await;
+        assert!(asked.contains("upgrade: websocket\r") && asked.contains("connection: Upgrade\r"), "{asked}");
+        far.write_all(format!("HTTP/1.1 {answer}\r\n\r\nfirst").as_bytes()).await.unwrap();
+        let is_upgraded = until(&mut near, "first").await.contains("upgrade: websocket\r");
+        assert_eq!(is_upgraded, answer.starts_with("101"));
+        near.write_all(request.as_bytes()).await.unwrap();
+        if is_upgraded {
+            assert_eq!(head(&mut far).await, request);
+            far.write_all(b"second").await.unwrap();
+            until(&mut near, "second").await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn unusual_requests_and_answers_pass_as_they_would_with_no_proxy() {
+    let setup = Setup::new(Limits::DEFAULT).await;
+    let many = String::from_iter((0..500).map(|number| format!("x-{number}: 1\r\n")));
+    let request = format!(
+        "GET http://{}/?q=up{{job=\"a\"}} HTTP/1.1\r\n{many}Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n0\r\n\r\n",
+        setup.machine()
+    );
+    let mut near = setup.send(OURS, &request.repeat(2)).await;
+    let mut far = setup.accept().await;
+    for _ in 0..2 {
+        let asked = until(&mut far, "body\r\n0\r\n\r\n").await;
+        assert!(asked.starts_with("GET /?q=up{job=%22a%22} HTTP/1.1") && asked.contains("x-499: 1"), "{asked}");
+        let answer = format!("HTTP/1.1 200 OK\r\n{many}Spaced : 1\r\nno header\r\nContent-Length: 3\r\n\r\nend");
+        far.write_all(answer.as_bytes()).await.unwrap();
+        assert!(until(&mut near, "\r\n\r\nend").await.contains("x-499: 1"));
+    }
+}
+
+#[test]
+fn only_a_name_that_is_allowed_now_and_was_at_the_start_has_an_address() {
+    use simple_dns::{CLASS, Name, Packet, Question, RCODE, TYPE, rdata::RData};
+
+    let rules = |json: &str| Arc::new(serde_json::from_str::<Rules>(json).unwrap());
+    let of_pool = PoolRules {
+        now: rules(r#"{"allow": ["*.example.com:22", "later.example.org"], "hostPorts": [5432]}"#),
+        first: rules(r#"{"allow": ["*.git.example.com:22", "gone.example.org"], "hostPorts": [5432]}"#),
+    };
+    let (ours, others) = (sandbox_pod("ours", OURS), sandbox_pod("others", OTHERS));
+    let pods = Some([ours.clone(), others.clone()].into());
+    let directory = Directory { pods, rules: Some([("ours".into(), of_pool)].into()), endpoints: None };
+    let names = super::resolver::Names::default();
+    let ask = |pod: &SandboxPod, name: &str, kind: TYPE| {
+        let mut query = Packet::new_query(7);
+        query.questions.push(Question::new(Name::new_unchecked(name), kind.into(), CLASS::IN.into(), false));
+        let answer = names.answer(&query.build_bytes_vec().unwrap(), pod, &directory).unwrap().packet;
+        let reply = Packet::parse(&answer).unwrap();
+        let address = reply.answers.first().map(|record| match &record.rdata {
+            RData::A(record) => std::net::Ipv4Addr::from(record.address),
+            other => panic!("{other:?}"),
+        });
+        (reply.rcode(), address)
+    };
+    for name in ["A.git.example.com", "host.k3d-gpu.internal"] {
+        let address = ask(&ours.1, name, TYPE::A).1.unwrap();
+        assert_eq!(names.host_at(&ours.1, address).bare(), name.to_lowercase());
+        assert_eq!(names.host_at(&others.1, address).bare(), address.to_string());
+        assert_eq!(ask(&ours.1, name, TYPE::AAAA), (RCODE::NoError, None));
+        assert_eq!(ask(&others.1, name, TYPE::A), (RCODE::NameError, None));
+    }
+    for name in ["a.example.com", "later.example.org", "gone.example.org", "localhost"] {
+        assert_eq!(ask(&ours.1, name, TYPE::A), (RCODE::NameError, None), "{name}");
+    }
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..5000 {
+        let mut noise = vec![0, 7, 1, 0, 0, 1, 0, 0, 0, 0, 0, random.u8(..2)];
+        noise.extend((0..random.usize(..40)).map(|_| if random.bool() { random.u8(..4) } else { random.u8(..) }));
+        let answer = names.answer(&noise, &ours.1, &directory);
+        assert!(answer.is_none_or(|answer| answer.packet[3] & 0xf == RCODE::NameError as u8));
+    }
 }

@@ -29,6 +29,7 @@ use crate::daemons::gateway::destination::Destination;
 
 /// For each connection, so 200 downloads at once hold 200 of them.
 pub(super) const BUFFER: usize = 64 << 10;
+pub(super) const MOST_HEADERS: usize = 1000;
 /// These are about one hop, and so are those that `Connection` names.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
@@ -48,8 +49,8 @@ pub(super) struct Upstream {
     /// The other end, where that is not the server itself.
     proxy: Option<Proxy>,
     was_used: bool,
-    /// It ends with the connection, or with hyper's parts of it once it is told to `release`.
-    driver: AbortOnDropHandle<Option<Box<dyn Any + Send>>>,
+    /// It ends with hyper's parts of the connection, once that has ended or it is told to `release`.
+    driver: AbortOnDropHandle<Box<dyn Any + Send>>,
     release: oneshot::Sender<()>,
 }
 
@@ -79,6 +80,20 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
     }
 }
 
+/// The values of `Upgrade`, which is about one hop unless the gateway is to carry that protocol.
+pub(super) struct Protocols(Vec<HeaderValue>);
+
+impl Protocols {
+    pub(super) fn of(headers: &HeaderMap) -> Self {
+        Self(headers.get_all(header::UPGRADE).iter().cloned().collect())
+    }
+
+    pub(super) fn add_to(self, headers: &mut HeaderMap) {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.extend(self.0.into_iter().map(|protocol| (header::UPGRADE, protocol)));
+    }
+}
+
 fn is_encoded(headers: &HeaderMap) -> bool {
     let has_other_than = |name, plain: &[u8]| {
         let codings = headers.get_all(name).iter().map(|list| list.as_bytes().trim_ascii());
@@ -94,8 +109,13 @@ fn tracking_activity(body: Incoming, activity: &Activity) -> Body {
 
 /// Readies a caller's request for `url`. Its own `Host` could name another site on the same server.
 pub(super) fn rewrite_request(request: Request<Incoming>, url: Uri, activity: &Activity) -> Request<Body> {
+    let is_chunked = request.headers().contains_key(header::TRANSFER_ENCODING);
     let mut request = request.map(|body| tracking_activity(body, activity));
     remove_hop_headers(request.headers_mut());
+    // Unless it is told, hyper takes a GET to have no body.
+    if is_chunked {
+        request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
     let host_and_port = url.authority().and_then(|it| it.as_str().rsplit('@').next()).unwrap_or_default();
     request.headers_mut().remove(header::HOST);
     request.headers_mut().extend(HeaderValue::from_str(host_and_port).ok().map(|host| (header::HOST, host)));
@@ -109,14 +129,23 @@ impl Upstream {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         destination: &Destination,
     ) -> Result<Self, Failure> {
-        let handshake = http1::Builder::new().max_buf_size(BUFFER).handshake(TokioIo::new(stream)).await;
+        let handshake = http1::Builder::new()
+            .max_buf_size(BUFFER)
+            .max_headers(MOST_HEADERS)
+            // As curl and browsers do.
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(TokioIo::new(stream))
+            .await;
         let (sender, mut connection) = handshake.map_err(|error| broken(destination, error))?;
         let (release, is_told) = oneshot::channel();
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
-                _ = &mut connection => None,
-                _ = is_told => Some(Box::new(connection.into_parts()) as Box<dyn Any + Send>),
+                _ = &mut connection => {}
+                _ = is_told => {}
             }
+            Box::new(connection.into_parts()) as Box<dyn Any + Send>
         }));
         Ok(Self { destination: destination.clone(), sender, proxy: None, was_used: false, driver, release })
     }
@@ -137,9 +166,9 @@ impl Upstream {
 
     /// The socket of a connection with no TLS, and what hyper has read from it and not passed on.
     pub(super) async fn into_socket(self) -> Result<http1::Parts<TokioIo<TcpStream>>, Failure> {
-        // If nobody listens, the connection has ended, and that is told below.
+        // If nobody listens, hyper has let go of it already.
         let _ = self.release.send(());
-        let socket = self.driver.await.ok().flatten().and_then(|parts| parts.downcast().ok());
+        let socket = self.driver.await.ok().and_then(|parts| parts.downcast().ok());
         socket.map(|socket| *socket).ok_or_else(|| broken(&self.destination, "it closed the connection"))
     }
 
@@ -169,7 +198,11 @@ impl Upstream {
         if is_encoded(response.headers()) {
             response.extensions_mut().insert(Encoded);
         }
+        let protocols = Protocols::of(response.headers());
         remove_hop_headers(response.headers_mut());
+        if response.status() == http::StatusCode::SWITCHING_PROTOCOLS {
+            protocols.add_to(response.headers_mut());
+        }
         *response.version_mut() = Version::HTTP_11;
         Ok(response)
     }

@@ -1,6 +1,10 @@
 //! containerd's configuration, with a runtime handler for each RuntimeClass.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -20,23 +24,16 @@ use crate::{
 
 /// Where CUDA images look for the driver.
 const DRIVER_FILES: &str = "/usr/local/nvidia";
-const GPU_RUNTIME: &str = "/run/gpu-runtime";
 const CRUN_SCRIPT: &str = include_str!("crun.sh");
-const CRUN_RUNTIME: &str = "/run/crun-runtime";
 
 pub(super) fn configure(record: &Record) -> Result<()> {
-    let mut plain = json!({"runtime_type": "io.containerd.runc.v2"});
-    if let Some(runtime) = write_crun_runtime()? {
-        plain["options"] = json!({"BinaryName": runtime});
-    }
+    let plain = handler_named("runc", &plain_runtime()?)?;
     let mut runtimes = json!({"runc": plain});
     for class in runtime_classes(record) {
-        let mut handler = plain.clone();
-        let spec = if class == NVIDIA_CLASS {
-            handler["options"] = json!({"BinaryName": write_gpu_runtime()?});
-            nvidia_spec()
+        let (mut handler, spec) = if class == NVIDIA_CLASS {
+            (handler_named(class, &running(gpus::toolkit_runtime())?)?, nvidia_spec())
         } else {
-            efficient_spec(record)?
+            (plain.clone(), efficient_spec(record)?)
         };
         let spec_file = format!("/run/{class}.json");
         fs::write(&spec_file, spec.to_string())?;
@@ -92,15 +89,19 @@ fn efficient_spec(record: &Record) -> Result<Value> {
     Ok(spec)
 }
 
-/// A handler has one spec for all its containers, so `gpus::add_to_container` adds each one's own GPUs as it is created.
-fn write_gpu_runtime() -> Result<&'static str> {
-    let runtime = gpus::toolkit_runtime().or(programs::find("runc")).context("runc is not installed")?;
-    let body = format!(
-        "case \" $* \" in *\" create \"*) /proc/1/exe local gpus \"$@\" </dev/null || exit ;; esac\nexec {} \"$@\"\n",
-        quoted(&runtime.to_string_lossy())
-    );
-    write_script(GPU_RUNTIME, &body)?;
-    Ok(GPU_RUNTIME)
+/// A handler has one spec for all its containers, so `create::run` fits each one first. `runtime` is the end of its script.
+fn handler_named(name: &str, runtime: &str) -> Result<Value> {
+    let script = format!("/run/{name}-runtime");
+    let fit =
+        format!(r#"case " $* " in *" create "*) /proc/1/exe local create {name} "$@" </dev/null || exit ;; esac"#);
+    write_script(&script, &format!("{fit}\n{runtime}"))?;
+    Ok(json!({"runtime_type": "io.containerd.runc.v2", "options": {"BinaryName": script}}))
+}
+
+/// A script's line that runs this runtime, or else runc.
+fn running(runtime: Option<PathBuf>) -> Result<String> {
+    let runtime = runtime.or(programs::find("runc")).context("runc is not installed")?;
+    Ok(format!("exec {} \"$@\"\n", quoted(&runtime.to_string_lossy())))
 }
 
 /// The toolkit's runtime adds the driver's files itself; without it the spec must name them.
@@ -135,16 +136,14 @@ fn read_only(source: &Path, destination: &Path) -> Value {
     json!({"source": source.to_string_lossy(), "destination": destination.to_string_lossy(), "type": "bind", "options": ["bind", "ro", "nosuid", "nodev"]})
 }
 
-/// crun starts a container or a command sooner than runc, and with less CPU time. Writes a program that stands in for
-/// runc, and returns its path; `None` if there is no crun that suits. conda-forge's is built without eBPF. One on PATH is
-/// not used, since older ones refuse hybrid cgroups.
-fn write_crun_runtime() -> Result<Option<&'static str>> {
+/// crun starts a container or a command sooner than runc, and with less CPU time. conda-forge's is built without eBPF. One
+/// on PATH is not used, since older ones refuse hybrid cgroups.
+fn plain_runtime() -> Result<String> {
     let crun = programs::tools().join("bin/crun");
     if !crun.is_file() || groups::version().needs_ebpf() {
-        return Ok(None);
+        return running(None);
     }
-    write_script(CRUN_RUNTIME, &format!("crun={}\n{CRUN_SCRIPT}", quoted(&crun.to_string_lossy())))?;
-    Ok(Some(CRUN_RUNTIME))
+    Ok(format!("crun={}\n{CRUN_SCRIPT}", quoted(&crun.to_string_lossy())))
 }
 
 /// For containerd to run in place of a program.

@@ -31,8 +31,8 @@ use crate::{
         node::{
             folder::{API_TIMEOUT, record_here, services_kubeconfig},
             layout::{
-                API_PORT, NODE_ADDRESS, POD_RANGE, PROXY_SETTINGS, PULL_PORT, PULLING_GROUP, REDIRECTED_PULL_PORT,
-                SERVICE_RANGE,
+                API_PORT, DNS_PORT, NODE_ADDRESS, POD_RANGE, PROXY_SETTINGS, PULL_PORT, PULLING_GROUP,
+                REDIRECTED_PULL_PORT, SERVICE_RANGE, TCP_PORT,
             },
             record::Record,
         },
@@ -88,13 +88,18 @@ pub(crate) fn enter_host(held: &[std::ffi::OsString]) -> Result<impl Future<Outp
     let kubeconfig = services_kubeconfig()?.replace(&format!("127.0.0.1:{API_PORT}"), &format!("127.0.0.1:{port}"));
     let address = SocketAddr::new(NODE_ADDRESS.parse()?, GATEWAY_PORT);
     let on_loopback = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let listeners = Listeners {
-        sandboxes: TcpListener::bind(address)?,
-        beacon: TcpListener::bind((address.ip(), BEACON_PORT))?,
-        node: Some(NodeListeners { proxy: on_loopback(PULL_PORT)?, loopback: on_loopback(REDIRECTED_PULL_PORT)? }),
+    let node = NodeListeners {
+        proxy: on_loopback(PULL_PORT)?,
+        loopback: on_loopback(REDIRECTED_PULL_PORT)?,
+        tcp: TcpListener::bind((address.ip(), TCP_PORT))?,
+        dns: std::net::UdpSocket::bind((address.ip(), DNS_PORT))?,
     };
+    let sandboxes = TcpListener::bind(address)?;
     // Nothing is lost or queued on the way to a sandbox, and the timers by which BBR paces would cost a sixth of the rate.
-    setsockopt(&listeners.sandboxes, TcpCongestion, &"reno".into())?;
+    for listener in [&sandboxes, &node.tcp] {
+        setsockopt(listener, TcpCongestion, &"reno".into())?;
+    }
+    let listeners = Listeners { sandboxes, beacon: TcpListener::bind((address.ip(), BEACON_PORT))?, node: Some(node) };
 
     setns(host.network, CloneFlags::CLONE_NEWNET).context("cannot enter the machine's network")?;
     setns(host.mounts, CloneFlags::CLONE_NEWNS).context("cannot enter the machine's mounts")?;

@@ -3,7 +3,6 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     fs,
     fs::File,
     os::unix::fs::{FileTypeExt, MetadataExt},
@@ -46,24 +45,9 @@ struct Allocation {
     uid: String,
 }
 
-/// `arguments` are those of `runc create`.
-pub(crate) async fn add_to_container(arguments: &[OsString]) -> Result<()> {
-    let value_of = |flag: &str| arguments.iter().skip_while(|word| *word != flag).nth(1).map(PathBuf::from);
-    let outcome = edit_spec(&value_of("--bundle").context("runc was given no bundle")?.join("config.json")).await;
-    // containerd reads the cause of a failure from runc's log.
-    if let (Err(error), Some(log)) = (&outcome, value_of("--log")) {
-        fs::write(log, json!({"level": "error", "msg": format!("{error:#}")}).to_string() + "\n")?;
-    }
-    outcome
-}
-
-/// As plain JSON, so that no field that a newer containerd writes is lost.
-async fn edit_spec(file: &Path) -> Result<()> {
-    let mut spec: Value = serde_json::from_slice(&fs::read(file)?)?;
+/// Returns the container's spec with its GPUs.
+pub(super) async fn add_to_container(mut spec: Value) -> Result<Value> {
     let annotation = |name: &str| text(&spec["annotations"][format!("io.kubernetes.cri.{name}")]);
-    if annotation("container-type") != "container" {
-        return Ok(());
-    }
     let cluster = connect_inside()?;
     let pod = kinds::POD.at(annotation("sandbox-namespace"), annotation("sandbox-name"));
     let pod = cluster.get_as::<Pod>(&pod).await?.context("the pod is gone")?;
@@ -79,7 +63,7 @@ async fn edit_spec(file: &Path) -> Result<()> {
         (None, Some(indices)) => add_devices(&mut spec, &devices_for(&indices, record.gpus)?),
         (None, None) => add_devices(&mut spec, &gpus::device_files()),
     }
-    Ok(fs::write(file, spec.to_string())?)
+    Ok(spec)
 }
 
 /// As the scheduler counts: init containers run one by one, before the others.

@@ -2,9 +2,10 @@
 
 pub(crate) mod agent;
 mod containerd;
+pub(crate) mod create;
 mod disk;
 pub(crate) mod gateway;
-pub(crate) mod gpus;
+mod gpus;
 pub(crate) mod init;
 pub(crate) mod namespaces;
 pub(crate) mod network;

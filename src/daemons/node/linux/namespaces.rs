@@ -92,5 +92,10 @@ pub(super) fn isolate(record: &Record) -> Result<()> {
             bind(&stand_in, &real)?;
         }
     }
+    // containerd forwards a port to `localhost` in the pod, and many machines give that name no IPv6 address.
+    if let Ok(hosts) = fs::read("/etc/hosts") {
+        fs::write("/run/hosts", [b"127.0.0.1 localhost\n::1 localhost\n", &hosts[..]].concat())?;
+        bind("/run/hosts", "/etc/hosts")?;
+    }
     mount_at("none", "/", None, MsFlags::MS_REC | MsFlags::MS_SHARED, None)
 }

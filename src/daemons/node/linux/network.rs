@@ -1,7 +1,7 @@
 //! The cluster's network: no route out, and a firewall under which a sandbox can only answer, and call the gateway.
 //! Only the node and the clients of the profile's NetworkPolicy can call a sandbox of a pool.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
@@ -12,14 +12,17 @@ use super::containerd;
 use crate::{
     api,
     api::{GATEWAY_PORT, RUNTIME_PORT, keys},
-    daemons::node::{
-        folder::connect_inside,
-        layout::{
-            API_PORT, API_SERVICE_ADDRESS, CNI_CONFIGURATION, CNI_PLUGINS, INSIDE, NODE_ADDRESS, POD_RANGE, PULL_PORT,
-            PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE,
+    daemons::{
+        gateway::{addresses::MADE_UP, entry::Entry, rules::Rules},
+        node::{
+            folder::connect_inside,
+            layout::{
+                API_PORT, API_SERVICE_ADDRESS, CNI_CONFIGURATION, CNI_PLUGINS, DNS_PORT, INSIDE, NODE_ADDRESS,
+                POD_RANGE, PULL_PORT, PULLING_GROUP, REDIRECTED_PULL_PORT, SERVICE_RANGE, TCP_PORT,
+            },
         },
     },
-    k8s::{Detail, Meta, PodExt, Typed, items, kinds, text},
+    k8s::{Meta, PodExt, Typed, items, kinds, text},
     sys::{programs, progress::say, variables::variable},
 };
 
@@ -35,6 +38,8 @@ const CLIENT: &str = "9";
 const CLIENT_LABEL: &str = "k3d-gpu.io/sandbox-client";
 /// The name of the link of each pod that is no sandbox, in a file named by the pod's UID.
 const LINK_NAMES: &str = "/run/cni/links";
+/// A sandbox's elements of the firewall's set `listed`, in a file named by its pod's UID.
+const LISTED: &str = "/run/cni/listed";
 
 pub(super) fn set_up() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
@@ -48,10 +53,14 @@ pub(super) fn set_up() -> Result<()> {
         "table inet k3d-gpu {{
            chain refuse {{ meta l4proto tcp reject with tcp reset; reject; }}
            chain sandbox {{ ct state established,related ct direction reply accept; jump refuse; }}
+           set askers {{ type ipv4_addr; flags dynamic, timeout; timeout 1m; }}
            chain input {{
              type filter hook input priority -10
              iif != lo tcp dport {{ {PULL_PORT}, {REDIRECTED_PULL_PORT} }} reject
              ip daddr {NODE_ADDRESS} tcp dport {GATEWAY_PORT} accept
+             iifgroup {POOL_SANDBOX} ct status dnat tcp dport {TCP_PORT} accept
+             udp dport {DNS_PORT} update @askers {{ ip saddr limit rate over 500/second burst 2000 packets }} drop
+             iifgroup {POOL_SANDBOX} ip daddr {NODE_ADDRESS} udp dport {DNS_PORT} accept
              iifgroup {{ {SANDBOX}, {POOL_SANDBOX} }} jump sandbox
            }}
            chain forward {{
@@ -63,6 +72,12 @@ pub(super) fn set_up() -> Result<()> {
          }}
          table ip k3d-gpu {{
            chain api {{ type nat hook prerouting priority -110; ip daddr {API_SERVICE_ADDRESS} tcp dport 443 dnat to {NODE_ADDRESS}:{API_PORT}; }}
+           set listed {{ type ifname . ipv4_addr . inet_service; }}
+           chain to_gateway {{
+             type nat hook prerouting priority -109
+             iifgroup {POOL_SANDBOX} ip daddr {MADE_UP} meta l4proto tcp dnat to {NODE_ADDRESS}:{TCP_PORT}
+             ip daddr != {{ {POD_RANGE}, {SERVICE_RANGE} }} iifname . ip daddr . tcp dport @listed dnat to {NODE_ADDRESS}:{TCP_PORT}
+           }}
            chain pulls {{ type nat hook output priority -110; }}
          }}\n"
     );
@@ -105,9 +120,11 @@ pub(crate) async fn run_cni_plugin() -> Result<Value> {
     let arguments = variable("CNI_ARGS").unwrap_or_default();
     let argument = |key| arguments.split(';').find_map(|pair| pair.strip_prefix(key)).context("CNI_ARGS names no pod");
     let pod = kinds::POD.at(argument("K8S_POD_NAMESPACE=")?, argument("K8S_POD_NAME=")?);
-    let pod = connect_inside()?.get(&pod, Detail::Metadata).await?.context("the pod is gone")?;
+    let pod = connect_inside()?.get_as::<Pod>(&pod).await?.context("the pod is gone")?;
     let on_node = items(&request["prevResult"]["interfaces"]).iter().find(|link| text(&link["sandbox"]).is_empty());
-    add_link(&pod.meta, text(&on_node.context("the pod has no link to the node")?["name"]))?;
+    let link = text(&on_node.context("the pod has no link to the node")?["name"]);
+    add_link(&pod.metadata, link)?;
+    turn_listed_addresses(&pod, link)?;
     Ok(request["prevResult"].take())
 }
 
@@ -139,6 +156,26 @@ fn add_link(pod: &ObjectMeta, link: &str) -> Result<()> {
     if group == ORDINARY { Ok(()) } else { set_group(link, group) }
 }
 
+/// Only those that its pool lists are turned to the gateway, so that `connect` still fails for any other address.
+fn turn_listed_addresses(pod: &Pod, link: &str) -> Result<()> {
+    let rules = Rules::of_pod(pod).filter(|_| group_of(&pod.metadata) == POOL_SANDBOX).unwrap_or_default();
+    let sockets = rules.allow.iter().flat_map(Entry::ipv4_sockets);
+    let elements =
+        BTreeSet::from_iter(sockets.map(|socket| format!("\"{link}\" . {} . {}", socket.ip(), socket.port())));
+    if elements.is_empty() {
+        return Ok(());
+    }
+    let elements = Vec::from_iter(elements).join(", ");
+    fs::create_dir_all(LISTED)?;
+    fs::write(Path::new(LISTED).join(pod.metadata.uid()), &elements)?;
+    change_listed("add", &elements)
+}
+
+fn change_listed(verb: &str, elements: &str) -> Result<()> {
+    programs::output(programs::command("nft")?.arg(format!("{verb} element ip k3d-gpu listed {{ {elements} }}")))
+        .map(drop)
+}
+
 /// Another pod is a client for as long as it has the label.
 pub(super) fn follow_labels(pod: &Pod) {
     if !pod.has_ended()
@@ -152,4 +189,9 @@ pub(super) fn follow_labels(pod: &Pod) {
 pub(super) fn forget_link(pod: &ObjectMeta) {
     // A sandbox has no such file.
     let _ = fs::remove_file(Path::new(LINK_NAMES).join(pod.uid()));
+    let listed = Path::new(LISTED).join(pod.uid());
+    if let Ok(elements) = fs::read_to_string(&listed) {
+        // What stays matches nothing, as its link is gone.
+        let _ = (change_listed("delete", &elements), fs::remove_file(listed));
+    }
 }
