@@ -1,5 +1,5 @@
 # The NRI balloons policy, which steers sandboxes to efficiency cores on k3d. `k3d-gpu up` applies it where no NRI
-# resource policy runs, and adds the list of those cores to `extraEnv`.
+# resource policy runs, and adds the list of those cores to `extraEnv` and their number to `minCPUs`.
 apiVersion: helm.cattle.io/v1
 kind: HelmChart
 metadata:

@@ -29,6 +29,8 @@ pub(crate) const KEEPS_FILES: &str = "k3d-gpu.io/keeps-files";
 pub(crate) const IMAGE_LOADER: &str = "k3d-gpu.io/image-loader";
 /// The address of the gateway that a local node runs itself.
 pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
+/// The address at which a k3d node reaches the machine that runs Docker.
+pub(crate) const MACHINE_ADDRESS: &str = "k3d-gpu.io/machine-address";
 /// Why a local node offers none of its GPUs.
 pub(crate) const GPUS_WITHDRAWN: &str = "k3d-gpu.io/gpus-withdrawn";
 pub(crate) const GPU_SHARE: &str = "k3d-gpu.io/gpu-share";

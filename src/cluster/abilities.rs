@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::abilities::{
         CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GATEWAY, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER,
-        KEEPS_FILES, POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
+        KEEPS_FILES, MACHINE_ADDRESS, POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
     },
     finding::{Finding, Reason},
     image::builtin::Builtin,
@@ -66,6 +66,10 @@ impl Abilities {
     /// The gateway that a local node runs itself, unless it is offline.
     pub(crate) fn gateway(&self) -> Option<IpAddr> {
         self.recorded(GATEWAY).filter(|_| self.is_local())?.parse().ok()
+    }
+
+    pub(crate) fn machine_address(&self) -> Option<IpAddr> {
+        self.recorded(MACHINE_ADDRESS)?.parse().ok()
     }
 
     /// `None` leaves it to Kubernetes. An imported `latest` must not be pulled over, and a missing image that cannot be

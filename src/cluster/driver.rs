@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    finding::{Check, Finding, Reason, State},
-    sys::{cpus::CpuSet, signal},
+    finding::{Check, Finding, Reason, State, adding},
+    sys::{cpus::CpuSet, gpus, signal},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +49,21 @@ impl Hardware {
         let share = self.gpu_share.map(|share| format!(" --gpu-share {share}"));
         let online = self.online.map(|online| if online { " --online" } else { " --offline" }.to_owned());
         efficient.chain(share).chain(online).collect()
+    }
+}
+
+/// A cluster is of use without its GPUs, so a broken driver is only a warning. One that hangs is not.
+pub(super) fn count_gpus(warnings: &mut Vec<String>) -> Result<usize> {
+    match gpus::ask_driver() {
+        Ok(gpus) => Ok(gpus.len()),
+        Err(error) if Reason::of(&error) == Reason::Interrupted => Err(error),
+        Err(error) if Reason::of(&error) == Reason::Timeout => {
+            Err(adding(error, ", or set K3D_GPU_VENDORS=auto,-nvidia to go without GPUs"))
+        }
+        Err(error) => {
+            warnings.push(format!("no GPU is offered: {error:#}"));
+            Ok(0)
+        }
     }
 }
 

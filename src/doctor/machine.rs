@@ -15,7 +15,7 @@ use crate::{
         disk::Disk,
         existing::{Existing, Found},
         k3d,
-        k3d::{add_ons::is_device_plugin, balloons, balloons::is_resource_policy},
+        k3d::{add_ons::is_device_plugin, balloons, balloons::is_resource_policy, docker::Engine},
         local,
         target::Target,
     },
@@ -35,7 +35,6 @@ pub(crate) async fn run(target: &Target) -> Report {
     // One driver is enough, and a user of root's cluster needs none.
     let is_granted = matches!(Grant::find(&target.cluster), Ok(Some(_)));
     let needs_local = !uses_k3d && !is_granted;
-    let needs_toolkit = uses_k3d || (needs_local && !works(&local));
     let local = local::requirements::of_user().into_iter().chain(local).collect();
     report.add_checks(of_driver("k3d", k3d, false));
     report.add_checks(of_driver("local", local, needs_local));
@@ -59,8 +58,8 @@ pub(crate) async fn run(target: &Target) -> Report {
     let found = gpus::ask_driver();
     report.add_checks([of_gpus(&found)]);
     let found = found.unwrap_or_default();
-    if !found.is_empty() && needs_toolkit {
-        report.add_checks([of_toolkit()]);
+    if !found.is_empty() && uses_k3d {
+        report.add_checks([of_gpu_in_docker()]);
     }
     let efficient = if let Efficiency::Cpus(cpus) = cpus { Some(cpus.to_string()) } else { None };
     report.details.insert("host".into(), json!({"efficiencyCpus": efficient, "gpus": found}));
@@ -107,12 +106,13 @@ fn of_gpus(found: &Result<Vec<Gpu>>) -> Check {
     }
 }
 
-fn of_toolkit() -> Check {
-    const NAME: &str = "NVIDIA Container Toolkit";
-    let advice =
-        "not installed; install it from NVIDIA's repository, run `nvidia-ctk runtime configure` and restart Docker";
-    gpus::toolkit_runtime()
-        .map_or(Check::new(State::Fail, NAME, advice), |path| Check::ok(NAME, path.to_string_lossy()))
+fn of_gpu_in_docker() -> Check {
+    const NAME: &str = "k3d driver: GPUs";
+    match Engine::read().map(|engine| engine.why_no_gpu()) {
+        Ok(None) => Check::ok(NAME, "a new cluster gets them"),
+        Ok(Some(why)) => Check::new(State::Warn, NAME, format!("a cluster gets none, as {why}")),
+        Err(error) => Check::new(State::Fail, NAME, format!("{error:#}")),
+    }
 }
 
 async fn of_target(target: &Target, wait_for_k3d: Limit) -> Result<Vec<Check>> {

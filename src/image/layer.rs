@@ -118,6 +118,13 @@ impl LayerWriter {
         Ok(self.archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
     }
 
+    /// `target` must be in this layer already.
+    pub(super) fn hard_link(&mut self, path: &Path, target: &Path) -> Result<()> {
+        let Some(path) = self.place(path)? else { return Ok(()) };
+        // containerd gives the file a link's mode too.
+        Ok(self.archive.append_link(&mut header(EntryType::Link, 0o755, 0), path, target.strip_prefix("/")?)?)
+    }
+
     pub(super) fn folder(&mut self, path: &str, mode: u32, owner: u64) -> Result<()> {
         let Some(path) = self.place(path.as_ref())? else { return Ok(()) };
         let mut header = header(EntryType::Directory, mode, 0);

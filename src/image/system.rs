@@ -119,16 +119,24 @@ fn installed_libraries() -> BTreeMap<String, Library> {
     libraries
 }
 
-/// Returns the files that it copied. A program of many names is copied once.
+/// The first file that was copied for each device and inode.
+type Copied = HashMap<(u64, u64), PathBuf>;
+
+/// A program of many names is copied once. Its hard links stay such, since Ubuntu's coreutils refuse to run under any other
+/// name than their file's.
+fn add_program(layer: &mut LayerWriter, copied: &mut Copied, source: &Path, path: &Path) -> Result<()> {
+    let metadata = source.metadata()?;
+    let real = source.canonicalize()?;
+    let first = copied.entry((metadata.dev(), metadata.ino())).or_insert(real.clone());
+    layer.copy(first, first)?;
+    layer.hard_link(&real, first)?;
+    layer.link(path, real)
+}
+
+/// Returns the files that it copied.
 fn add_programs(layer: &mut LayerWriter) -> Result<Vec<PathBuf>> {
-    let mut copied = HashMap::new();
-    let mut add = |source: &Path, path: &Path| -> Result<()> {
-        let metadata = source.metadata()?;
-        let real = source.canonicalize()?;
-        let first: &PathBuf = copied.entry((metadata.dev(), metadata.ino())).or_insert(real);
-        layer.copy(first, first)?;
-        layer.link(path, first)
-    };
+    let mut copied = Copied::new();
+    let mut add = |source: &Path, path: &Path| add_program(layer, &mut copied, source, path);
     for (name, source) in PROGRAMS.split(' ').filter_map(|name| Some((name, program(name)?))) {
         // The second hides busybox's link.
         for folder in ["/usr/bin", "/bin"] {
@@ -173,4 +181,26 @@ fn add_data(layer: &mut LayerWriter) -> Result<()> {
     }
     layer.text("/etc/nsswitch.conf", 0o644, "passwd: files\ngroup: files\nhosts: files dns\n")?;
     layer.text("/etc/gitconfig", 0o644, GIT_SETTINGS)
+}
+
+#[test]
+fn each_name_of_a_program_leads_to_a_file_of_that_name() {
+    let [host, image] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let host = host.path().canonicalize().unwrap();
+    std::fs::write(host.join("["), "coreutils").unwrap();
+    std::fs::hard_link(host.join("["), host.join("ls")).unwrap();
+    let (mut layer, mut copied) = (LayerWriter::new().unwrap(), Copied::new());
+    for name in ["[", "ls"] {
+        let link = host.join(format!("link-to-{name}"));
+        std::os::unix::fs::symlink(name, &link).unwrap();
+        add_program(&mut layer, &mut copied, &link, &Path::new("/bin").join(name)).unwrap();
+    }
+    let mut file = &layer.finish().unwrap().file.try_clone().unwrap();
+    std::io::Seek::rewind(&mut file).unwrap();
+    tar::Archive::new(file).unpack(image.path()).unwrap();
+    for name in ["[", "ls"] {
+        let target = image.path().join("bin").join(name).read_link().unwrap();
+        let file = image.path().join(target.strip_prefix("/").unwrap()).symlink_metadata().unwrap();
+        assert_eq!((target, file.is_file(), file.nlink()), (host.join(name), true, 2));
+    }
 }

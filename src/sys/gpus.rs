@@ -60,6 +60,16 @@ pub(crate) fn ask_driver() -> Result<Vec<Gpu>> {
     }
 }
 
+/// The numbers of the GPUs in MIG mode, which run no program but in one of their instances.
+pub(crate) fn in_mig_mode() -> Result<Vec<usize>> {
+    let Some(smi) = smi() else { return Ok(Vec::new()) };
+    // A driver from before MIG refuses the question, and so names none.
+    let query = ["--query-gpu=mig.mode.current", "--format=csv,noheader"];
+    let output = child::output(Command::new(smi).args(query), Limit::Query)?;
+    let modes = String::from_utf8_lossy(&output.stdout);
+    Ok(modes.lines().enumerate().filter(|(_, mode)| mode.trim() == "Enabled").map(|(number, _)| number).collect())
+}
+
 fn parse(line: &str) -> Option<Gpu> {
     let mut fields = line.rsplitn(3, ',').map(str::trim);
     let driver = fields.next()?;

@@ -59,9 +59,9 @@ pub(crate) fn last_lines(text: &str, count: usize) -> String {
     lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
-/// The major and minor parts of a program's version.
+/// The major, minor and patch parts of a program's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version(pub(crate) u32, pub(crate) u32);
+pub(crate) struct Version(pub(crate) u32, pub(crate) u32, pub(crate) u32);
 
 impl Version {
     /// What `NAME --version` says; `None` if it names no version.
@@ -72,15 +72,18 @@ impl Version {
 
     fn find_in(text: &str) -> Option<Self> {
         text.split_whitespace().find_map(|word| {
-            let mut parts = word.trim_start_matches('v').split('.');
-            Some(Self(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+            let mut parts = word.trim_start_matches('v').split(['.', '-', '+', '~']).map(|part| part.parse().ok());
+            Some(Self(parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))
         })
     }
 }
 
 impl fmt::Display for Version {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{}", self.0, self.1)
+        match self {
+            Self(major, minor, 0) => write!(formatter, "{major}.{minor}"),
+            Self(major, minor, patch) => write!(formatter, "{major}.{minor}.{patch}"),
+        }
     }
 }
 
@@ -93,12 +96,12 @@ pub(crate) fn has_systemd() -> bool {
 #[test]
 fn finds_the_version_in_what_each_program_prints() {
     for (printed, expected) in [
-        ("etcd Version: 3.3.25\nGo Version: go1.18.1", Some(Version(3, 3))),
-        ("containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1", Some(Version(1, 6))),
-        ("ctr github.com/containerd/containerd/v2 2.1.9+unknown", Some(Version(2, 1))),
-        ("ctr containerd.io v1.7.27", Some(Version(1, 7))),
-        ("Kubernetes v1.34.3", Some(Version(1, 34))),
-        ("k3d version v5.9.0\nk3s version v1.35.5-k3s1 (default)", Some(Version(5, 9))),
+        ("etcd Version: 3.3.25\nGo Version: go1.18.1", Some(Version(3, 3, 25))),
+        ("containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1", Some(Version(1, 6, 20))),
+        ("ctr github.com/containerd/containerd/v2 2.1.9+unknown", Some(Version(2, 1, 9))),
+        ("ctr containerd.io v1.7.27", Some(Version(1, 7, 27))),
+        ("Kubernetes v1.34.3", Some(Version(1, 34, 3))),
+        ("k3d version v5.9.0\nk3s version v1.35.5-k3s1 (default)", Some(Version(5, 9, 0))),
         ("no space left", None),
     ] {
         assert_eq!(Version::find_in(printed), expected, "{printed}");

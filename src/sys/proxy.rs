@@ -14,10 +14,12 @@ pub(crate) fn from_environment(server: &Uri) -> Option<String> {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
     let secure = server.scheme_str() == Some("https");
     let proxy = either_case(if secure { "HTTPS_PROXY" } else { "HTTP_PROXY" })?;
-    let host = server.host()?.trim_matches(['[', ']']);
-    let this_machine =
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified());
-    (!this_machine && !exempt(server, &either_case("NO_PROXY").unwrap_or_default())).then_some(proxy)
+    (!is_this_machine(server.host()?) && !exempt(server, &either_case("NO_PROXY").unwrap_or_default())).then_some(proxy)
+}
+
+pub(crate) fn is_this_machine(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse();
+    host == "localhost" || address.is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
 }
 
 fn exempt(server: &Uri, no_proxy: &str) -> bool {

@@ -44,6 +44,7 @@ pub(crate) const TOOLS: Variable = Variable("K3D_GPU_TOOLS");
 pub(crate) const SYSROOT: Variable = Variable("K3D_GPU_SYSROOT");
 pub(crate) const VENDORS: Variable = Variable("K3D_GPU_VENDORS");
 pub(crate) const COLUMNS: Variable = Variable("COLUMNS");
+pub(crate) const DOCKER_CONFIG: Variable = Variable("DOCKER_CONFIG");
 const SUDO_UID: Variable = Variable("SUDO_UID");
 
 // Files and images that stand in for the built-in ones.

@@ -85,6 +85,10 @@ fn on_k3d_its_image_is_loaded_unasked_and_the_pools_keep_theirs() {
         .kubectl("annotate node --all k3d-gpu.io/runtime-image- k3d-gpu.io/controller-image- k3d-gpu.io/pool-image-");
     let k3d = K3d::lending(&cluster);
     k3d.run("up").ok();
+    // As after Docker has restarted the node.
+    cluster.write("hosts", "");
+    k3d.run("up").ok();
+    assert_eq!(std::fs::read_to_string(cluster.path("hosts")).unwrap(), "172.18.0.1 host.k3d.internal\n");
     k3d.run("up --offline").exits(1).says(&["only a local cluster can be offline"]);
     k3d.changing_calls();
     cluster.write("p.yaml", "pools: {data: {replicas: 0, hostPorts: [5432]}}");
@@ -96,9 +100,12 @@ fn on_k3d_its_image_is_loaded_unasked_and_the_pools_keep_theirs() {
     assert!(calls.len() == 1 && calls[0].starts_with("image import"), "{calls:?}");
     let gateway =
         cluster.get("deployment k3d-gpu-gateway -n agent-sandbox")["spec"]["template"]["spec"]["containers"][0].take();
-    assert_eq!((text(&gateway["image"]), text(&gateway["args"][1])), (image.as_str(), "--machine=host.k3d.internal"));
+    assert_eq!((text(&gateway["image"]), text(&gateway["args"][1])), (image.as_str(), "--machine=172.18.0.1"));
     assert!(
         text(&container_in(&mut cluster.get("sandboxtemplate data -n agent-sandbox"))["image"])
             .contains("python-runtime-sandbox")
     );
+    cluster.kubectl("annotate node --all k3d-gpu.io/machine-address-");
+    cluster.write("hosts", "");
+    k3d.run("up").ok().says(&["has lost host.k3d.internal", "stop"]);
 }

@@ -77,6 +77,35 @@ fn each_gpu_sandbox_has_its_own_card_alone() {
     cluster.k3d(&format!("sandbox exec {second} -- python3 -c '{load}'")).ok();
 }
 
+/// What a pod of class `nvidia` prints, whose image or manifest has variables of its own.
+fn seen_by_pod(cluster: &Cluster, gpus: u8, line: &str) -> String {
+    let variables = [("LD_LIBRARY_PATH", "/usr/local/cuda/lib64"), ("NVIDIA_VISIBLE_DEVICES", "all")];
+    let container = json!({
+        "name": "own", "image": PAUSE, "command": ["sh", "-c", line], "resources": {"limits": {"nvidia.com/gpu": gpus}},
+        "env": variables.map(|(name, value)| json!({"name": name, "value": value})),
+    });
+    let spec = json!({"runtimeClassName": "nvidia", "restartPolicy": "Never", "containers": [container]});
+    let name = format!("with-{gpus}");
+    cluster.apply(&[fixtures::merged(fixtures::pod("default", &name), json!({"spec": spec}))]);
+    eventually("the pod's end", || cluster.get(&format!("pod {name}"))["status"]["phase"] == "Succeeded");
+    cluster.kubectl(&format!("logs {name}"))
+}
+
+#[test]
+fn a_pod_finds_the_driver_gets_no_card_in_mig_mode_and_none_unasked() {
+    let machine = Machine::with_cards();
+    let cluster = &machine.0;
+    let smi = r"case $1 in *mig.mode*) printf 'Enabled\n[N/A]\n' ;; *) printf 'A100, 1 MiB, 580.1\nT4, 1 MiB, 580.1\n' ;; esac";
+    script(&cluster.path("tools/bin/nvidia-smi"), smi);
+    machine.up().says(&["GPU 0 is in MIG mode"]);
+    assert_eq!(cluster.node()["status"]["allocatable"]["nvidia.com/gpu"], "1");
+    assert_eq!(seen_by_pod(cluster, 0, "echo /dev/nvidia*"), "/dev/nvidia*\n");
+    assert_eq!(
+        seen_by_pod(cluster, 1, "echo /dev/nvidia[0-9] $LD_LIBRARY_PATH"),
+        "/dev/nvidia3 /usr/local/cuda/lib64:/usr/local/nvidia/lib64\n"
+    );
+}
+
 #[test]
 fn four_sandboxes_share_one_gpu() {
     let machine = Machine::with_cards();
@@ -146,6 +175,7 @@ fn the_toolkit_is_told_each_sandboxs_card() {
         BTreeSet::from(told),
         ["NVIDIA_VISIBLE_DEVICES=0\n", "NVIDIA_VISIBLE_DEVICES=1\n"].map(String::from).into()
     );
+    assert_eq!(seen_by_pod(cluster, 0, "echo $NVIDIA_VISIBLE_DEVICES"), "void\n");
 }
 
 #[test]

@@ -26,6 +26,9 @@ fn an_import_that_k3d_only_logs_as_failed_is_a_failure() {
     k3d.run("image import empty.tar").exits(1).says(&["is empty"]);
     k3d.run("image import nameless.tar").exits(1).says(&["names no image"]);
     k3d.run("image import good.tar").ok();
+    home.write("other-platform", "");
+    run(&mut home.tool("tar", "-cf partial.tar manifest.json other-platform")).ok();
+    k3d.run("image import partial.tar").exits(1).says(&["containerd image store", "docker save --platform"]);
     // Only the node can read this one.
     run(&mut home.tool("gzip", "--keep good.tar")).ok();
     k3d.run("image import good.tar.gz").ok();
@@ -120,19 +123,77 @@ fn cpus_that_docker_lacks_are_refused_before_anything_is_made() {
 }
 
 #[test]
-fn the_config_suits_the_version_of_k3d() {
+fn the_node_gets_kubelets_settings_and_a_proxy_that_it_can_reach() {
     let home = Cluster::planned();
     let k3d = K3d::new(&home);
+    home.write("version", "5.7.2");
+    k3d.run("up").exits(1).says(&["is 5.7.2; 5.7.3 or newer"]);
+    home.write("version", "5.7.3");
     home.write("node-log", "so that `up` ends here\n");
-    let kubelet_settings = |version| {
-        home.write("version", version);
-        k3d.run("up").exits(1).says(&["ends here"]);
-        yaml_file(&home.path("config.json"))["files"][0]["source"].as_str().map(|source| yaml(source).remove(0))
+    let environment = |proxy: &str| {
+        run(k3d.command("up").env("HTTPS_PROXY", proxy).env("no_proxy", "corp.test")).exits(1).says(&["ends here"]);
+        assert!(!fs::read_to_string(home.path("config.json")).unwrap().contains("s3cret"));
+        fs::read_to_string(home.path("node-environment")).unwrap()
     };
-    assert_eq!(kubelet_settings("5.7.0").unwrap()["singleProcessOOMKill"], true);
-    assert_eq!(kubelet_settings("5.6.3"), None);
-    home.write("version", "5.4.9");
-    k3d.run("up").exits(1).says(&["5.5 or newer"]);
+    assert_eq!(environment(""), "");
+    let kubelet = yaml(text(&yaml_file(&home.path("config.json"))["files"][0]["source"])).remove(0);
+    let settings = ["singleProcessOOMKill", "failCgroupV1", "imageGCHighThresholdPercent"].map(|name| &kubelet[name]);
+    assert_eq!(json!(settings), json!([true, false, 100]));
+
+    let of_company = environment("http://me:s3cret@proxy.test:3128");
+    assert!(
+        of_company.starts_with("HTTPS_PROXY=http://me:s3cret@proxy.test:3128\nNO_PROXY=corp.test,"),
+        "{of_company}"
+    );
+    assert!(of_company.contains(",172.16.0.0/12,192.168.0.0/16"), "{of_company}");
+
+    // In a network of its own, since one of these listens on every address.
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
+    run(&mut home.tool("ip", "link set lo up")).ok();
+    let _proxies = ["127.0.0.1:7890", "0.0.0.0:7891"].map(|address| std::net::TcpListener::bind(address).unwrap());
+    let refusal = run(k3d.command("up").env("HTTPS_PROXY", "http://me:s3cret@127.0.0.1:7890")).exits(1);
+    assert!(!refusal.says(&["HTTPS_PROXY", "only on this machine's loopback"]).all().contains("s3cret"));
+    assert!(environment("http://me:s3cret@localhost:7891").contains("=http://me:s3cret@host.k3d.internal:7891\n"));
+    home.write("info", r#"{"OperatingSystem": "Docker Desktop"}"#);
+    assert!(environment("127.0.0.1:7890").contains("=host.k3d.internal:7890\n"));
+}
+
+#[test]
+fn whatever_keeps_a_gpu_from_the_node_is_said_and_the_cluster_comes_up() {
+    let cluster = SharedCluster::empty();
+    let k3d = K3d::lending(&cluster);
+    script(&cluster.path("stand-ins/bin/nvidia-smi"), "echo 'Made-up GPU, 8000 MiB, 580.1'");
+    let docker_is = |more: Value| {
+        cluster.write("info", merged(json!({"Architecture": "x86_64", "Runtimes": {"nvidia": {}}}), more).to_string())
+    };
+    for (engine, why) in [
+        (json!({"Runtimes": {"nvidia": null}}), "Toolkit is not installed"),
+        (json!({"Architecture": "aarch64"}), "only for amd64"),
+        (json!({"KernelVersion": "6.6.87.2-microsoft-standard-WSL2"}), "under WSL2"),
+    ] {
+        docker_is(engine);
+        cluster.write("list", "[]");
+        k3d.with("auto", "up").ok().says(&["has no GPU", why, "K3D_GPU_VENDORS"]);
+        assert_eq!(yaml_file(&cluster.path("config.json"))["options"]["runtime"]["gpuRequest"], Value::Null);
+        k3d.with("auto", "doctor").ok().says(&[why]);
+    }
+    docker_is(json!({"OperatingSystem": "Docker Desktop", "Runtimes": null}));
+    assert!(!k3d.with("auto", "doctor").ok().all().contains("Toolkit"));
+
+    // Docker's virtual machine has none of this one's cores.
+    cluster.write("sysroot/sys/devices/system/cpu/online", "0-1");
+    cluster.write("sysroot/sys/devices/cpu_atom/cpus", "1");
+    k3d.with("auto", "up").ok().says(&["created without one"]);
+    assert_eq!(cluster.node()["metadata"]["annotations"]["k3d-gpu.io/efficient-cpus"], Value::Null);
+    script(&cluster.path("stand-ins/bin/nvidia-smi"), "echo Driver/library version mismatch; exit 18");
+    k3d.with("auto", "up").ok().says(&["no GPU is offered", "version mismatch"]);
+    assert_eq!(cluster.list("daemonset -A"), [Value::Null; 0]);
+
+    script(&cluster.path("stand-ins/bin/nvidia-smi"), "echo 'Made-up GPU, 8000 MiB, 580.1'");
+    cluster.write("list", "[]");
+    cluster.write("node-log", "so that `up` ends here\n");
+    k3d.with("auto", "up").exits(1).says(&["ends here"]);
+    assert_eq!(yaml_file(&cluster.path("config.json"))["options"]["runtime"]["gpuRequest"], "all");
 }
 
 #[test]

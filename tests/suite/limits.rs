@@ -148,7 +148,7 @@ fn a_full_sandbox_serves_its_files_and_outlasts_a_restart_until_it_is_far_past_i
         nix::fcntl::posix_fallocate(&file, 0, 1_000_000).unwrap();
     }
     let volumes = format!("lib/kubelet/pods/{}/volumes/kubernetes.io~empty-dir", text(&small.pod()["metadata"]["uid"]));
-    let volume = cluster.folder().join(&volumes).read_dir().unwrap().next().unwrap().unwrap().path();
+    let volume = cluster.folder().join(&volumes).join("k3d-gpu-app");
     fs::rename(pile, volume.join("pile")).unwrap();
     small.shell("sleep 60").exits(125);
     cluster.k3d("sandbox ls").ok().says(&["FilesGone", "far past its disk limit of 100Mi"]);

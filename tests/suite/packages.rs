@@ -116,6 +116,7 @@ fn k3d_imports_the_image_and_any_other_cluster_is_offered_image_build() {
         command.env("K3D_GPU_CACHE_DIR", cluster.path("cache"));
         command
     };
+    let runtime = cluster.builtin().runtime;
     // It now shows nothing of k3d-gpu's.
     let node = format!("node {}", name(&cluster.node()));
     cluster.k3d("sandbox up --cpu 100m --replicas 0").ok();
@@ -144,6 +145,16 @@ fn k3d_imports_the_image_and_any_other_cluster_is_offered_image_build() {
         k3d.changing_calls(),
         ["k3d-gpu-server-0 ctr --namespace=k8s.io images rm --sync example.com/a:1 sha256:22"]
     );
+
+    // For a user who may not use Docker, a pod runs the node's ctr.
+    cluster.write("fail-list", "permission denied while trying to connect to the Docker daemon socket");
+    cluster.kubectl(&format!("label {node} k3d-gpu.io/driver=k3d"));
+    cluster.kubectl(&format!("annotate {node} k3d-gpu.io/runtime-image={runtime}"));
+    wheel(&cluster.path("index"), "two", "");
+    cluster.write("p.yaml", "pools: {data: {packages: [two]}}");
+    let mut up = with_index(k3d.command("sandbox up --adopt -f p.yaml --kubeconfig real-kubeconfig"));
+    run(up.env("PIP_FIND_LINKS", cluster.path("index/two"))).ok();
+    assert_eq!(cluster.shell_in("data", "two"), "two\n");
 }
 
 /// One user, who has one cache for all projects.

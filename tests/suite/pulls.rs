@@ -21,9 +21,9 @@ for name; do
 done"#;
 
 /// All share one store.
-fn registry(cluster: &Cluster, address: &str, tls: Value) -> Background {
+fn registry(cluster: &Cluster, address: &str, more: Value) -> Background {
     let storage = json!({"filesystem": {"rootdirectory": cluster.path("store")}});
-    let settings = json!({"version": 0.1, "storage": storage, "http": {"addr": address, "tls": tls}});
+    let settings = fixtures::merged(json!({"version": 0.1, "storage": storage, "http": {"addr": address}}), more);
     let mut command = cluster.tool("docker-registry", "serve");
     command.arg(cluster.write(&format!("registry-{address}.json"), settings.to_string()));
     let server =
@@ -36,8 +36,10 @@ fn registry(cluster: &Cluster, address: &str, tls: Value) -> Background {
 fn an_image_from_a_registry_runs_as_a_pool_once_the_cluster_is_online() {
     on_own_machine(|cluster| {
         let tls = json!({"certificate": cluster.path("site.crt"), "key": cluster.path("site.key")});
-        let _registries =
-            [registry(cluster, "127.0.0.1:5000", json!({})), registry(cluster, &format!("{PUBLIC}:443"), tls)];
+        let _registries = [
+            registry(cluster, "127.0.0.1:5000", json!({})),
+            registry(cluster, &format!("{PUBLIC}:443"), json!({"http": {"tls": tls}})),
+        ];
         run(cluster.tool("sh", "-c").args([PUSH, "sh", "far", "near", "proxied"])).ok();
         let up = |flags: &str, proxy: &str| {
             let mut command = cluster.command(&format!("up --driver local {flags}"));
@@ -80,5 +82,54 @@ fn an_image_from_a_registry_runs_as_a_pool_once_the_cluster_is_online() {
         let shown =
             run(&mut cluster.inside("sh -c 'find /var/log -type f -exec cat {} +; cat /proc/[0-9]*/cmdline'")).stdout;
         assert!(shown.contains("proxied") && !shown.contains("pass%40word") && !shown.contains(&login));
+    });
+}
+
+/// bcrypt of `open-sesame`.
+const HTPASSWD: &str = "me:$2b$04$UYvKqU7MJtq1.AX04mFDFO/bhKNCHpwM4zLzHUCilRbAoHjWAt4Kq\n";
+
+#[test]
+fn the_node_pulls_with_the_users_docker_login_also_with_its_state_on_overlayfs() {
+    on_own_machine(|cluster| {
+        let auth = json!({"auth": {"htpasswd": {"realm": "test", "path": cluster.write("htpasswd", HTPASSWD)}}});
+        let _registries = [registry(cluster, "127.0.0.1:5000", json!({})), registry(cluster, "127.0.0.1:5001", auth)];
+        run(cluster.tool("sh", "-c").args([PUSH, "sh", "stored", "helped", "forgotten"])).ok();
+        // As in a CI job's container.
+        let overlay =
+            "mkdir -p state low up work && mount -t overlay -o lowerdir=low,upperdir=up,workdir=work overlay state";
+        run(cluster.tool("sh", "-c").arg(overlay)).ok();
+        let is_pulled = |image: &str| {
+            let container = json!({"name": "own", "image": format!("localhost:5001/{image}:1"), "command": ["true"]});
+            let spec = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
+            cluster.apply(&[fixtures::merged(fixtures::pod("default", image), spec)]);
+            let status = || cluster.get(&format!("pod {image}"))["status"].to_string();
+            eventually("the pull", || ["Succeeded", "no basic auth"].iter().any(|end| status().contains(end)));
+            status().contains("Succeeded")
+        };
+        let login = BASE64_STANDARD.encode("me:open-sesame");
+        let up_with = |config: Value| {
+            cluster.write(".docker/config.json", format!("\u{feff}{config}"));
+            let path = format!("{}:{}", cluster.path("bin").display(), search_path().display());
+            let ran = run(cluster.command("up --driver local").env("PATH", path)).ok();
+            assert!(!ran.all().contains(&login) && !ran.all().contains("sesame"), "{}", ran.all());
+            ran
+        };
+
+        up_with(json!({"auths": {"localhost:5001": {"auth": login}}}));
+        assert!(is_pulled("stored"));
+        up_with(json!({"auths": login})).says(&["is no Docker config", "is updated"]);
+        assert!(!is_pulled("forgotten"));
+        let helper = r#"[ "$1 $(cat)" = 'get localhost:5001' ] && echo '{"Username": "me", "Secret": "open-sesame"}'"#;
+        script(&cluster.path("bin/docker-credential-vault"), helper);
+        let with_helper = json!({"credsStore": "vault", "auths": {"localhost:5001": {}, "gone.example.com": {}}});
+        up_with(with_helper.clone()).says(&["no login to gone.example.com"]);
+        up_with(with_helper).says(&["already up"]);
+        assert!(is_pulled("helped"));
+
+        let logs = run(cluster.tool("sh", "-c").arg("cat state/clusters/*/log/*")).ok().stdout;
+        let shown = logs + &cluster.kubectl("get secrets,pods,events -A -o json");
+        assert!(shown.contains("helped") && !shown.contains(&login) && !shown.contains("sesame"));
+        cluster.k3d("down").ok();
+        run(&mut cluster.tool("umount", "state")).ok();
     });
 }

@@ -60,8 +60,9 @@ pub(crate) async fn install(
     if asked.gpu_share.is_some() {
         record_share(cluster, &known, gpu_share).await?;
     }
+    let count = known.typed_nodes().iter().filter_map(|node| node.allocatable("cpu")?.parse().ok()).min();
     let policy = match efficient {
-        Some(cpus) if !variables::balloons_are_external() => balloons::objects(&cpus)?,
+        Some(cpus) if !variables::balloons_are_external() => balloons::objects(&cpus, count.unwrap_or(usize::MAX))?,
         _ => Vec::new(),
     };
     let mut report =

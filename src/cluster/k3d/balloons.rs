@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     api::share,
@@ -22,14 +22,23 @@ const CHART_LABEL: &str = "helmcharts.helm.cattle.io/chart";
 /// The job often fails once or twice while the cluster's DNS is starting.
 const TRIES_OF_JOB: i32 = 3;
 const EFFECT: &str = "the balloons policy does not run, so sandboxes are not kept on the efficiency cores";
+/// kube-system's balloon and that of all other pods each need a CPU.
+const CPUS_OF_OTHERS: usize = 2;
 
-pub(super) fn objects(efficient: &CpuSet) -> Result<Vec<Object>> {
+/// `cpus` is how many the node has.
+pub(super) fn objects(efficient: &CpuSet, cpus: usize) -> Result<Vec<Object>> {
     let mut objects = share::BALLOONS.objects()?;
     for chart in objects.iter_mut().filter(|object| object.id.kind.name == "HelmChart") {
         let mut values =
             yaml::documents(chart.text("/spec/valuesContent"), "the balloons values")?.pop().unwrap_or_default();
         // The chart does not quote the value, and a lone CPU would become a number.
         json_patch::merge(&mut values, &json!({"extraEnv": {"OVERRIDE_SYS_ATOM_CPUS": format!("\"{efficient}\"")}}));
+        // A balloon is only as large as its pods' requests, and a sandbox requests a tenth of a CPU.
+        let size = efficient.0.len().min(cpus.saturating_sub(CPUS_OF_OTHERS)).max(1);
+        let balloons = values.pointer_mut("/config/balloonTypes").and_then(Value::as_array_mut);
+        for balloon in balloons.into_iter().flatten().filter(|balloon| balloon["name"] == "efficient") {
+            balloon["minCPUs"] = size.into();
+        }
         chart.merge(&json!({"spec": {"valuesContent": yaml::to_string(&values)?}}));
     }
     Ok(objects)

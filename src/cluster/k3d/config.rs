@@ -8,28 +8,35 @@ use crate::{
         abilities::{DRIVER, PROCESSES_IN_A_POD},
         share,
     },
-    sys::{programs::Version, proxy, variables, variables::Variable},
+    sys::{variables, variables::Variable},
 };
 
 /// A label on the node's container. k3d lists only labels that start with `k3d`.
 pub(super) const MARK: &str = "k3d-gpu.io/managed-by";
 const NO_INGRESS: &str = "--disable=traefik";
-const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
+pub(super) const NVIDIA_BY_DEFAULT: &str = "--default-runtime=nvidia";
 /// k3d expands variables anywhere in the file, so a user's own `$` is written as this one.
 pub(super) const DOLLAR: &str = "K3D_GPU_DOLLAR";
-pub(super) const FIRST_K3D_WITH_FILES: Version = Version(5, 7);
-/// Under cgroup v2 a command that passes the memory limit would take its whole sandbox along. kubelet has no flag for
-/// this.
-const KUBELET_SETTINGS: &str =
-    "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nsingleProcessOOMKill: true\n";
+/// k3d finds the node's value of a variable under its name with this before it.
+pub(super) const FOR_NODE: &str = "K3D_GPU_NODE_";
+const KUBELET_SETTINGS: &str = "apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+# Older WSL2 and Docker Desktop have nothing else.
+failCgroupV1: false
+# Under cgroup v2 a command that passes the memory limit would take its whole sandbox along.
+singleProcessOOMKill: true
+# An imported image that is collected cannot be pulled again.
+imageGCHighThresholdPercent: 100
+";
 const KUBELET_SETTINGS_FILE: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-k3d-gpu.conf";
 
-/// `variable` reads the environment.
+/// `proxies` are the names of the variables that the node gets, and `variable` reads the environment.
 pub(super) fn settings(
     name: &str,
     port: u16,
     nvidia: bool,
     timeout: &str,
+    proxies: &[&str],
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Value> {
     let literal = |text: &str| text.replace('$', &format!("${{{DOLLAR}}}"));
@@ -69,11 +76,7 @@ pub(super) fn settings(
     };
     let volumes = list(variables::VOLUMES, ',').iter().map(volume).collect::<Result<_>>()?;
     // By reference, so that a password in one never reaches the file.
-    let proxies = proxy::VARIABLES
-        .iter()
-        .filter(|name| variable(name).is_some())
-        .map(|name| format!("{name}=${{{name}}}"))
-        .collect();
+    let proxies = proxies.iter().map(|name| format!("{name}=${{{FOR_NODE}{name}}}")).collect();
     let image = variable(variables::NODE_IMAGE.name())
         .map_or_else(|| share::image(if nvidia { "gpu-node" } else { "node" }), |it| Ok(literal(&it)))?;
 
@@ -112,22 +115,22 @@ mod tests {
             "K3D_GPU_VOLUMES" => Some("/data/$HOME:/data,/m@2:/models:rw".into()),
             "K3D_GPU_NODE_LABELS" => Some("team=ml".into()),
             "K3D_GPU_K3S_ARGS" => Some("--disable=metrics-server  --debug".into()),
-            "HTTPS_PROXY" => Some("http://me:s3cret@proxy.test".into()),
             _ => None,
         };
-        let config = settings("gpu", 6550, true, "300s", variables).unwrap().to_string();
+        let config = settings("gpu", 6550, true, "300s", &["HTTPS_PROXY"], variables).unwrap().to_string();
         assert!(
-            !config.contains("s3cret")
-                && config.contains("/data/${K3D_GPU_DOLLAR}HOME:/data:ro")
+            config.contains("/data/${K3D_GPU_DOLLAR}HOME:/data:ro")
                 && config.contains("\"--debug\"")
                 && config.contains("--kubelet-arg=pod-max-pids=2048")
         );
         assert!(
-            settings("gpu", 6550, false, "300s", |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into())).is_err()
+            settings("gpu", 6550, false, "300s", &[], |name| (name == "K3D_GPU_VOLUMES").then(|| "/only".into()))
+                .is_err()
         );
-        let chart = balloons::objects(&"8-15".parse().unwrap()).unwrap().remove(0);
+        let chart = balloons::objects(&"8-15".parse().unwrap(), 16).unwrap().remove(0);
         let values = yaml(chart.text("/spec/valuesContent")).remove(0);
         assert_eq!(values["extraEnv"]["OVERRIDE_SYS_ATOM_CPUS"], "\"8-15\"");
+        assert_eq!(values["config"]["balloonTypes"][0]["minCPUs"], 8);
 
         if let Some(schema) = outside_data("k3d/v1alpha5.schema.json") {
             jsonschema::validate(&yaml_file(&schema), &serde_json::from_str(&config).unwrap()).unwrap();

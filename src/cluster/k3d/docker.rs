@@ -1,10 +1,13 @@
 //! What only Docker can tell of a k3d cluster.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use nix::sys::utsname::uname;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::listed::Listed;
-use crate::sys::{child, child::Limit, programs};
+use crate::sys::{child, child::Limit, cpus, cpus::CpuSet, gpus, programs, variables};
 
 pub(super) fn docker(arguments: &[&str], limit: Limit) -> Result<String> {
     let output = child::output(programs::command("docker")?.args(arguments), limit)?;
@@ -12,9 +15,68 @@ pub(super) fn docker(arguments: &[&str], limit: Limit) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Of the machine that runs the containers, which may be a virtual or a remote one.
-pub(super) fn cpu_count() -> Result<usize> {
-    Ok(docker(&["info", "--format", "{{.NCPU}}"], Limit::Query)?.trim().parse()?)
+/// The machine that runs the containers, which may be a virtual or a remote one. What Docker does not say is taken to be as
+/// on this machine.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Engine {
+    #[serde(rename = "NCPU")]
+    cpus: Option<usize>,
+    kernel_version: Option<String>,
+    architecture: Option<String>,
+    operating_system: Option<String>,
+    runtimes: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+impl Engine {
+    pub(crate) fn read() -> Result<Self> {
+        match docker(&["info", "--format", "{{json .}}"], Limit::Query) {
+            Err(error) if child::was_cut_short(&error) => Err(error),
+            answer => Ok(answer.ok().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()),
+        }
+    }
+
+    fn is_desktop(&self) -> bool {
+        self.operating_system.as_deref() == Some("Docker Desktop")
+    }
+
+    /// Whether it has this machine's CPUs and network, and is not in a virtual machine.
+    pub(super) fn shares_this_kernel(&self) -> bool {
+        let is_this = |version: &String| uname().is_ok_and(|this| this.release() == version.as_str());
+        !self.is_desktop() && self.kernel_version.as_ref().is_none_or(is_this)
+    }
+
+    pub(super) fn cpus(&self) -> Option<CpuSet> {
+        let here = cpus::online(&variables::sysroot()).or_else(|| cpus::online("/".as_ref()));
+        match self.cpus {
+            // Only this machine's own list shows the gaps that offline CPUs leave.
+            Some(count) if here.as_ref().is_none_or(|here| here.0.len() != count) => {
+                format!("0-{}", count.saturating_sub(1)).parse().ok()
+            }
+            _ => here,
+        }
+    }
+
+    /// Why a node on it can have no GPU, with the next step.
+    pub(crate) fn why_no_gpu(&self) -> Option<&'static str> {
+        let is_wsl = self.kernel_version.as_ref().is_some_and(|version| version.to_lowercase().contains("microsoft"));
+        let is_amd64 = self.architecture.as_deref().unwrap_or(std::env::consts::ARCH) == "x86_64";
+        let has_toolkit =
+            self.runtimes.iter().any(|all| all.contains_key("nvidia")) || gpus::toolkit_runtime().is_some();
+        if is_wsl {
+            // NVIDIA/nvidia-container-toolkit#1739
+            Some("NVIDIA's device plugin finds none under WSL2; use --driver local")
+        } else if !is_amd64 && variables::NODE_IMAGE.get().is_none() {
+            Some("the node image for GPUs is only for amd64; name another in K3D_GPU_IMAGE, or use --driver local")
+        } else if !has_toolkit && !self.is_desktop() {
+            Some(
+                "the NVIDIA Container Toolkit is not installed; install it from NVIDIA's repository, \
+                 run `nvidia-ctk runtime configure` and restart Docker",
+            )
+        } else {
+            None
+        }
+    }
 }
 
 /// The end of the server's log, without the cluster's token.

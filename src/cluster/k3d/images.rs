@@ -21,6 +21,10 @@ use crate::{
     },
 };
 
+/// k3d imports every platform that the file names (k3d-io/k3d#1538).
+const ONE_PLATFORM: &str = "it names platforms whose layers it lacks, as a file from Docker's containerd image store does. \
+    Save it again with `docker save --platform linux/amd64`, or linux/arm64";
+
 pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
     let step = Activity::start("k3d image import");
     let output =
@@ -30,13 +34,9 @@ pub(crate) fn import(name: &str, file: &Path) -> Result<()> {
     let errors = program::errors_in(&String::from_utf8_lossy(&output.stderr));
     let (warnings, failures): (Vec<_>, Vec<_>) =
         errors.into_iter().partition(|error| error.starts_with(program::CLEANUP_FAILED));
-    ensure!(
-        failures.is_empty(),
-        "cannot import {}; {}. The cause:\n{}",
-        file.display(),
-        HOW_TO_MAKE,
-        failures.join("\n")
-    );
+    let cause = failures.join("\n");
+    let advice = if cause.contains(program::MISSING_LAYER) { ONE_PLATFORM } else { HOW_TO_MAKE };
+    ensure!(failures.is_empty(), "cannot import {}; {advice}. The cause:\n{cause}", file.display());
     warnings.iter().for_each(|error| say(format!("warning: k3d {error}")));
     step.done();
     Ok(())

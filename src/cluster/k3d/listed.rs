@@ -18,6 +18,8 @@ pub(crate) struct Listed {
     pub(crate) any_node_runs: bool,
     /// A node has our label.
     pub(super) marked: bool,
+    /// It was created for a GPU, which a node cannot get later.
+    pub(super) has_gpu: bool,
     pub(super) token: String,
     /// The names of its containers.
     pub(super) nodes: Vec<String>,
@@ -71,6 +73,7 @@ impl Listed {
                 && cluster["agentsRunning"] == cluster["agentsCount"],
             any_node_runs: cluster["serversRunning"] != 0 || cluster["agentsRunning"] != 0,
             marked: nodes.iter().any(|node| node["runtimeLabels"][config::MARK].is_string()),
+            has_gpu: nodes.iter().flat_map(|node| items(&node["Cmd"])).any(|word| word == config::NVIDIA_BY_DEFAULT),
             token: token.unwrap_or_default().into(),
             nodes: nodes.iter().map(|node| text(&node["name"]).into()).collect(),
         }

@@ -3,10 +3,11 @@
 pub(crate) mod add_ons;
 pub(crate) mod balloons;
 mod config;
-pub(super) mod docker;
+pub(crate) mod docker;
 pub(super) mod files;
 pub(crate) mod images;
 pub(crate) mod listed;
+pub(crate) mod network;
 pub(crate) mod program;
 pub(crate) mod requirements;
 pub(super) mod start;

@@ -12,6 +12,7 @@ use crate::sys::{child, child::Limit, programs, variables};
 const NO_ROLLBACK: &str = "rollback deactivated";
 /// The work was done, and only the clean-up failed.
 pub(super) const CLEANUP_FAILED: &str = "failed to delete";
+pub(super) const MISSING_LAYER: &str = "content digest sha256:";
 pub(super) const NO_ACCESS_TO_DOCKER: &str = "permission denied";
 
 pub(super) fn k3d(arguments: &[&str]) -> Result<Command> {

@@ -1,14 +1,14 @@
 //! What the k3d driver needs of the machine, as rows of `doctor`. A fix is a line that can be pasted.
 
-use super::{config::FIRST_K3D_WITH_FILES, listed::list, program::NO_ACCESS_TO_DOCKER};
+use super::{listed::list, program::NO_ACCESS_TO_DOCKER};
 use crate::{
     finding::{Check, State},
     sys::{child, child::Limit, invocation::sudo, programs, programs::Version},
 };
 
 const INSTALL: &str = "curl -fsSL https://raw.githubusercontent.com/k3d-io/k3d/main/install.sh | bash";
-/// The first to read a config of version v1alpha5.
-const OLDEST_K3D: Version = Version(5, 5);
+/// Under cgroup v2, older ones cannot start a k3s of today (k3d-io/k3d#1478).
+const OLDEST_K3D: Version = Version(5, 7, 3);
 
 pub(crate) fn checks() -> Vec<Check> {
     let Some(path) = programs::find("k3d") else {
@@ -19,10 +19,6 @@ pub(crate) fn checks() -> Vec<Check> {
         Err(error) => return vec![Check::new(State::Fail, "k3d", format!("{error:#}"))],
         Ok(Some(version)) if version < OLDEST_K3D => {
             Check::new(State::Fail, "k3d", format!("{path} is {version}; {OLDEST_K3D} or newer is needed"))
-        }
-        Ok(Some(version)) if version < FIRST_K3D_WITH_FILES => {
-            let effect = "its clusters restart a sandbox in which a command passes the memory limit";
-            Check::new(State::Warn, "k3d", format!("{path} is {version}; {effect}"))
         }
         Ok(_) => Check::ok("k3d", path.to_string()),
     };

@@ -3,13 +3,14 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use super::{
-    add_ons, config, docker, files,
+    add_ons, config, docker,
+    docker::Engine,
+    files,
     files::{failure_log_path, kubeconfig_path},
-    listed::find,
-    program,
+    listed::{Listed, find},
+    network, program,
     program::k3d,
     requirements,
     teardown::Creation,
@@ -23,17 +24,8 @@ use crate::{
     },
     finding::{Reason, adding},
     sys::{
-        child,
-        child::Limit,
-        cpus,
-        cpus::{CpuSet, Efficiency},
-        gpus, invocation, programs,
-        programs::Version,
-        progress::Activity,
-        signal,
-        signal::Stop,
-        state, variables,
-        variables::variable,
+        child::Limit, cpus, cpus::Efficiency, invocation, programs, progress::Activity, signal, signal::Stop, state,
+        variables, variables::variable,
     },
 };
 
@@ -44,18 +36,24 @@ const SHOWN_LINES: usize = 5;
 
 pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> Result<Report> {
     driver::require(requirements::checks())?;
-    hardware.efficient.iter().try_for_each(require_cpus)?;
-    let nvidia = has_nvidia()?;
-    hardware.require_gpu_to_share(nvidia)?;
+    let engine = Engine::read()?;
+    if let Some((asked, available)) = hardware.efficient.as_ref().zip(engine.cpus()) {
+        let why =
+            format!("--efficient-cpus {asked} names CPUs that are not available to Docker; choose among {available}");
+        ensure!(asked.0.is_subset(&available.0), why);
+    }
     let name = &target.cluster;
     let _lock = stop.or_interrupted(files::lock(target), "nothing was changed").await?;
+    let listed = find(name, Limit::Query)?;
+    listed.iter().try_for_each(Listed::require_ours)?;
+    let mut warnings = Vec::new();
+    let nvidia = uses_gpu(&engine, listed.as_ref(), &mut warnings)?;
+    hardware.require_gpu_to_share(nvidia)?;
     let limit = format!("{}s", target.timeout.map_or(DEFAULT_START_SECONDS, |timeout| timeout.as_secs().max(1)));
-    let state = match find(name, Limit::Query)? {
-        None => create(name, nvidia, &limit).map(|()| "is up")?,
-        Some(listed) => {
-            listed.require_ours()?;
-            if listed.running { "is already up" } else { start(name, &limit).map(|()| "is up again")? }
-        }
+    let state = match listed {
+        None => create(name, nvidia, &limit, &engine).map(|()| "is up")?,
+        Some(listed) if listed.running => "is already up",
+        Some(_) => start(name, &limit).map(|()| "is up again")?,
     };
     Creation::finish(name)?;
     state::remove_if_there(&failure_log_path(name)?)?;
@@ -68,49 +66,52 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         let merge = ["kubeconfig", "merge", name, "--kubeconfig-merge-default", "--kubeconfig-switch-context=false"];
         program::run(&mut k3d(&merge)?, Limit::Query, "merge the kubeconfig")?;
     }
-    let detected = if let Efficiency::Cpus(cpus) = cpus::of_host() { Some(cpus) } else { None };
-    let mut report = add_ons::install(&target.connect_to(&kubeconfig)?, nvidia, hardware, detected, stop).await?;
+    // A virtual machine's CPUs are not tied to any of this one's.
+    let detected = match cpus::of_host() {
+        Efficiency::Cpus(cpus) if engine.shares_this_kernel() => Some(cpus),
+        _ => None,
+    };
+    let cluster = target.connect_to(&kubeconfig)?;
+    let mut report = add_ons::install(&cluster, nvidia, hardware, detected, stop).await?;
+    if report.succeeded() {
+        warnings.extend(network::keep_machine_address(name, &cluster).await?);
+    }
+    warnings.into_iter().for_each(|warning| report.warn(warning));
     report.summary =
         report.succeeded().then(|| format!("cluster {name} {state}; its kubeconfig is {}{of_access}", path.display()));
     Ok(report.with("kubeconfig", path.to_string_lossy()))
 }
 
-fn require_cpus(asked: &CpuSet) -> Result<()> {
-    let here = cpus::online(&variables::sysroot()).or_else(|| cpus::online("/".as_ref()));
-    let available = match docker::cpu_count() {
-        Err(error) if child::was_cut_short(&error) => return Err(error),
-        Err(_) => here,
-        // Only this machine's own list shows the gaps that offline CPUs leave.
-        Ok(count) if here.as_ref().is_some_and(|here| here.0.len() == count) => here,
-        Ok(count) => format!("0-{}", count.saturating_sub(1)).parse().ok(),
+/// A cluster is of use without its GPU, so whatever is in the way of that is only a warning.
+fn uses_gpu(engine: &Engine, listed: Option<&Listed>, warnings: &mut Vec<String>) -> Result<bool> {
+    if variables::vendor_choice("nvidia") == Some(true) {
+        return Ok(true);
+    }
+    if driver::count_gpus(warnings)? == 0 {
+        return Ok(false);
+    }
+    let why_not = match (listed, engine.why_no_gpu()) {
+        (Some(listed), _) if listed.has_gpu => return Ok(true),
+        (None, None) => return Ok(true),
+        (_, Some(why)) => format!("{why}. K3D_GPU_VENDORS=nvidia,hybrid tries all the same"),
+        (Some(listed), None) => {
+            let [down, up] = ["down", "up"].map(|verb| invocation::as_now(verb, &listed.name));
+            format!("it was created without one. `{down} && {up}` replaces it, and all that is in it")
+        }
     };
-    if let Some(available) = available {
-        let all_exist = asked.0.is_subset(&available.0);
-        ensure!(
-            all_exist,
-            "--efficient-cpus {asked} names CPUs that are not available to Docker; choose among {available}"
-        );
-    }
-    Ok(())
+    warnings.push(format!("the cluster has no GPU, as {why_not}; K3D_GPU_VENDORS=auto,-nvidia silences this"));
+    Ok(false)
 }
 
-fn has_nvidia() -> Result<bool> {
-    match gpus::ask_driver() {
-        Ok(gpus) => Ok(!gpus.is_empty() || variables::vendor_choice("nvidia") == Some(true)),
-        Err(error) if Reason::of(&error) == Reason::Interrupted => Err(error),
-        Err(error) => Err(adding(error, "; repair the driver, or set K3D_GPU_VENDORS=auto,-nvidia to go without")),
-    }
-}
-
-fn create(name: &str, nvidia: bool, limit: &str) -> Result<()> {
+fn create(name: &str, nvidia: bool, limit: &str, engine: &Engine) -> Result<()> {
     let port = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-    let mut settings = config::settings(name, port, nvidia, limit, variable)?;
-    if Version::of("k3d")?.is_some_and(|version| version < config::FIRST_K3D_WITH_FILES) {
-        json_patch::merge(&mut settings, &json!({"files": null}));
-    }
+    let proxies = network::proxy_variables(engine)?;
+    let names = Vec::from_iter(proxies.iter().map(|(name, _)| *name));
+    let settings = config::settings(name, port, nvidia, limit, &names, variable)?;
     let mut file = tempfile::Builder::new().suffix(".yaml").tempfile()?;
     file.write_all(&serde_json::to_vec_pretty(&settings)?)?;
     let mut command = k3d(&["cluster", "create", "--config", &file.path().to_string_lossy()])?;
+    command.envs(proxies.iter().map(|(name, value)| (format!("{}{name}", config::FOR_NODE), value)));
 
     // Access to an earlier cluster of this name, which was deleted with k3d, must not carry over.
     access::revoke(name)?;

@@ -36,7 +36,7 @@ pub(crate) fn ctr(folder: &Folder) -> Result<Command> {
 fn import_arguments(folder: &Folder) -> Result<Vec<&'static str>> {
     let mut arguments = vec!["images", "import", "--snapshotter", folder.snapshotter()];
     // ctr 2 would go through the transfer service, which knows no snapshotter but overlayfs. ctr 1.6 lacks the flag.
-    if Version::of("ctr")? >= Some(Version(2, 0)) {
+    if Version::of("ctr")? >= Some(Version(2, 0, 0)) {
         arguments.push("--local");
     }
     arguments.push("-");

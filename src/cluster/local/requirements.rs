@@ -19,11 +19,11 @@ use crate::{
 const PROGRAMS: &str = "etcd containerd ctr containerd-shim-runc-v2 runc kube-apiserver kube-controller-manager \
                         kube-scheduler kubelet kube-proxy ip iptables nft busybox du find prlimit ldd python3";
 /// etcd 3.3 lacks the logging flags.
-const OLDEST_ETCD: Version = Version(3, 4);
-const OLDEST_CONTAINERD: Version = Version(1, 6);
+const OLDEST_ETCD: Version = Version(3, 4, 0);
+const OLDEST_CONTAINERD: Version = Version(1, 6, 0);
 /// Before it, a process that passes its memory limit under cgroup v2 takes its container along.
-const FIRST_WITH_SINGLE_PROCESS_OOM_KILL: Version = Version(1, 32);
-const LAST_KUBELET_FOR_CONTAINERD_1: Version = Version(1, 35);
+const FIRST_WITH_SINGLE_PROCESS_OOM_KILL: Version = Version(1, 32, 0);
+const FIRST_TO_NEED_CONTAINERD_2: Version = Version(1, 36, 0);
 
 pub(crate) fn checks() -> Vec<Check> {
     of_user().into_iter().chain(of_machine()).collect()
@@ -99,8 +99,8 @@ fn of_containerd(version: Version) -> Check {
 
 /// The setup script installs a Kubernetes that suits every containerd, where k3d-gpu looks first.
 fn of_kubelet(version: Version, containerd: Option<Version>) -> Check {
-    let has_containerd_1 = containerd.is_some_and(|containerd| containerd < Version(2, 0));
-    if version > LAST_KUBELET_FOR_CONTAINERD_1 && has_containerd_1 {
+    let has_containerd_1 = containerd.is_some_and(|containerd| containerd < Version(2, 0, 0));
+    if version >= FIRST_TO_NEED_CONTAINERD_2 && has_containerd_1 {
         return Check::new(State::Fail, "kubelet", format!("{version} needs containerd 2")).fix(setup());
     }
     if version < FIRST_WITH_SINGLE_PROCESS_OOM_KILL {

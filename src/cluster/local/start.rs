@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     containerd,
     containerd::load,
-    pki, ready,
+    logins, pki, ready,
     ready::logs,
     requirements,
     requirements::this_program_in_scope,
@@ -28,7 +28,7 @@ use crate::{
     daemons::node::{
         cgroups::groups,
         folder::Folder,
-        layout::{NODE_ADDRESS, PROXY_SETTINGS},
+        layout::{NODE_ADDRESS, PROXY_SETTINGS, REGISTRY_LOGINS},
         record::{NODE_REVISION, Process, Record},
     },
     finding::{Finding, Reason, adding},
@@ -58,7 +58,7 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         bail!("--efficient-cpus {cpus} names CPUs that are not available here; choose among {allowed}");
     }
     let mut report = Report::default();
-    let gpus = usable_gpus(&mut report)?;
+    let (gpus, mig_gpus) = usable_gpus(&mut report)?;
     hardware.require_gpu_to_share(gpus > 0)?;
     let name = &target.cluster;
     let place = Folder::of(name)?;
@@ -84,12 +84,17 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
         }
         None => {
             record.gpus = gpus;
+            record.mig_gpus = mig_gpus;
             record.efficient_cpus = record.efficient_cpus.or(detected_among(&allowed));
         }
     }
 
-    let outcome =
-        stop.or_interrupted(bring_up(target, &folder, &before, &mut record), "the cluster was not ready").await;
+    let mut warnings = Vec::new();
+    let logins = if record.online { logins::of_user(&mut warnings)? } else { None };
+    warnings.into_iter().for_each(|warning| report.warn(warning));
+
+    let starting = bring_up(target, &folder, &before, &mut record, logins);
+    let outcome = stop.or_interrupted(starting, "the cluster was not ready").await;
     if outcome.is_ok() && before.complete && !was_running {
         await_pods(target, &folder, stop, &mut report).await?;
     }
@@ -147,36 +152,45 @@ fn detected_among(allowed: &CpuSet) -> Option<String> {
     (!usable.0.is_empty()).then(|| usable.to_string())
 }
 
-/// A cluster is of use without its GPUs, so a broken driver is only a warning. One that hangs is not.
-fn usable_gpus(report: &mut Report) -> Result<usize> {
-    let count = match gpus::ask_driver() {
-        Ok(gpus) => gpus.len(),
-        Err(error) if Reason::of(&error) == Reason::Interrupted => return Err(error),
-        Err(error) if Reason::of(&error) == Reason::Timeout => {
-            return Err(adding(error, ", or set K3D_GPU_VENDORS=auto,-nvidia to go without GPUs"));
-        }
-        Err(error) => {
-            report.warn(format!("no GPU is offered: {error:#}"));
-            0
-        }
-    };
+/// How many there are, and the numbers of those that are left out.
+fn usable_gpus(report: &mut Report) -> Result<(usize, Vec<usize>)> {
+    let mut warnings = Vec::new();
+    let all = driver::count_gpus(&mut warnings)?;
+    let in_mig_mode = if all > 0 { gpus::in_mig_mode()? } else { Vec::new() };
+    warnings.extend(in_mig_mode.iter().map(|gpu| {
+        format!("GPU {gpu} is in MIG mode, so it is not offered; `nvidia-smi -i {gpu} -mig 0` makes it one GPU again")
+    }));
+    warnings.into_iter().for_each(|warning| report.warn(warning));
+    let count = all.saturating_sub(in_mig_mode.len());
     if count > 0
         && let Err(error) = gpus::make_uvm_device()
     {
         report.warn(format!("CUDA will fail in sandboxes, as /dev/nvidia-uvm cannot be made: {error:#}"));
     }
-    Ok(count)
+    Ok((count, in_mig_mode))
 }
 
 /// Returns whether anything had to change.
-async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mut Record) -> Result<bool> {
+async fn bring_up(
+    target: &Target,
+    folder: &Folder,
+    before: &Record,
+    record: &mut Record,
+    logins: Option<Vec<u8>>,
+) -> Result<bool> {
     let step = Activity::start("starting Kubernetes");
     let began = jiff::Timestamp::now();
     let running = folder.init();
-    let has_new_proxy = running.is_some() && save_proxy_settings(folder, record.online)?;
+    // The folder is k3d-gpu's only once it has a record.
+    if running.is_none() {
+        halt(folder).await?;
+        folder.save(record)?;
+    }
+    let has_new_proxy = hand_to_node(folder, PROXY_SETTINGS, record.online.then(proxy_settings))?;
+    let has_new_access = hand_to_node(folder, REGISTRY_LOGINS, logins)? || has_new_proxy;
     match &running {
-        None => start(target, folder, record).await?,
-        Some(init) if record != before || has_new_proxy => {
+        None => start(target, folder, record)?,
+        Some(init) if record != before || has_new_access => {
             folder.save(record)?;
             reconfigure(target, folder, record, init).await?;
         }
@@ -208,7 +222,7 @@ async fn bring_up(target: &Target, folder: &Folder, before: &Record, record: &mu
         folder.save(record)?;
     }
     step.done();
-    Ok(marked || record != before || has_new_proxy)
+    Ok(marked || record != before || has_new_access)
 }
 
 /// The labels and annotations that show what the node can do.
@@ -248,13 +262,11 @@ async fn reconfigure(target: &Target, folder: &Folder, record: &Record, init: &P
     Ok(())
 }
 
-async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<()> {
-    halt(folder).await?;
+fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<()> {
     let listener = TcpListener::bind(("127.0.0.1", record.port)).or_else(|_| TcpListener::bind("127.0.0.1:0"))?;
     record.port = listener.local_addr()?.port();
     record.node_revision = NODE_REVISION;
     folder.save(record)?;
-    save_proxy_settings(folder, record.online)?;
     pki::prepare(folder, &target.own_context(), record.port)?;
     fs::create_dir_all(folder.join("log"))?;
     let log = fs::File::create(folder.log("init"))?;
@@ -277,17 +289,19 @@ async fn start(target: &Target, folder: &Folder, record: &mut Record) -> Result<
     Ok(())
 }
 
-/// Hands the user's settings for proxies and certificates to the node, and returns whether they have changed. A proxy's URL
-/// may hold a password, so they go by a private file, and to no service that does not need them.
-fn save_proxy_settings(folder: &Folder, online: bool) -> Result<bool> {
-    let file = folder.join(PROXY_SETTINGS);
-    if !online {
-        return state::remove_if_there(&file).map(|()| false);
-    }
+/// The user's settings for proxies and certificates.
+fn proxy_settings() -> Vec<u8> {
     let names = proxy::VARIABLES.into_iter().chain(CERTIFICATE_VARIABLES);
-    let settings = serde_json::to_vec(&BTreeMap::from_iter(names.filter_map(|name| Some((name, variable(name)?)))))?;
-    if fs::read(&file).is_ok_and(|saved| saved == settings) {
+    json!(BTreeMap::from_iter(names.filter_map(|name| Some((name, variable(name)?))))).to_string().into_bytes()
+}
+
+/// Returns whether `content` has changed. It may hold a password, so it goes by a private file, and to no service that does
+/// not need it.
+fn hand_to_node(folder: &Folder, name: &str, content: Option<Vec<u8>>) -> Result<bool> {
+    let file = folder.join(name);
+    if fs::read(&file).ok() == content {
         return Ok(false);
     }
-    state::write_private(&file, settings).map(|()| true)
+    content.map_or_else(|| state::remove_if_there(&file), |content| state::write_private(&file, content))?;
+    Ok(true)
 }

@@ -29,6 +29,8 @@ pub(crate) const CRASHING: &str = "crashing";
 pub(crate) const SERVICES_KUBECONFIG: &str = "pki/services.kubeconfig";
 /// The user's variables for proxies and certificates, as a JSON map.
 pub(crate) const PROXY_SETTINGS: &str = "proxy.json";
+/// The user's logins to registries. kubelet looks for a Docker config of this name in its working directory.
+pub(crate) const REGISTRY_LOGINS: &str = "config.json";
 
 pub(crate) const SERVICES_USER: &str = "system:k3d-gpu";
 /// The programs that the first process runs. Each has a log of its name.

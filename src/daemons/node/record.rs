@@ -24,7 +24,11 @@ pub(crate) struct Record {
     pub(crate) port: u16,
     pub(crate) cgroups: Vec<PathBuf>,
     pub(crate) efficient_cpus: Option<String>,
+    /// Without those in MIG mode.
     pub(crate) gpus: usize,
+    /// The driver's numbers for those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) mig_gpus: Vec<usize>,
     /// To how many pods each GPU is offered, if to more than one.
     pub(crate) gpu_share: Option<u16>,
     /// It has a gateway. A record without this field is of an offline cluster.
@@ -55,6 +59,10 @@ impl Record {
 
     pub(super) fn pods_on_a_gpu(&self) -> usize {
         self.gpu_share.unwrap_or(1).into()
+    }
+
+    pub(super) fn gpus_of_machine(&self) -> usize {
+        self.gpus.saturating_add(self.mig_gpus.len())
     }
 
     pub(crate) fn gpus_on_offer(&self) -> usize {

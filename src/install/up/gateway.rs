@@ -14,7 +14,7 @@ use crate::{
     api,
     api::{PROFILE_NAMESPACE, share},
     apply::Plan,
-    cluster::abilities::Abilities,
+    cluster::{abilities::Abilities, k3d::network::MACHINE_IN_K3D},
     daemons::gateway::{
         addresses::{Reach, reach_of},
         destination::MACHINE,
@@ -25,8 +25,6 @@ use crate::{
     pool::wanted::WantedPool,
 };
 
-/// k3d gives its cluster's DNS this name for Docker's host.
-const MACHINE_IN_K3D: &str = "host.k3d.internal";
 /// In a plan that is made afresh once the Service has its address.
 pub(super) const NO_ADDRESS_YET: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
@@ -113,7 +111,8 @@ pub(super) fn objects(
 ) -> Result<Vec<Object>> {
     let mut arguments = vec![format!("--address={address}")];
     if abilities.is_k3d() {
-        arguments.push(format!("--machine={MACHINE_IN_K3D}"));
+        let machine = abilities.machine_address().map_or(MACHINE_IN_K3D.into(), |address| address.to_string());
+        arguments.push(format!("--machine={machine}"));
     }
     arguments.extend(public_ranges(live, abilities).iter().map(|range| format!("--cluster-range={range}")));
     let patch =

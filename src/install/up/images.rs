@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{gateway, options::Options, snapshot::Snapshot};
 use crate::{
     api,
-    api::{PROFILE_NAMESPACE, SandboxTemplate, keys},
+    api::{PROFILE_NAMESPACE, SandboxTemplate, keys, share},
     apply::{Mode, Plan, create, delete_own},
     cluster::{abilities::Abilities, existing::Existing, k3d},
     finding::{Finding, Reason},
@@ -157,8 +157,8 @@ fn cannot_load(cluster: &str, file: &PoolFile, pools: &[&WantedPool]) -> Option<
 }
 
 enum Loader {
-    /// A local node's socket is root's. Its administrator need not be root, and packages must not be installed as root,
-    /// whose index settings are not the user's. So a pod runs the node's own command.
+    /// A local node's socket is root's, and so may Docker's be. The cluster's administrator need not be root, and packages
+    /// must not be installed as root, whose index settings are not the user's. So a pod runs the node's own command.
     Pod {
         node: String,
         image: String,
@@ -171,9 +171,19 @@ impl Loader {
     /// `None` for a cluster that k3d-gpu cannot load images into from here.
     fn of(cluster: &Connection, abilities: &Abilities) -> Option<Self> {
         if abilities.is_local() {
-            let node = abilities.nodes.first()?.id.name.clone();
-            return Some(Self::Pod { node, image: abilities.builtin()?.runtime, command: abilities.image_loader()? });
+            return Self::pod(abilities, abilities.image_loader()?);
         }
+        let command = ["ctr", "--namespace=k8s.io", "images", "import", "-"].map(String::from);
+        Self::k3d(cluster).or_else(|| Self::pod(abilities, command.into()).filter(|_| abilities.is_our_k3d()))
+    }
+
+    fn pod(abilities: &Abilities, command: Vec<String>) -> Option<Self> {
+        let [node] = &abilities.nodes[..] else { return None };
+        let image = abilities.builtin().map(|images| images.runtime).or_else(|| share::image("runtime").ok())?;
+        Some(Self::Pod { node: node.id.name.clone(), image, command })
+    }
+
+    fn k3d(cluster: &Connection) -> Option<Self> {
         let name = cluster.name.strip_prefix("k3d-")?;
         let Ok(Some(Existing::K3d(listed))) = Existing::find(name) else { return None };
         listed.require_ours().ok()?;
@@ -208,7 +218,7 @@ fn pod(id: Id, node: &str, image: &str) -> Object {
     let container = json!({
         "name": "loader",
         "image": image,
-        "imagePullPolicy": "Never",
+        "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", format!("trap 'exit 0' TERM; sleep {} & wait", LONGEST_LOAD.as_secs())],
         "securityContext": {"runAsUser": 0},
         "volumeMounts": [{"name": "node", "mountPath": "/node", "readOnly": true}],

@@ -16,6 +16,7 @@ hang_if_asked() {
   echo $! >hung
   wait
 }
+name_the_host() { printf '127.0.0.1\tlocalhost\n172.18.0.1 host.k3d.internal\n' >hosts; }
 delete() {
   # k3d finds the network by a node's labels, and does nothing at all without a container.
   [ ! -e list ] || rm -f docker/network/k3d-gpu
@@ -24,7 +25,7 @@ delete() {
 
 if [ "${0##*/}" = docker ]; then
   case "$1 $2" in
-  "info "*) echo 2 ;;
+  "info "*) cat info 2>/dev/null || echo '{"NCPU":2}' ;;
   "ps "*) ls docker/container ;;
   *" ls") ls "docker/$1" ;;
   "rm --force") rm "docker/container/$3" ;;
@@ -36,6 +37,10 @@ if [ "${0##*/}" = docker ]; then
     ;;
   "exec "*)
     shift
+    case $2 in
+    cat) exec cat hosts ;;
+    sh) exec sh -c "$(echo "$4" | sed 's|/etc/||')" "$5" "$6" ;;
+    esac
     [ "$5" = ls ] || echo "$*" >>calls
     printf '%s\n' 'REF TYPE DIGEST SIZE PLATFORMS LABELS' 'example.com/a:1 manifest sha256:11 1.5 MiB linux/amd64 -' \
       'sha256:22 manifest sha256:11 1.5 MiB linux/amd64 -'
@@ -61,6 +66,9 @@ case "$1 $2" in
 "cluster list") log warning something && { cat list 2>/dev/null || echo '[]'; } ;;
 "cluster create")
   cp "$4" config.json
+  grep envVar "$4" | cut -d '"' -f 4 | while read -r line; do eval "echo $line"; done >node-environment
+  grep -q default-runtime=nvidia "$4" && sed -i 's/"env":/"Cmd":["server","--default-runtime=nvidia"],&/' made
+  name_the_host
   touch docker/network/k3d-gpu docker/volume/k3d-gpu-images docker/container/k3d-gpu-tools
   hang_if_asked create
   mv docker/container/k3d-gpu-tools docker/container/k3d-gpu-server-0
@@ -75,7 +83,7 @@ case "$1 $2" in
   fi
   exit 1
   ;;
-"cluster start") cp made list ;;
+"cluster start") cp made list && name_the_host ;;
 "cluster stop") sed -i 's/"serversRunning":1/"serversRunning":0/' list ;;
 "cluster delete") delete && rm -f list ;;
 "kubeconfig get") cat real-kubeconfig ;;
@@ -85,6 +93,8 @@ case "$1 $2" in
     log error "$failed: Error response from daemon: container 23b0abcd is not running"
   elif ! tar -tf "$5" 2>/dev/null | grep -q manifest.json; then
     log error "$failed: Exec process failed with exit code '1': Logs from failed access process:\\nctr: unexpected EOF\\r\\n"
+  elif tar -tf "$5" | grep -q other-platform; then
+    log error "$failed: Exec process failed with exit code '1': Logs from failed access process:\\nctr: content digest sha256:33: not found"
   fi
   log info "Successfully imported 1 image(s) into 1 cluster(s)"
   ;;

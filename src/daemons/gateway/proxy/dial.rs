@@ -6,12 +6,18 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Uri};
 use hyper_util::client::{
     legacy::connect::{HttpConnector, proxy::Tunnel},
     proxy::matcher::{Intercept, Matcher},
 };
-use tokio::{net::TcpStream, sync::OwnedSemaphorePermit, task::spawn_blocking, time::timeout};
+use tokio::{
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tower::ServiceExt;
 
 use super::failure::Failure;
@@ -21,7 +27,8 @@ use crate::{
 };
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-const MOST_ADDRESSES_TRIED: usize = 4;
+const MOST_ADDRESSES_TRIED: usize = 8;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(250);
 
 /// Where the gateway finds the loopback of the machine that runs the cluster.
 #[derive(Clone)]
@@ -88,17 +95,37 @@ pub(super) async fn resolve(
     Ok(found.map_err(|error| Failure::bad_gateway(format!("cannot look up {}: {error}", to.host)))?.collect())
 }
 
-/// To the first of `sockets` that answers.
+/// To the first of `sockets` that answers. As RFC 8305 has it, the families take turns, and an attempt that gets no answer
+/// holds up the next one only briefly.
 pub(super) async fn connect(sockets: &[SocketAddr], shown: &Destination) -> Result<TcpStream, Failure> {
+    let mut waiting = by_turns(sockets).take(MOST_ADDRESSES_TRIED).peekable();
+    let mut attempts = FuturesUnordered::new();
     let mut cause = io::Error::from(io::ErrorKind::AddrNotAvailable);
-    for socket in sockets.iter().take(MOST_ADDRESSES_TRIED) {
-        match timeout(CONNECT_WITHIN, TcpStream::connect(socket)).await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(stream) if stream.set_nodelay(true).is_ok() => return Ok(stream),
-            Ok(_) => {}
-            Err(error) => cause = error,
+    while waiting.peek().is_some() || !attempts.is_empty() {
+        attempts.extend(waiting.next().map(attempt));
+        tokio::select! {
+            Some(outcome) = attempts.next() => match outcome {
+                Ok(stream) => return Ok(stream),
+                Err(error) => cause = error,
+            },
+            () = sleep(BETWEEN_ATTEMPTS), if waiting.peek().is_some() => {}
         }
     }
     Err(Failure::bad_gateway(format!("cannot connect to {shown}: {cause}")))
+}
+
+/// The resolver's first choice stays first.
+fn by_turns(sockets: &[SocketAddr]) -> impl Iterator<Item = SocketAddr> {
+    let place = |index: usize| sockets[..index].iter().filter(|it| it.is_ipv6() == sockets[index].is_ipv6()).count();
+    let mut order = Vec::from_iter(0..sockets.len());
+    order.sort_by_cached_key(|index| place(*index));
+    order.into_iter().map(|index| sockets[index])
+}
+
+async fn attempt(socket: SocketAddr) -> io::Result<TcpStream> {
+    let stream = timeout(CONNECT_WITHIN, TcpStream::connect(socket)).await??;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }
 
 /// With no check of its addresses.
@@ -119,4 +146,21 @@ impl Machine {
         };
         connect(&sockets, destination).await
     }
+}
+
+#[tokio::test]
+async fn addresses_that_never_answer_do_not_keep_a_later_one_from_being_tried() {
+    let [six, four]: [SocketAddr; 2] = ["[::1]:1", "127.0.0.1:1"].map(|it| it.parse().unwrap());
+    assert_eq!(Vec::from_iter(by_turns(&[six, six, six, four, four])), [six, four, six, four, six]);
+
+    // With its queue full, a listener drops what comes.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let silent = socket.listen(0).unwrap();
+    let nowhere = silent.local_addr().unwrap();
+    let _queued = TcpStream::connect(nowhere).await.unwrap();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let sockets = [nowhere, nowhere, four, server.local_addr().unwrap()];
+    let connected = timeout(CONNECT_WITHIN, connect(&sockets, &nowhere.into())).await.unwrap();
+    assert_eq!(connected.ok().unwrap().peer_addr().unwrap(), server.local_addr().unwrap());
 }

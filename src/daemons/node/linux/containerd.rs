@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::gpus::DRIVER_LIBRARIES;
 use crate::{
     api::abilities::NVIDIA_CLASS,
     daemons::node::{
@@ -22,8 +23,6 @@ use crate::{
     sys::{gpus, invocation::quoted, programs, variables},
 };
 
-/// Where CUDA images look for the driver.
-const DRIVER_FILES: &str = "/usr/local/nvidia";
 const CRUN_SCRIPT: &str = include_str!("crun.sh");
 
 pub(super) fn configure(record: &Record) -> Result<()> {
@@ -51,7 +50,11 @@ pub(super) fn configure(record: &Record) -> Result<()> {
     let configuration = json!({
         "version": 2,
         "disabled_plugins": ["io.containerd.internal.v1.opt"],
-        "plugins": {"io.containerd.grpc.v1.cri": cri},
+        "plugins": {
+            "io.containerd.grpc.v1.cri": cri,
+            // From 2.1 on, pulls go through a service that knows no snapshotter but overlayfs (containerd/containerd#11606).
+            "io.containerd.cri.v1.images": {"use_local_image_pull": true},
+        },
     });
     Ok(fs::write(CONTAINERD_CONFIGURATION, toml::to_string(&configuration)?)?)
 }
@@ -106,20 +109,18 @@ fn running(runtime: Option<PathBuf>) -> Result<String> {
 
 /// The toolkit's runtime adds the driver's files itself; without it the spec must name them.
 fn nvidia_spec() -> Value {
-    let (mounts, variables) = if gpus::toolkit_runtime().is_some() {
-        (Vec::new(), json!(["NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"]))
-    } else {
-        (driver_mounts(), json!([format!("LD_LIBRARY_PATH={DRIVER_FILES}/lib64")]))
-    };
-    let mut spec = base_spec(mounts);
-    spec["process"]["env"] = variables;
+    if gpus::toolkit_runtime().is_none() {
+        return base_spec(driver_mounts());
+    }
+    let mut spec = base_spec(Vec::new());
+    spec["process"]["env"] = json!(["NVIDIA_DRIVER_CAPABILITIES=compute,utility"]);
     spec
 }
 
 fn driver_mounts() -> Vec<Value> {
     let mut mounts = Vec::new();
     for library in gpus::driver_libraries() {
-        let inside = Path::new(DRIVER_FILES).join("lib64").join(library.file_name().unwrap_or_default());
+        let inside = Path::new(DRIVER_LIBRARIES).join(library.file_name().unwrap_or_default());
         mounts.push(read_only(&library, &inside));
     }
     if let Some(smi) = gpus::smi() {

@@ -31,14 +31,17 @@ use crate::{
 
 /// In `/run`, so that it lasts exactly as long as the containers do.
 const ALLOCATIONS: &str = "/run/gpu-holders.json";
-const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES=";
+const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// Where CUDA images look for the driver.
+pub(super) const DRIVER_LIBRARIES: &str = "/usr/local/nvidia/lib64";
 const ASK_EVERY: Duration = Duration::from_secs(15);
 /// It outlasts the agent, which an `up` that finds no GPU starts again. Without it, any count is another's device plugin's.
 const WERE_OFFERED: &str = "/run/gpus-were-offered";
 
 #[derive(Serialize, Deserialize)]
 struct Allocation {
-    /// Counted from 0 among the GPUs that the node offers.
+    /// The driver's number for it.
     gpu: usize,
     namespace: String,
     pod: String,
@@ -52,16 +55,17 @@ pub(super) async fn add_to_container(mut spec: Value) -> Result<Value> {
     let pod = kinds::POD.at(annotation("sandbox-namespace"), annotation("sandbox-name"));
     let pod = cluster.get_as::<Pod>(&pod).await?.context("the pod is gone")?;
     let record = Folder::at(INSIDE).record()?.unwrap_or_default();
-    let indices = match requested(&pod) {
-        // As under NVIDIA's own runtime, a pod that chooses this one and asks for no GPU can watch them all.
-        0 => None,
-        wanted => Some(allocate(&cluster, &pod, wanted, &record).await?),
-    };
-    match (gpus::toolkit_runtime(), indices) {
-        (Some(_), Some(indices)) => set_visible_devices(&mut spec, &indices),
-        (Some(_), None) => {}
-        (None, Some(indices)) => add_devices(&mut spec, &devices_for(&indices, record.gpus)?),
-        (None, None) => add_devices(&mut spec, &gpus::device_files()),
+    let wanted = requested(&pod);
+    let indices = if wanted == 0 { Vec::new() } else { allocate(&cluster, &pod, wanted, &record).await? };
+    if gpus::toolkit_runtime().is_some() {
+        let list = Vec::from_iter(indices.iter().map(ToString::to_string)).join(",");
+        change_variable(&mut spec, VISIBLE_DEVICES, |_| if list.is_empty() { "void".into() } else { list });
+    } else if wanted > 0 {
+        add_devices(&mut spec, &devices_for(&indices, record.gpus_of_machine())?);
+        // Some CUDA images have a list of their own that lacks it.
+        change_variable(&mut spec, LIBRARY_PATH, |own| {
+            own.map_or(DRIVER_LIBRARIES.into(), |own| format!("{own}:{DRIVER_LIBRARIES}"))
+        });
     }
     Ok(spec)
 }
@@ -110,7 +114,8 @@ fn choose(wanted: usize, mut taken: Vec<usize>, record: &Record) -> Result<Vec<u
     let before = taken.len();
     for found in 0..wanted {
         let load = |gpu: &usize| taken.iter().filter(|other| *other == gpu).count();
-        let gpu = (0..record.gpus).filter(|gpu| load(gpu) < record.pods_on_a_gpu()).min_by_key(load);
+        let usable = (0..record.gpus_of_machine()).filter(|gpu| !record.mig_gpus.contains(gpu));
+        let gpu = usable.filter(|gpu| load(gpu) < record.pods_on_a_gpu()).min_by_key(load);
         let on_offer = record.gpus_on_offer();
         let gpu = gpu.with_context(|| format!("the pod asks for {wanted} GPUs, and {found} of {on_offer} are free"))?;
         taken.push(gpu);
@@ -123,17 +128,19 @@ async fn still_runs(cluster: &Connection, allocation: &Allocation) -> Result<boo
     Ok(pod.is_some_and(|pod| pod.metadata.uid() == allocation.uid && !pod.has_ended()))
 }
 
-/// Replaces what the image or the pod may have said.
-fn set_visible_devices(spec: &mut Value, indices: &[usize]) {
-    let list = Vec::from_iter(indices.iter().map(ToString::to_string)).join(",");
+/// `change` gets the value that the image or the pod has given it.
+fn change_variable(spec: &mut Value, name: &str, change: impl FnOnce(Option<&str>) -> String) {
+    let start = format!("{name}=");
     let mut variables = items(&spec["process"]["env"]).to_vec();
-    variables.retain(|variable| !text(variable).starts_with(VISIBLE_DEVICES));
-    variables.push(format!("{VISIBLE_DEVICES}{list}").into());
+    let own = variables.iter().rev().find_map(|variable| text(variable).strip_prefix(&start));
+    let value = change(own.filter(|own| !own.is_empty()));
+    variables.retain(|variable| !text(variable).starts_with(&start));
+    variables.push(format!("{start}{value}").into());
     spec["process"]["env"] = variables.into();
 }
 
 /// The GPUs' own device files, and those that all share.
-fn devices_for(indices: &[usize], on_offer: usize) -> Result<Vec<PathBuf>> {
+fn devices_for(indices: &[usize], count: usize) -> Result<Vec<PathBuf>> {
     let mut gpu_files = gpus::card_files();
     let mut devices = gpus::device_files();
     devices.retain(|file| !gpu_files.contains(file));
@@ -142,7 +149,7 @@ fn devices_for(indices: &[usize], on_offer: usize) -> Result<Vec<PathBuf>> {
         return Ok(devices);
     }
     // A container may show the files of GPUs that it is not allowed to open.
-    if gpu_files.len() > on_offer {
+    if gpu_files.len() > count {
         gpu_files.retain(|file| File::open(file).is_ok());
     }
     for gpu in indices {
@@ -169,8 +176,8 @@ fn add_devices(spec: &mut Value, files: &[PathBuf]) {
 
 /// Keeps `fault` saying why the GPUs cannot be used. `up` has just seen them work.
 pub(super) async fn watch_driver(record: &Record, fault: &watch::Sender<Option<String>>) {
-    let expected = record.gpus;
-    if expected == 0 {
+    let expected = record.gpus_of_machine();
+    if record.gpus == 0 {
         return;
     }
     loop {

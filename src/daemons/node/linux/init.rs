@@ -26,7 +26,7 @@ use super::{containerd, gateway::HostNamespaces, namespaces, network, services, 
 use crate::{
     daemons::node::{
         folder::{Folder, connect_inside, record_here},
-        layout::{API_PORT, CRASHING, ETCD_PORT, INSIDE, SERVICES},
+        layout::{API_PORT, CRASHING, ETCD_PORT, INSIDE, REGISTRY_LOGINS, SERVICES},
         record::Record,
     },
     sys::{gpus, programs, progress::say},
@@ -68,6 +68,7 @@ pub(crate) async fn run() -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
 
+    let mut logins = fs::read(REGISTRY_LOGINS).ok();
     let mut reached = Needs::Nothing;
     let mut advancing = Box::pin(next_stage(Needs::Nothing));
     loop {
@@ -89,7 +90,10 @@ pub(crate) async fn run() -> Result<()> {
             _ = reload.recv() => {
                 record = record_here()?;
                 configure(&record)?;
-                for pid in all.iter().filter(|it| it.reads_record()).filter_map(|it| it.pid) {
+                // kubelet would read them again only after five minutes.
+                let earlier = std::mem::replace(&mut logins, fs::read(REGISTRY_LOGINS).ok());
+                let is_outdated = |it: &&Service| it.reads_record() || (it.name == "kubelet" && logins != earlier);
+                for pid in all.iter().filter(is_outdated).filter_map(|it| it.pid) {
                     kill(pid, Signal::SIGTERM)?;
                 }
             }
