@@ -81,7 +81,7 @@ fn each_gpu_sandbox_has_its_own_card_alone() {
 fn seen_by_pod(cluster: &Cluster, gpus: u8, line: &str) -> String {
     let variables = [("LD_LIBRARY_PATH", "/usr/local/cuda/lib64"), ("NVIDIA_VISIBLE_DEVICES", "all")];
     let container = json!({
-        "name": "own", "image": PAUSE, "command": ["sh", "-c", line], "resources": {"limits": {"nvidia.com/gpu": gpus}},
+        "name": "own", "image": fixtures::PAUSE, "command": ["sh", "-c", line], "resources": {"limits": {"nvidia.com/gpu": gpus}},
         "env": variables.map(|(name, value)| json!({"name": name, "value": value})),
     });
     let spec = json!({"runtimeClassName": "nvidia", "restartPolicy": "Never", "containers": [container]});
