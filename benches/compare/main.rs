@@ -1,11 +1,13 @@
 //! Sets k3d-gpu beside what a user would run instead. `docs/reference/performance.md` has the method.
 //!
-//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [stream] [controller]
-//!        [--peer 'PROGRAM FLAGS'] [--engine PROGRAM]
+//! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [stream] [batch]
+//!        [controller] [--peer 'PROGRAM FLAGS'] [--engine PROGRAM]
 
 mod agent;
+mod batch;
 mod commands;
 mod controller;
+mod engine;
 mod gateway;
 mod pools;
 mod scale;
@@ -18,12 +20,12 @@ mod usage;
 
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
-    if arguments.first().is_some_and(|word| word == stream::TIME) {
-        return stream::print_times(&arguments[1..]);
+    if arguments.first().is_some_and(|word| word == engine::TIME) {
+        return engine::print_times(&arguments[1..]);
     }
     let engine = arguments.iter().skip_while(|word| *word != "--engine").nth(1);
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
-    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "controller"];
+    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "batch", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     for part in if named.is_empty() { &parts[..] } else { &named } {
         println!("{part}\n");
@@ -35,7 +37,8 @@ fn main() {
             ("pools", _) => pools::compare(&mut table),
             ("gateway", _) => gateway::compare(&mut table),
             ("agent", _) => agent::compare(&mut table),
-            ("stream", _) => match engine {
+            ("stream" | "batch", _) => match engine {
+                Some(program) if *part == "batch" => batch::compare(&mut table, program.as_ref()),
                 Some(program) => stream::compare(&mut table, program.as_ref()),
                 None => {
                     eprintln!("runs are not set against Docker's: name a program that starts an engine with --engine");

@@ -31,6 +31,10 @@ pub(crate) const IMAGE_LOADER: &str = "k3d-gpu.io/image-loader";
 pub(crate) const GATEWAY: &str = "k3d-gpu.io/gateway";
 /// The address at which a k3d node reaches the machine that runs Docker.
 pub(crate) const MACHINE_ADDRESS: &str = "k3d-gpu.io/machine-address";
+/// The machine's folders that a k3d node has, as a JSON list of Docker's `HOST:NODE:MODE`.
+pub(crate) const FOLDERS: &str = "k3d-gpu.io/folders";
+/// With a hash of an image's name after it: a digest that changes when `image import` loads another under that name.
+pub(crate) const IMPORT: &str = "k3d-gpu.io/import-";
 /// Why a local node offers none of its GPUs.
 pub(crate) const GPUS_WITHDRAWN: &str = "k3d-gpu.io/gpus-withdrawn";
 pub(crate) const GPU_SHARE: &str = "k3d-gpu.io/gpu-share";

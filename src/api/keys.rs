@@ -29,6 +29,13 @@ pub(crate) const FLAGS: &str = "k3d-gpu.io/flags";
 pub(crate) const APPLIED_BY: &str = "k3d-gpu.io/applied-by";
 /// On the template of a pool from a file: its packages, as a JSON list.
 pub(crate) const PACKAGES: &str = "k3d-gpu.io/packages";
+/// Beside it: its `setup` lines, as a JSON list, and the image that they started from, if the file names one.
+pub(crate) const SETUP: &str = "k3d-gpu.io/setup";
+pub(crate) const BASE_IMAGE: &str = "k3d-gpu.io/base-image";
+/// On a pool's objects: its `volumes`, as a JSON list.
+pub(crate) const VOLUMES: &str = "k3d-gpu.io/volumes";
+/// On the objects of a temporary pool: the pool whose `setup` it runs.
+pub(crate) const SETS_UP: &str = "k3d-gpu.io/sets-up";
 /// On the pods of the default pools, by which the profile's NetworkPolicy selects them.
 pub(crate) const SHARES_POLICY: &str = "k3d-gpu.io/sandbox";
 /// On a pool's objects: what it may reach, as JSON. The gateway reads the NetworkPolicy's.
@@ -57,6 +64,8 @@ pub(crate) const KEPT_CONTAINER: &str = "k3d-gpu.io/kept-container";
 /// An environment variable of the sandbox's own container: a hash of all that it is started with. Controllers compare
 /// only pod specs, so it must be in there.
 pub(crate) const PROFILE_VARIABLE: &str = "K3D_GPU_PROFILE";
+/// Another: its disk limit in bytes, to which a local node also holds each job of a batch.
+pub(crate) const DISK_VARIABLE: &str = "K3D_GPU_DISK_BYTES";
 
 /// Upstream's label value for a name: 32-bit FNV-1a in hex.
 pub(crate) fn hash(text: &str) -> String {

@@ -36,6 +36,10 @@ pub(crate) const RUN_TTL: Duration = Duration::from_secs(120);
 pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 /// The folders whose files outlast a restart of a sandbox's container, each with the name of its volume.
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
+/// Holds a `workdir` that is none of those, for a user who may not write in the image.
+pub(crate) const WORKDIR_VOLUME: &str = "k3d-gpu-workdir";
+/// The names of a pool file's `volumes` start so.
+pub(crate) const USERS_VOLUME: &str = "k3d-gpu-volume-";
 pub(crate) const SHARED_MEMORY_VOLUME: &str = "k3d-gpu-shm";
 /// Where a sandbox of another image finds the programs that are copied from the built-in one.
 pub(crate) const LENT_TOOLS: &str = "/k3d-gpu/tools";

@@ -134,7 +134,7 @@ impl ClusterCommand {
                 make_stdout_private()?;
                 Output::Text("kubeconfig", kubeconfig)
             }
-            Self::Image(command) => command.run(target).await?,
+            Self::Image(command) => command.run(invocation).await?,
             Self::Manifest => Output::Text("manifest", Manifest::text()?),
             Self::Completions { shell } => Output::Completions(shell),
             Self::Version => {

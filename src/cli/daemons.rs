@@ -73,7 +73,7 @@ pub(super) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
 fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
     use crate::daemons::node::{
         cgroups::groups,
-        linux::{agent, create, gateway, init, namespaces, network},
+        linux::{agent, create, exec, gateway, init, namespaces, network},
     };
     Some(match job {
         "controllers" => {
@@ -86,6 +86,9 @@ fn of_local_cluster(job: &str, arguments: &[OsString]) -> Option<Result<()>> {
         "cni" => block_on(network::run_cni_plugin())
             .and_then(|result| Ok(serde_json::to_writer(std::io::stdout(), &result)?)),
         "create" => block_on(create::run(arguments)),
+        "exec" => exec::start(arguments),
+        "gpu-exec" => exec::add_gpu_variables(arguments),
+        "serve" => block_on(exec::serve(arguments)),
         _ => return None,
     })
 }

@@ -53,7 +53,7 @@ pub(super) enum AnyCommand {
     Cluster(ClusterCommand),
     /// Install agent-sandbox, manage its pools, and run code in sandboxes
     #[command(subcommand, long_about = sandbox::command::ABOUT, after_help = "Example:\n  k3d-gpu sandbox up --adopt --context prod")]
-    Sandbox(SandboxCommand),
+    Sandbox(Box<SandboxCommand>),
     /// Serve sandboxes to an agent, as an MCP server on stdin and stdout
     #[command(after_help = mcp::HELP)]
     Mcp(mcp::Flags),
@@ -88,7 +88,8 @@ fn parse(arguments: &[OsString]) -> Result<(AnyCommand, Invocation), clap::Error
 }
 
 fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
-    let passes_on_exit_code = matches!(command, AnyCommand::Sandbox(SandboxCommand::Run(_) | SandboxCommand::Exec(_)));
+    let passes_on_exit_code =
+        matches!(&command, AnyCommand::Sandbox(it) if matches!(**it, SandboxCommand::Run(_) | SandboxCommand::Exec(_)));
     let failure = if passes_on_exit_code { OWN_FAILURE } else { 1 };
     let output = child::supervising(invocation.target.timeout, || {
         block_on(async {

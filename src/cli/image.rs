@@ -6,16 +6,18 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Subcommand, ValueEnum};
 
 use super::{
-    invocation::{Output, OutputFlag, interruptible},
+    invocation::{Invocation, Output, OutputFlag, interruptible},
     report::Format,
     values,
 };
 use crate::{
     apply::Report,
-    cluster::{existing, images, images::ListedImage, target::Target},
+    cluster::{existing, images, images::ListedImage},
     finding::{Finding, Reason},
-    image::{archive, builtin::Builtin, packages},
-    pool::{file, wanted::WantedPool},
+    image::{archive, builtin::Builtin},
+    install::{manifest::Manifest, observe::Install, up},
+    pool::{file, file::PoolFile, profile::Profile, wanted::WantedPool},
+    sys::signal::Stop,
 };
 
 #[derive(Subcommand)]
@@ -38,10 +40,10 @@ pub(crate) enum ImageCommand {
         #[arg(required = true, value_name = "REF", value_parser = values::image)]
         names: Vec<String>,
     },
-    /// Write the built-in image with a pool's packages to a tar file, for a registry of your own
+    /// Write a pool's image, with its packages and its setup, to a tar file for a registry of your own
     #[command(after_help = "Example:\n  k3d-gpu image build -f sandboxes.yaml data -o data.tar")]
     Build {
-        /// The pool file; without one, the image has no packages
+        /// The pool file; without one, it is the built-in image
         #[arg(short, long, value_name = "FILE", requires = "pool")]
         file: Option<PathBuf>,
         /// A pool of that file
@@ -58,7 +60,8 @@ fn file_or_format(text: &str) -> Result<OutputFlag, String> {
 }
 
 impl ImageCommand {
-    pub(super) async fn run(self, target: &Target) -> Result<Output> {
+    pub(super) async fn run(self, invocation: &Invocation) -> Result<Output> {
+        let target = &invocation.target;
         match self {
             Self::Import { file, .. } => {
                 interruptible(existing::import(target, file.as_deref()), "run the import again").await
@@ -75,8 +78,7 @@ impl ImageCommand {
                 let [to] = Vec::from_iter(files)[..] else {
                     bail!(Finding::new(Reason::Usage, "name one file to write, such as -o data.tar"));
                 };
-                let pool = file.zip(pool).map(|(file, name)| pool_of(&file, &name)).transpose()?;
-                interruptible(async { build(&pool.unwrap_or_default(), to) }, "no file was written").await
+                build(file.zip(pool), to, invocation).await.map(Output::Report)
             }
         }
     }
@@ -95,29 +97,42 @@ fn listing(images: &[ListedImage]) -> Output {
     Output::table(Report::default().with("images", images), ["NAME", "SIZE", "USED BY"], images.iter().map(row))
 }
 
-fn pool_of(file: &Path, name: &str) -> Result<WantedPool> {
-    let pools = file::read(file)?.pools;
-    let names = Vec::from_iter(pools.iter().map(|pool| pool.name.as_str())).join(", ");
-    let pool = pools.iter().find(|pool| pool.name == name);
-    let pool = pool.with_context(|| format!("{} has no pool {name}; name one of these: {names}", file.display()))?;
+fn pool_in<'a>(file: &'a PoolFile, name: &str) -> Result<&'a WantedPool> {
+    let names = Vec::from_iter(file.pools.iter().map(|pool| pool.name.as_str())).join(", ");
+    let pool = file.pools.iter().find(|pool| pool.name == name);
+    let pool =
+        pool.with_context(|| format!("{} has no pool {name}; name one of these: {names}", file.path.display()))?;
     ensure!(
-        pool.image.is_none() || !pool.packages.is_empty(),
+        pool.image.is_none() || pool.needs_image_built(),
         "pool {name} names an image of its own, so there is nothing to build"
     );
-    Ok(pool.clone())
+    Ok(pool)
 }
 
-/// Replaces the file whole or not at all.
-fn build(pool: &WantedPool, to: &Path) -> Result<Report> {
+/// Replaces the file whole or not at all. `pool` is a pool file and a name in it.
+async fn build(pool: Option<(PathBuf, String)>, to: &Path, invocation: &Invocation) -> Result<Report> {
+    let file = pool.as_ref().map(|(path, _)| file::read(path)).transpose()?;
+    let pool = file.as_ref().zip(pool).map(|(file, (_, name))| pool_in(file, &name)).transpose()?;
     let cannot_write = || format!("cannot write {}", to.display());
     let mut builder = tempfile::Builder::new();
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let stop = &mut Stop::catch()?;
     let mut aside = builder.tempfile_in(to.with_file_name(".")).with_context(cannot_write)?;
-    let image = if pool.packages.is_empty() {
-        let [_, _, runtime] = Builtin::of_this_binary()?.images()?;
-        runtime
-    } else {
-        packages::image(&pool.name, &pool.packages)?
+    let image = match file.as_ref().zip(pool.filter(|pool| pool.needs_image_built())) {
+        Some((file, pool)) => {
+            let connect = || {
+                let (manifest, profile) = (Manifest::load(None)?, Profile::of_pools(file.clone())?);
+                Ok(Install { manifest, profile, cluster: invocation.connect_and_say()? })
+            };
+            match up::images::build(pool, connect, stop).await? {
+                Ok(image) => image,
+                Err(refusal) => return Ok(refusal),
+            }
+        }
+        None => {
+            let [_, _, runtime] = Builtin::of_this_binary()?.images()?;
+            runtime
+        }
     };
     archive::write(std::slice::from_ref(&image), &mut aside).with_context(cannot_write)?;
     aside.persist(to).with_context(cannot_write)?;

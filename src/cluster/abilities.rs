@@ -1,6 +1,9 @@
 //! What a cluster can do, as recorded on its nodes.
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
@@ -8,13 +11,14 @@ use serde_json::{Value, json};
 
 use crate::{
     api::abilities::{
-        CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, GATEWAY, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER,
-        KEEPS_FILES, MACHINE_ADDRESS, POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
+        CONTROLLER_IMAGE, DISK_GUARD, DRIVER, EFFICIENT_CPUS, FOLDERS, GATEWAY, GPU, GPU_SHARE, HYBRID, IMAGE_LOADER,
+        IMPORT, KEEPS_FILES, MACHINE_ADDRESS, POOL_IMAGE, PROCESS_GUARD, RUNTIME_IMAGE, gpus_of,
     },
+    apply::mark_node,
     finding::{Finding, Reason},
     image::builtin::Builtin,
-    k8s::{Connection, Meta, Object, Source, kinds},
-    sys::cpus::CpuSet,
+    k8s::{Connection, Meta, Object, Source, image_reference::in_full, kinds, text},
+    sys::{cpus::CpuSet, digest::sha256},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -135,9 +139,56 @@ impl Abilities {
         self.recorded(GPU_SHARE)?.parse().ok()
     }
 
+    /// Whether every node can give a pod of this RuntimeClass, or of none, a user namespace.
+    pub(crate) fn has_user_namespaces(&self, class: Option<&str>) -> bool {
+        let supports = |node: &Object| {
+            let mut handlers = node.items("/status/runtimeHandlers").iter();
+            handlers
+                .any(|it| text(&it["name"]) == class.unwrap_or_default() && it["features"]["userNamespaces"] == true)
+        };
+        !self.nodes.is_empty() && self.nodes.iter().all(supports)
+    }
+
+    /// Where a k3d node has a folder of the machine.
+    pub(crate) fn folder_on_node(&self, folder: &Path) -> Option<SharedFolder> {
+        let shared: Vec<String> = serde_json::from_str(self.recorded(FOLDERS)?).ok()?;
+        let on_node = |volume: &String| {
+            let mut parts = volume.split(':');
+            let (on_machine, on_node) = (Path::new(parts.next()?).canonicalize().ok()?, Path::new(parts.next()?));
+            let below = folder.strip_prefix(on_machine).ok()?;
+            Some(SharedFolder {
+                path: on_node.join(below).components().collect(),
+                is_writable: parts.next() != Some("ro"),
+            })
+        };
+        shared.iter().filter_map(on_node).max_by_key(|shared| shared.is_writable)
+    }
+
+    pub(crate) fn import_of(&self, image: &str) -> Option<&str> {
+        self.recorded(&import_key(image))
+    }
+
     pub(crate) fn has_class(&self, name: &str) -> bool {
         self.runtime_classes.iter().any(|class| class == name)
     }
+}
+
+pub(crate) struct SharedFolder {
+    pub(crate) path: PathBuf,
+    pub(crate) is_writable: bool,
+}
+
+fn import_key(image: &str) -> String {
+    format!("{IMPORT}{:.16}", sha256(in_full(image)))
+}
+
+/// With no `digest`, for images that are removed.
+pub(super) async fn record_import(cluster: &Connection, images: &[String], digest: Option<&str>) -> Result<()> {
+    let annotations = Value::from_iter(images.iter().map(|image| (import_key(image), digest)));
+    for node in Abilities::read(cluster).await?.nodes {
+        mark_node(cluster, &node, &json!({"annotations": annotations})).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {

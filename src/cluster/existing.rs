@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
+    abilities,
     access::Grant,
     driver::{Driver, missing, stopped},
     k3d,
@@ -16,6 +17,7 @@ use crate::{
     apply::Report,
     daemons::node::folder::Folder,
     finding::{Reason, reworded},
+    image::archive,
     sys::{child, child::Limit, invocation, state::read_text},
 };
 
@@ -161,5 +163,9 @@ pub(crate) async fn import(target: &Target, archive: Option<&Path>) -> Result<Re
         (Existing::K3d(cluster), Some(archive)) => k3d::images::import_named(&cluster.name, archive)?,
         (Existing::K3d(_), None) => k3d::images::import_builtin(target).await?,
     };
+    // So that a pool's setup runs again on an image that has changed.
+    if let Some(digest) = archive.and_then(|archive| archive::index_digest(archive).ok()) {
+        abilities::record_import(&target.connect_to(&existing.kubeconfig()?)?, &names, Some(&digest)).await?;
+    }
     Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use serde::Serialize;
 
 use super::{
+    abilities,
     abilities::Abilities,
     driver::{missing, stopped},
     existing::{Existing, Found},
@@ -170,5 +171,6 @@ pub(crate) async fn remove(target: &Target, names: &[String]) -> Result<Report> 
     };
     let going = references.iter().filter(|it| names.contains(&it.name) || loses_last_tag(&it.digest));
     ctr(&existing, &Vec::from_iter(["images", "rm", "--sync"].into_iter().chain(going.map(|it| it.name.as_str()))))?;
+    abilities::record_import(&target.connect_to(&existing.kubeconfig()?)?, &names, None).await?;
     Ok(Report::saying(format!("removed {} from cluster {}", names.join(", "), target.cluster)))
 }

@@ -104,7 +104,10 @@ fn is_kept(claim: &Object, cluster: &Connection) -> bool {
     }
     let expiry = claim.read::<SandboxClaim>().ok().and_then(|claim| claim.shutdown_time()?.timestamp());
     let Some(time_left) = expiry.map(|expiry| expiry.duration_since(cluster.now())) else { return true };
-    let is_of_run = claim.meta.annotation(keys::MADE_BY).is_some_and(|maker| maker.starts_with("run "));
+    let is_of_run = claim
+        .meta
+        .annotation(keys::MADE_BY)
+        .is_some_and(|maker| maker.starts_with("run ") || maker.starts_with("batch "));
     // A kept sandbox with a persistent volume has no record of its pod either.
     let is_renewed = time_left.unsigned_abs() <= api::RUN_TTL + CLOCK_SKEW;
     let is_temporary = is_of_run && is_renewed && claim.meta.annotation(keys::KEPT_POD).is_none();

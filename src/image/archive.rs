@@ -69,6 +69,15 @@ fn configuration_of(image: &Image) -> Result<String> {
 
 /// Fails if the file is no such archive.
 pub(crate) fn image_names(file: &Path) -> Result<Vec<String>> {
+    read_index(file).map(|(names, _)| names)
+}
+
+/// It changes with any image in the archive.
+pub(crate) fn index_digest(file: &Path) -> Result<String> {
+    read_index(file).map(|(_, index)| sha256(index.to_string()))
+}
+
+fn read_index(file: &Path) -> Result<(Vec<String>, Value)> {
     let mut archive = tar::Archive::new(File::open(file)?);
     let mut names = None;
     for entry in archive.entries_with_seek()? {
@@ -83,9 +92,9 @@ pub(crate) fn image_names(file: &Path) -> Result<Vec<String>> {
         let index = serde_json::from_reader(std::io::BufReader::new(entry.take(LARGEST_INDEX)));
         let index: Value = index.context("its list of images is not JSON")?;
         // Docker writes both files, with the same images.
-        let is_unnamed = names.as_ref().is_none_or(Vec::is_empty);
+        let is_unnamed = names.as_ref().is_none_or(|(names, _): &(Vec<_>, _)| names.is_empty());
         if is_unnamed {
-            names = Some(read_names(&index));
+            names = Some((read_names(&index), index));
         }
     }
     names.context("it holds no list of images")

@@ -20,6 +20,7 @@ const UNFINISHED: &str = "unfinished-";
 /// Only one layer has this prefix, since the machine is only ever in one state.
 pub(super) const SYSTEM: &str = "system-";
 pub(super) const PACKAGES: &str = "packages-";
+pub(super) const SETUP: &str = "setup-";
 
 fn folder() -> Option<PathBuf> {
     let folder = state::cache_folder()?.join("layers");
@@ -34,13 +35,22 @@ pub(crate) fn scratch() -> std::io::Result<TempDir> {
     builder.tempdir_in(folder().unwrap_or_else(std::env::temp_dir))
 }
 
+fn name_of(prefix: &str, key: &str) -> String {
+    format!("{prefix}{:.32}", sha256(key))
+}
+
+pub(super) fn find(prefix: &str, key: &str) -> Option<Rc<Layer>> {
+    let name = name_of(prefix, key);
+    state::entries_of(&folder()?).iter().find_map(|file| open(file, &name)).map(Rc::new)
+}
+
 /// The layer for `key`, which `fill` writes unless it is cached. Its file is named `PREFIX-KEY.DIGEST.SIZE.tar`.
 pub(super) fn layer(prefix: &str, key: &str, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Rc<Layer>> {
-    let name = format!("{prefix}{:.32}", sha256(key));
-    let folder = folder();
-    if let Some(layer) = folder.as_deref().into_iter().flat_map(state::entries_of).find_map(|file| open(&file, &name)) {
-        return Ok(Rc::new(layer));
+    if let Some(layer) = find(prefix, key) {
+        return Ok(layer);
     }
+    let name = name_of(prefix, key);
+    let folder = folder();
     let temporary = folder.as_ref().and_then(|folder| NamedTempFile::with_prefix_in(UNFINISHED, folder).ok());
     let mut writer = match &temporary {
         Some(temporary) => LayerWriter::to(temporary.reopen()?),
@@ -82,7 +92,7 @@ fn prune(folder: &Path, prefix: &str) {
         } else if name.starts_with(SYSTEM) {
             prefix == SYSTEM
         } else {
-            name.starts_with(PACKAGES) && age > UNUSED_FOR
+            [PACKAGES, SETUP].iter().any(|it| name.starts_with(it)) && age > UNUSED_FOR
         };
         if is_outdated {
             // One that stays only takes room.

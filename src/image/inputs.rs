@@ -129,7 +129,7 @@ impl Record {
             if self.add_file(path) {
                 self.add_list(&text_of(path).unwrap_or_default(), Some(path));
             }
-        } else if is_wheel(path) || setting.is_about(&["client-cert"]) {
+        } else if is_package(path) || setting.is_about(&["client-cert"]) {
             self.add_file(path);
         }
     }
@@ -140,13 +140,13 @@ impl Record {
             for entry in entries_of(path) {
                 self.add_wheels(&entry, depth - 1);
             }
-        } else if is_wheel(path) {
+        } else if is_package(path) {
             self.add_file(path);
         } else if path.extension().is_some_and(|it| it == "html" || it == "htm") {
             let page = text_of(path).unwrap_or_default();
             let links =
                 page.split("href=").skip(1).filter_map(|rest| rest.split(['"', '\'', '>']).find(|it| !it.is_empty()));
-            for link in links.filter(|link| link.contains(".whl")) {
+            for link in links.filter(|link| [".whl", ".tar.gz", ".zip"].iter().any(|ending| link.contains(ending))) {
                 self.note("link", link);
                 self.credentials.find_in(&Setting::new("link", link, None));
                 if let Some(wheel) = local_path(&percent_decode_str(link).decode_utf8_lossy(), &path.with_file_name(""))
@@ -184,6 +184,10 @@ fn is_wheel(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "whl")
 }
 
+fn is_package(path: &Path) -> bool {
+    is_wheel(path) || [".tar.gz", ".zip"].iter().any(|ending| path.to_string_lossy().ends_with(ending))
+}
+
 /// Whichever way the installer splits the value, its parts are among these. One too many does no harm.
 fn possible_paths(value: &str) -> BTreeSet<&str> {
     let mut words = vec![value];
@@ -195,7 +199,7 @@ fn possible_paths(value: &str) -> BTreeSet<&str> {
     words.into_iter().chain(after_names).map(str::trim).filter(|word| !word.is_empty()).collect()
 }
 
-fn local_path(word: &str, folder: &Path) -> Option<PathBuf> {
+pub(super) fn local_path(word: &str, folder: &Path) -> Option<PathBuf> {
     let word = word.split_once(".whl#").map_or(word.into(), |(name, _hash)| format!("{name}.whl"));
     if let Some(path) = ["file://localhost", "file://", "file:"].iter().find_map(|start| word.strip_prefix(start)) {
         return Some(folder.join(&*percent_decode_str(path).decode_utf8_lossy()));

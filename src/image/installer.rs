@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::{
     inputs::{Inputs, with_variables},
     python::Python,
-    requirements::Requirements,
+    requirements::{Requirements, normalized_name},
 };
 use crate::sys::{
     child::{self, Limit},
@@ -24,13 +24,17 @@ use crate::sys::{
 };
 
 /// `--only-binary` does not hold for a dependency that a wheel names by a URL. To build that, pip starts Python again.
-const PIP_THAT_CANNOT_BUILD: &str = "import runpy, sys
+pub(super) const PIP_THAT_CANNOT_BUILD: &str = "import runpy, sys
 def refuse(event, arguments):
     if event == 'subprocess.Popen' and arguments[0] == sys.executable:
-        sys.exit('ERROR: a dependency is not a wheel, and building it would run its code on this machine')
+        sys.exit('ERROR: a dependency is not a wheel, and building it would run its code')
 sys.addaudithook(refuse)
 runpy.run_module('pip', run_name='__main__', alter_sys=True)";
 const SHOWN_LINES: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a package has no wheel")]
+pub(super) struct NeedsBuilding;
 
 pub(super) struct Installation<'a> {
     pub(super) requirements: &'a Requirements,
@@ -65,7 +69,7 @@ impl Installation<'_> {
             command.arg("--compile-bytecode");
         } else {
             command.args(["--ignore-installed", "--no-user", "--no-warn-conflicts", "--no-warn-script-location"]);
-            command.arg("--progress-bar=off");
+            command.arg("--progress-bar=off").arg("--log").arg(self.scratch.join("details"));
         }
         // In files, since a line may hold a login.
         for (kind, lines) in
@@ -97,9 +101,11 @@ impl Installation<'_> {
             drop(is_running);
             status
         })?;
+        let logs = || ["log", "details"].map(|name| fs::read(self.scratch.join(name)).unwrap_or_default()).concat();
+        ensure!(status.success() || !lacks_only_a_wheel(&String::from_utf8_lossy(&logs())), NeedsBuilding);
         ensure!(
             status.success(),
-            "check the names, that each has a wheel for Python {} on this machine, and your index settings. The installer said:\n{}",
+            "check the names, that each is there for Python {} on this machine, and your index settings. The installer said:\n{}",
             self.python.version,
             last_lines(SHOWN_LINES)
         );
@@ -173,4 +179,15 @@ impl Installation<'_> {
         pip.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_ROOT_USER_ACTION", "ignore");
         Ok(pip)
     }
+}
+
+/// Neither installer has a code for that, so these are all of their words that are read.
+fn lacks_only_a_wheel(log: &str) -> bool {
+    let after = |start: &'static str| log.split(start).skip(1).map(normalized_name);
+    let has_source = |missing: String| after("No sources permitted for ").any(|name| name == missing);
+    let of_uv = ["building from source is disabled", "building source distributions is disabled", "no usable wheels"];
+    let is_said = |words: &&str| log.to_lowercase().contains(words);
+    after("No matching distribution found for ").any(has_source)
+        || of_uv.iter().any(is_said)
+        || log.contains("ERROR: a dependency is not a wheel")
 }

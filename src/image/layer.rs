@@ -133,6 +133,30 @@ impl LayerWriter {
         Ok(self.archive.append_data(&mut header, path, io::empty())?)
     }
 
+    /// The entries of a tar file as they are, with their owners. Their folders may be those of a layer below.
+    pub(super) fn add_all(&mut self, archive: impl Read) -> Result<()> {
+        for entry in tar::Archive::new(io::BufReader::with_capacity(1 << 18, archive)).entries()? {
+            let mut entry = entry?;
+            let (mut header, path) = (entry.header().clone(), entry.path()?.into_owned());
+            match entry.link_name()?.map(|target| target.into_owned()) {
+                Some(target) => self.archive.append_link(&mut header, path, target)?,
+                None => self.archive.append_data(&mut header, path, &mut entry)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Hides what a layer below has there. `path` is relative.
+    pub(super) fn delete(&mut self, path: &Path) -> Result<()> {
+        let mut name = std::ffi::OsString::from(".wh.");
+        name.extend(path.file_name());
+        Ok(self.archive.append_data(
+            &mut header(EntryType::Regular, 0o644, 0),
+            path.with_file_name(name),
+            io::empty(),
+        )?)
+    }
+
     pub(super) fn finish(self) -> Result<Rc<Layer>> {
         let (file, digest) = self.archive.into_inner()?.finish();
         Ok(Rc::new(Layer { file: file.into_inner()?, digest }))

@@ -12,7 +12,7 @@ use super::{
     builtin::Builtin,
     cache, credentials,
     inputs::Inputs,
-    installer::{Installation, Outdated},
+    installer::{Installation, NeedsBuilding, Outdated},
     layer::{LayerWriter, files_below},
     python::Python,
     requirements::{Requirements, normalized_name},
@@ -32,6 +32,11 @@ pub(crate) fn image_name(requirements: &Requirements) -> Result<String> {
     Ok(format!("{base}-{:.24}", digest_of(requirements, &Python::of_host()?)?))
 }
 
+/// Of all that decides what they give.
+pub(crate) fn digest(requirements: &Requirements) -> Result<&str> {
+    requirements.digest.get().map_or_else(|| digest_of(requirements, &Python::of_host()?), |digest| Ok(digest))
+}
+
 fn digest_of<'a>(requirements: &'a Requirements, python: &Python) -> Result<&'a str> {
     if let Some(digest) = requirements.digest.get() {
         return Ok(digest);
@@ -40,8 +45,11 @@ fn digest_of<'a>(requirements: &'a Requirements, python: &Python) -> Result<&'a 
     Ok(requirements.digest.get_or_init(|| digest))
 }
 
-/// `pool` names it in the progress.
-pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Image> {
+/// `None` if a package has no wheel, and so must be built in a sandbox. `pool` names it in the progress.
+pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Option<Image>> {
+    if requirements.names_a_source() {
+        return Ok(None);
+    }
     let python = Python::of_host()?;
     // The base is not in the key, so an update of k3d-gpu or of the system keeps the packages and their versions.
     let layer = cache::layer(cache::PACKAGES, digest_of(requirements, &python)?, |layer| {
@@ -50,15 +58,18 @@ pub(crate) fn image(pool: &str, requirements: &Requirements) -> Result<Image> {
         step.done();
         Ok(())
     });
-    let layer =
-        layer.map_err(|error| reworded(error, |why| format!("cannot install the packages of pool {pool}: {why}")))?;
+    let layer = match layer {
+        Err(error) if error.is::<NeedsBuilding>() => return Ok(None),
+        layer => layer
+            .map_err(|error| reworded(error, |why| format!("cannot install the packages of pool {pool}: {why}")))?,
+    };
     for line in layer.text(SUMMARY)?.lines() {
         say(format!("pool {pool}: {line}"));
     }
     let [_, _, mut image] = Builtin::of_this_binary()?.images()?;
     image.name = image_name(requirements)?;
     image.layers.push(layer);
-    Ok(image)
+    Ok(Some(image))
 }
 
 fn install_into(layer: &mut LayerWriter, requirements: &Requirements, python: &Python, step: &Activity) -> Result<()> {

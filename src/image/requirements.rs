@@ -1,4 +1,4 @@
-//! Python requirements, from a list or from files in pip's format. Only what names a wheel in an index is taken.
+//! Python requirements, from a list or from files in pip's format. Only what names a package in an index or by a URL is taken.
 
 use std::{
     fmt,
@@ -32,7 +32,7 @@ pub(super) const LINE_ENDS: [char; 10] =
     ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
 /// pip takes a name with such an ending for a file.
 const FILE_ENDINGS: [&str; 6] = [".whl", ".zip", ".gz", ".tgz", ".bz2", ".tar"];
-const SHAPE: &str = "write a name and any version, such as matplotlib>=3.9; only wheels from an index are installed";
+const SHAPE: &str = "write a name and any version, such as matplotlib>=3.9, or `NAME @ URL`";
 
 /// What the lines of a file are.
 #[derive(Clone, Copy)]
@@ -95,6 +95,12 @@ impl Requirements {
     pub(super) fn pinned(&self) -> Vec<String> {
         let lines = self.packages.iter().chain(&self.constraints).filter_map(|line| line.split(';').next());
         lines.filter(|line| line.contains("==") || line.contains('@')).map(normalized_name).collect()
+    }
+
+    /// Whether a package is given by the URL of something other than a wheel.
+    pub(super) fn names_a_source(&self) -> bool {
+        let mut urls = self.packages.iter().chain(&self.constraints).filter_map(|line| Some(line.split_once('@')?.1));
+        urls.any(|url| !url.trim_start().split([' ', '#', '?', ';']).next().unwrap_or_default().ends_with(".whl"))
     }
 
     /// As a lock file has it.
@@ -163,7 +169,7 @@ impl Requirements {
         self.require_room(line)?;
         match option {
             "-f" | "--find-links" => self.options.push(self.anchored_links(value, file).unwrap_or(line.into())),
-            // Wheels are all that is ever taken, and `:none:` must not undo that.
+            // Wheels are all that is taken on this machine, and `:none:` must not undo that.
             "--only-binary" => {}
             _ => self.options.push(line.into()),
         }
@@ -228,13 +234,6 @@ fn validate(line: &str) -> Result<()> {
             line.split([':', ' ', '?']).next().unwrap_or(name)
         );
     }
-    if let Some((_, url)) = rest.split_once('@') {
-        let path = url.trim_start().split([' ', '#', '?', ';']).next().unwrap_or_default();
-        ensure!(
-            path.ends_with(".whl"),
-            "{name:.80} is not given as a wheel, so its code would run on this machine; {SHAPE}"
-        );
-    }
     Ok(())
 }
 
@@ -273,7 +272,7 @@ mod tests {
     }
 
     #[test]
-    fn what_would_be_built_is_refused() {
+    fn what_would_be_built_on_this_machine_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("r.txt");
         for line in [
@@ -285,8 +284,6 @@ mod tests {
             "--pre --no-binary :all:",
             "tool-1.tar.gz",
             "git+https://me:secret@example.com/tool",
-            "tool @ git+https://me:secret@example.com/tool",
-            "tool @ https://example.com/tool.tar.gz#a.whl",
             "tool --global-option=x",
             "one two",
             "-r r.txt",
@@ -298,6 +295,11 @@ mod tests {
             std::fs::write(&file, line).unwrap();
             let error = format!("{:#}", Requirements::default().add_file(&file).unwrap_err());
             assert!(error.contains("r.txt:1") && !error.contains("secret"), "{line}: {error}");
+        }
+        for line in ["tool @ git+https://example.com/tool", "tool @ https://example.com/tool.tar.gz#a.whl"] {
+            let mut requirements = Requirements::default();
+            requirements.add(line).unwrap();
+            assert!(requirements.names_a_source(), "{line}");
         }
         assert!(Requirements::default().add("a\n--no-binary :all:").is_err());
     }

@@ -14,6 +14,7 @@ use crate::{
 
 const GENERATED: &str = "# The CRDs below are generated";
 
+#[derive(Clone)]
 pub(crate) struct Manifest {
     /// All but the CRDs.
     pub(crate) objects: Vec<Object>,

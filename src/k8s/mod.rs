@@ -1,5 +1,6 @@
 //! A Kubernetes client that knows nothing of k3d-gpu's work.
 
+pub(crate) mod channels;
 mod connection;
 mod discovery;
 pub(crate) mod health;

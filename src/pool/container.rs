@@ -1,5 +1,7 @@
 //! Fits a sandbox's container to its image and its cluster: what it runs, its limits, and the volumes that it works in.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -7,11 +9,11 @@ use super::{
         CONTAINER, POD_METADATA, POD_SPEC, append, init_container, literal, merge_at, set_default_variable,
         set_variable,
     },
-    wanted::WantedPool,
+    wanted::{WantedPool, Workdir},
 };
 use crate::{
     api::{
-        LENT_TOOLS, SHARED_MEMORY_VOLUME, WORK_FOLDERS,
+        LENT_TOOLS, SHARED_MEMORY_VOLUME, WORK_FOLDERS, WORKDIR_VOLUME,
         abilities::{DISK, KEEPS_FILES},
         keys,
     },
@@ -37,7 +39,7 @@ const VOLUME_ROOT: &str = "/k3d-gpu";
 const TOOLS: &str = "k3d-gpu-tools";
 const LEND_TOOLS: &str = include_str!("lend_tools.sh");
 const FILL: &str = include_str!("fill.sh");
-/// The user whom `fill.sh` names.
+/// The built-in image has a name for this user, and `fill.sh` gives any other one.
 const USER: u32 = 1000;
 /// Agent frameworks make these. A local node lets a sandbox make any.
 const FRAMEWORKS_FOLDERS: [(&str, &str); 3] = [
@@ -110,8 +112,10 @@ pub(super) fn set_limits(template: &mut Object, wanted: &WantedPool) {
         || !template.items("/spec/volumeClaimTemplates").is_empty()
         || !["", "Disallowed"].contains(&template.text("/spec/volumeClaimTemplatesPolicy"));
     let limit = text(&template.at(CONTAINER)["resources"]["limits"][DISK]).parse::<Quantity>();
-    if !may_have_volumes && let Ok(limit) = limit {
-        set_variable(template, LARGEST_FILE, Some(&format!("{:.0}", limit.value)));
+    let Ok(bytes) = limit.map(|limit| format!("{:.0}", limit.value)) else { return };
+    set_variable(template, keys::DISK_VARIABLE, Some(&bytes));
+    if !may_have_volumes {
+        set_variable(template, LARGEST_FILE, Some(&bytes));
     }
 }
 
@@ -132,14 +136,33 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
     let server = Server::of(Some(text(&template.at(CONTAINER)["image"])), abilities);
     // A volume hides what the image has in that folder, which may be its server. So an image that is not the built-in one
     // gets the work folders only where something can fill them: a program that the built-in one lends, or its own shell.
-    let can_fill = server == Server::Lent || (server == Server::Absent && wanted.is_from_file());
+    let mut folders = unmounted(template, &WORK_FOLDERS);
+    let workdir = own_workdir(wanted).map(|path| (path, WORKDIR_VOLUME));
+    folders.extend(unmounted(template, workdir.as_slice()));
+    // What a setup writes must lie in the image's own folders.
+    if wanted.sets_up.is_some() {
+        folders.clear();
+    }
+    // The built-in image by itself has nothing there.
+    let is_changed =
+        !wanted.setup.is_empty() || workdir.is_some() || ![None, Some(USER), Some(0)].contains(&uid_of(template));
+    let can_fill = match server {
+        Server::Lent => true,
+        Server::Absent => wanted.is_from_file(),
+        Server::BuiltIn => wanted.is_from_file() && is_changed,
+        Server::Upstreams => false,
+    };
     if can_fill {
-        add_fillers(template, wanted, abilities);
+        add_fillers(template, wanted, &folders, abilities);
     }
     if can_fill || (server == Server::BuiltIn && (abilities.builtin().is_some() || wanted.is_from_file())) {
-        mount_empty_dirs(template, &WORK_FOLDERS, &json!({}));
+        mount_empty_dirs(template, &folders, &json!({}));
+    } else if server == Server::Upstreams && !folders.is_empty() {
+        mount_empty_dirs(template, workdir.as_slice(), &json!({}));
     }
-    if [Server::BuiltIn, Server::Upstreams].contains(&server) && !abilities.is_local() {
+    // Root makes its own, and a volume would hide what a setup has left there.
+    let has_fixed_root = !abilities.is_local() && !wanted.may_be_root() && wanted.setup.is_empty();
+    if [Server::BuiltIn, Server::Upstreams].contains(&server) && has_fixed_root {
         mount_empty_dirs(template, &FRAMEWORKS_FOLDERS, &json!({}));
     }
     if server == Server::Upstreams {
@@ -157,27 +180,40 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
     merge_at(template, POD_METADATA, &json!({"annotations": {KEEPS_FILES: abilities.keeps_files().to_string()}}));
 }
 
+/// A `workdir` that its user could not write in, unless it is a copy.
+fn own_workdir(wanted: &WantedPool) -> Option<&str> {
+    let Some(Workdir::Path(path)) = &wanted.workdir else { return None };
+    let is_in_volume = wanted.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.path));
+    let is_usual = path == "/" || WORK_FOLDERS.iter().any(|(folder, _)| folder == path);
+    (!wanted.may_be_root() && !is_in_volume && !is_usual).then_some(path)
+}
+
+fn uid_of(template: &Object) -> Option<u32> {
+    let stated =
+        [CONTAINER, POD_SPEC].into_iter().find_map(|it| template.at(it)["securityContext"]["runAsUser"].as_u64());
+    stated?.try_into().ok()
+}
+
 /// The init containers that run `fill.sh`, and the mounts of what they leave beside the work folders.
-fn add_fillers(template: &mut Object, wanted: &WantedPool, abilities: &Abilities) {
+fn add_fillers(template: &mut Object, wanted: &WantedPool, folders: &[(&str, &str)], abilities: &Abilities) {
     let container = template.at(CONTAINER).clone();
-    let folders = unmounted(template, &WORK_FOLDERS);
+    let user = uid_of(template).filter(|id| *id != 0);
+    let script = literal(&format!("user={}\n{FILL}", user.unwrap_or(USER)));
     let mut fillers = Vec::new();
     let mut mounts = Vec::new();
     match abilities.builtin() {
         Some(builtin) => {
             fillers.push(lender(&container, &builtin.runtime, wanted.is_from_file()));
-            let mut filler = filler(&container, &[&format!("{LENT_TOOLS}/run"), &literal(FILL)], &folders);
+            let mut filler = filler(&container, &[&format!("{LENT_TOOLS}/run"), &script], folders);
             filler["env"] = json!([{"name": "LD_LIBRARY_PATH", "value": LENT_TOOLS}]);
             fillers.push(filler);
             if wanted.is_from_file() {
                 mounts.push(json!({"name": TOOLS, "mountPath": LENT_TOOLS, "readOnly": true}));
             }
         }
-        None => fillers.push(filler(&container, &["sh", "-c", &literal(FILL), "sh"], &folders)),
+        None => fillers.push(filler(&container, &["sh", "-c", &script, "sh"], folders)),
     }
-    let user =
-        [&container, template.at(POD_SPEC)].into_iter().find_map(|it| it["securityContext"]["runAsUser"].as_u64());
-    if user == Some(USER.into()) {
+    if user.is_some() {
         for (path, file) in unmounted(template, &[("/etc/passwd", "passwd"), ("/etc/group", "group")]) {
             mounts.push(json!({"name": TOOLS, "mountPath": path, "subPath": file, "readOnly": true}));
         }
@@ -206,7 +242,8 @@ fn lender(container: &Value, builtin_image: &str, lends_runtime: bool) -> Value 
 fn filler(container: &Value, program: &[&str], folders: &[(&str, &str)]) -> Value {
     let aside =
         folders.iter().map(|(folder, volume)| json!({"name": volume, "mountPath": format!("{VOLUME_ROOT}{folder}")}));
-    let command = Vec::from_iter(program.iter().chain(folders.iter().map(|(folder, _)| folder)));
+    let command =
+        Vec::from_iter(program.iter().map(|word| (*word).into()).chain(folders.iter().map(|(it, _)| literal(it))));
     let own = json!({
         "name": "k3d-gpu-fill-volumes",
         "image": container["image"],

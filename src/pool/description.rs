@@ -7,7 +7,13 @@ use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
 use serde::{Deserialize, Serialize};
 
-use super::{container::SHELL_VARIABLE, fields::OWN_VARIABLES, network::is_for_gateway, readiness::template_id};
+use super::{
+    container::SHELL_VARIABLE,
+    fields::OWN_VARIABLES,
+    network::is_for_gateway,
+    readiness::template_id,
+    user::{GIT_VARIABLE, ROOT_VARIABLE},
+};
 use crate::{
     api,
     api::{
@@ -17,7 +23,7 @@ use crate::{
     },
     cluster::abilities::Abilities,
     daemons::gateway::rules::Rules,
-    k8s::{Connection, ContainerExt, Meta, Object, Source, Typed, View},
+    k8s::{Connection, ContainerExt, Detail, Meta, NodeExt, Object, Source, Typed, View, amount},
     ownership::judge,
     sandbox::claim::is_offered,
 };
@@ -26,7 +32,14 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Description {
     pub(crate) image: String,
+    /// The image that `packages` and `setup` were added to, unless that is the built-in one.
+    pub(crate) base_image: Option<String>,
     pub(crate) packages: Vec<String>,
+    pub(crate) setup: Vec<String>,
+    /// The pool file's `user`. A listed pool's `user` is whoever applied it.
+    run_as: String,
+    workdir: String,
+    pub(crate) volumes: Vec<String>,
     pub(crate) cpu: Option<String>,
     pub(crate) cpu_request: Option<String>,
     pub(crate) memory: Option<String>,
@@ -68,10 +81,22 @@ impl Description {
         let marks = &template.spec.blueprint.pod_template.metadata;
         let pod: PodSpec = template.spec.blueprint.pod_template.spec.read().unwrap_or_default();
         let container = own_container(&pod.containers).cloned().unwrap_or_default();
-        let packages = object.meta.annotation(keys::PACKAGES).and_then(|list| serde_json::from_str(list).ok());
+        let list =
+            |key| object.meta.annotation(key).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default();
+        let run_as = match pod.security_context.and_then(|context| context.run_as_user) {
+            None => "image".into(),
+            Some(0) => "root".into(),
+            Some(id) => id.to_string(),
+        };
+        let unstated = if container.variable(ROOT_VARIABLE).is_some() { "image" } else { "/app" };
         Self {
             image: container.image().into(),
-            packages: packages.unwrap_or_default(),
+            base_image: object.meta.annotation(keys::BASE_IMAGE).map(String::from),
+            packages: list(keys::PACKAGES),
+            setup: list(keys::SETUP),
+            run_as,
+            workdir: container.working_dir.clone().unwrap_or(unstated.into()),
+            volumes: list(keys::VOLUMES),
             cpu: container.limit_of("cpu").map(String::from),
             cpu_request: container.request_of("cpu").map(String::from),
             memory: container.limit_of("memory").map(String::from),
@@ -97,6 +122,10 @@ impl Description {
         let plain = [
             ("image", Some(self.image.clone())),
             ("packages", list(self.packages.clone())),
+            ("setup", list(self.setup.clone())),
+            ("user", Some(self.run_as.clone())),
+            ("workdir", Some(self.workdir.clone())),
+            ("volumes", list(self.volumes.clone())),
             ("replicas", Some(replicas.to_string())),
             ("cpu", self.cpu.clone()),
             ("cpuRequest", self.cpu_request.clone()),
@@ -142,9 +171,16 @@ pub(crate) fn changes(pool: &str, old: &PoolState, new: &PoolState) -> Vec<Field
     names.into_iter().map(change).filter(|change| change.old != change.new).collect()
 }
 
+/// A new pool has no changes to list, but for what it reaches outside the cluster.
+pub(crate) fn volumes_of_new(template: &Object) -> Option<FieldChange> {
+    let volumes = Some(Description::of(template).volumes.join(", ")).filter(|list| !list.is_empty())?;
+    Some(FieldChange { pool: template.id.name.clone(), field: "volumes".into(), old: None, new: Some(volumes) })
+}
+
 fn plain_variables(container: &Container) -> BTreeMap<String, String> {
     let stated = container.env.iter().flatten().filter_map(|it| Some((it.name.clone(), it.value.as_ref()?)));
-    let plain = stated.filter(|(name, value)| !OWN_VARIABLES.contains(&name.as_str()) && !is_for_gateway(name, value));
+    let is_own = |name: &str| OWN_VARIABLES.contains(&name) || [ROOT_VARIABLE, GIT_VARIABLE].contains(&name);
+    let plain = stated.filter(|(name, value)| !is_own(name) && !is_for_gateway(name, value));
     plain.map(|(name, value)| (name, value.replace("$$", "$"))).collect()
 }
 
@@ -215,4 +251,16 @@ fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedP
         in_use: view.every().filter(uses_it).count(),
         description,
     }
+}
+
+/// How many of a pool's sandboxes can be busy at once: by the cores that they may use, or by the GPUs.
+pub(crate) async fn capacity(cluster: &Connection, pool: &str) -> Result<usize> {
+    let id = api::TEMPLATE.at(PROFILE_NAMESPACE, pool);
+    let (template, abilities) = tokio::try_join!(cluster.get(&id, Detail::Whole), Abilities::read(cluster))?;
+    let pool = template.as_ref().map(Description::of).unwrap_or_default();
+    let efficient = abilities.efficient_cpus(None).filter(|_| pool.cores.as_deref() == Some("efficient"));
+    let all = || abilities.typed_nodes().iter().map(|node| amount(node.allocatable("cpu")).round()).sum();
+    let cores: f64 = efficient.map_or_else(all, |cpus| cpus.0.len() as f64);
+    let count = (cores / amount(pool.cpu.as_deref()).max(1.0)) as usize;
+    Ok(if pool.gpu { count.min(abilities.gpus() as usize) } else { count }.max(1))
 }

@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::{
     container::{LARGEST_FILE, SHELL_VARIABLE},
     network::{CHECK_VARIABLE, PROXY_VARIABLES},
+    user,
+    volumes::Volume,
     wanted::{Cores, PoolOrigin, WantedModel, WantedNetwork, WantedPool},
 };
 use crate::{
@@ -23,8 +25,12 @@ use crate::{
     sys::variables::variable,
 };
 
-pub(super) const FIELDS: [&str; 19] = [
+pub(super) const FIELDS: [&str; 23] = [
     "image",
+    "user",
+    "workdir",
+    "setup",
+    "volumes",
     "packages",
     "requirements",
     "replicas",
@@ -46,8 +52,9 @@ pub(super) const FIELDS: [&str; 19] = [
 ];
 const TOLERATION_FIELDS: [&str; 5] = ["key", "operator", "value", "effect", "tolerationSeconds"];
 const TOLERATIONS_SHAPE: &str = "write a list such as [{key: example.com/batch, operator: Exists, effect: NoSchedule}]";
-pub(super) const OWN_VARIABLES: [&str; 6] = [
+pub(super) const OWN_VARIABLES: [&str; 7] = [
     keys::PROFILE_VARIABLE,
+    keys::DISK_VARIABLE,
     keys::NETWORK_VARIABLE,
     CHECK_VARIABLE,
     LARGEST_FILE,
@@ -65,6 +72,9 @@ const MAX_ENTRIES: usize = 500;
 const MAX_BYTES: usize = 100_000;
 /// Of `nodeSelector`, and of `tolerations`.
 const MAX_PLACEMENTS: usize = 50;
+/// Its lines stand in an annotation.
+const MAX_SETUP_BYTES: usize = 50_000;
+const MAX_VOLUMES: usize = 50;
 const LONGEST_MODEL_NAME: usize = 256;
 const LONGEST_URL: usize = 4096;
 /// As in Compose, a key that starts so is ignored. It is a home for YAML's anchors.
@@ -144,6 +154,12 @@ pub(super) fn read(name: &str, pool: &Value, project: &str, folder: &Path) -> Re
         origin: PoolOrigin::File(project.into()),
         user: String::new(),
         image: field(pool, "image", image)?,
+        base_image: field(pool, "image", image)?,
+        setup: field(pool, "setup", lines)?.unwrap_or_default(),
+        sets_up: None,
+        run_as: field(pool, "user", |value| user::parse_user(&text_of(value)))?,
+        workdir: field(pool, "workdir", |value| user::parse_workdir(&text_of(value)))?,
+        volumes: field(pool, "volumes", |value| volumes(value, folder))?.unwrap_or_default(),
         packages: requirements(pool, folder)?,
         replicas: field(pool, "replicas", |value| count(value, 0..=u16::MAX))?,
         cpu_request: Some(cpu_request(pool, &cpu).context("cpuRequest")?),
@@ -166,14 +182,40 @@ pub(super) fn read(name: &str, pool: &Value, project: &str, folder: &Path) -> Re
         let is_of_model = of_sdk.as_ref().is_some_and(|sdk| [sdk.url, sdk.key].contains(&name));
         ensure!(!is_of_proxy && !is_of_model, "env: {name}: k3d-gpu points this one at the gateway; remove it");
     }
-    if !wanted.packages.is_empty() {
-        ensure!(
-            wanted.image.is_none(),
-            "packages are added to the built-in image alone; remove image, or put the packages into that image"
-        );
+    // The image of a setup is named once the cluster is known.
+    if !wanted.packages.is_empty() && wanted.base_image.is_none() {
         wanted.image = Some(packages::image_name(&wanted.packages).context("packages")?);
     }
     Ok(wanted)
+}
+
+/// One alone needs no list.
+fn lines(value: &Value) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for (index, line) in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().enumerate() {
+        let line = line.as_str().map(String::from).or(line.as_bool().map(|word| word.to_string()));
+        let line = line.filter(|line| !line.contains('\0'));
+        lines.push(
+            line.with_context(|| format!("line {}: write a line for the shell, in quotes if it has `: `", index + 1))?,
+        );
+    }
+    lines.retain(|line| !line.trim().is_empty());
+    let size: usize = lines.iter().map(|line| line.len() + 3).sum();
+    ensure!(size <= MAX_SETUP_BYTES, "it is over the limit of {MAX_SETUP_BYTES} bytes; run a script from a volume");
+    Ok(lines)
+}
+
+fn volumes(value: &Value, folder: &Path) -> Result<Vec<Volume>> {
+    ensure!(items(value).len() <= MAX_VOLUMES, "it is over the limit of {MAX_VOLUMES} entries; shorten it");
+    let volumes = list(value, "[\"./data:/data\"]", |entry| Volume::parse(text(entry), folder))?;
+    for (index, volume) in volumes.iter().enumerate() {
+        ensure!(
+            volumes[..index].iter().all(|it| it.path != volume.path),
+            "two are mounted at {}; keep one",
+            volume.path
+        );
+    }
+    Ok(volumes)
 }
 
 fn switch(value: &Value) -> Result<bool> {
@@ -417,6 +459,8 @@ mod tests {
             ("env", MAX_VARIABLE_BYTES),
             ("allow", MAX_ENTRIES),
             ("allow", MAX_BYTES),
+            ("setup", MAX_SETUP_BYTES),
+            ("volumes", MAX_VOLUMES),
             ("nodeSelector", MAX_PLACEMENTS),
             ("tolerations", MAX_PLACEMENTS),
             ("model.name", LONGEST_MODEL_NAME),

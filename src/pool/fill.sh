@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs in the sandbox's image before its container does, once for each pod. The volumes are below /k3d-gpu. It copies each
 # folder that is named into its volume, and gives the sandbox's user a name, which ssh, git and Python ask for. What cannot
-# be read is left out, as the sandbox could not read it either.
+# be read is left out, as the sandbox could not read it either. container.rs sets $user.
 tools=/k3d-gpu/tools
 [ ! -e $tools/filled ] || exit 0
 for folder; do [ ! -d "$folder" ] || cp -RPp "$folder/." "/k3d-gpu$folder"; done
@@ -21,8 +21,8 @@ copy_with() {
     case $ids in *" ${id%%:*} "*) ;; *) printf '%s\n' "$line" ;; esac
   done
 }
-copy_with passwd sandbox:x:1000:1000::/tmp:/bin/sh >$tools/passwd
-copy_with group sandbox:x:1000: k3d-gpu:x:61000: >$tools/group
+copy_with passwd "sandbox:x:${user:?}:$user::/tmp:/bin/sh" >$tools/passwd
+copy_with group "sandbox:x:$user:" k3d-gpu:x:61000: >$tools/group
 
 # The image's own settings come last, and so win.
 settings=/k3d-gpu/tmp/.gitconfig

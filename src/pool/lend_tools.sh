@@ -1,6 +1,6 @@
 #!/bin/sh
 # Leaves busybox, its libraries, and a program that runs a script in any image as `sh -c` would.
-# With an argument, also the runtime and the programs that `sandbox cp`, `status` and `mcp` need.
+# With an argument, also the runtime and the programs that `sandbox cp`, `--from`, `status` and `mcp` need.
 set -e
 cd /k3d-gpu/tools
 cp -f /bin/busybox sh
@@ -20,7 +20,7 @@ chmod +x run
 
 mkdir -p bin runtime
 ln -f sh busybox
-for name in cat chmod chown cp du grep head mkdir mktemp mv nc readlink rm sleep stat tail tar xargs; do
+for name in cat chmod chown cp du find grep head mkdir mktemp mv nc readlink rm sleep stat tail tar xargs; do
   printf '#!/bin/sh\nexec %s "$@"\n' "${loader:+$loader --library-path $PWD }$PWD/busybox $name" >"bin/$name"
 done
 # The image may have another C library, so the runtime comes with its own.

@@ -8,7 +8,10 @@ pub(crate) mod network;
 pub(crate) mod profile;
 pub(crate) mod readiness;
 pub(crate) mod render;
+pub(crate) mod setup;
 mod template;
 #[cfg(test)]
 mod tests;
+mod user;
+pub(crate) mod volumes;
 pub(crate) mod wanted;

@@ -146,7 +146,7 @@ pub(super) fn check_at_start(template: &mut Object, wanted: &WantedPool, abiliti
 fn hide_from_machines_users(template: &mut Object) {
     let pointer = format!("{POD_SPEC}/securityContext");
     let context = template.at(&pointer).clone();
-    if context["runAsUser"].is_number() && context["runAsGroup"] == context["runAsUser"] {
+    if context["runAsUser"].as_u64().is_some_and(|id| id > 0) && context["runAsGroup"] == context["runAsUser"] {
         merge_at(template, &pointer, &json!({"runAsGroup": SANDBOX_GROUP}));
         append(template, &pointer, "supplementalGroups", [context["runAsGroup"].clone()]);
     }

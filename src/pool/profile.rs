@@ -75,7 +75,18 @@ impl Profile {
             let key = network.model.iter_mut().try_for_each(fields::read_key);
             key.with_context(|| format!("{}: pool {name}: model: keyFrom", path.display()))?;
         }
+        Self::of_pools(file)
+    }
+
+    /// The same without the models' keys.
+    pub(crate) fn of_pools(file: PoolFile) -> Result<Self> {
         Ok(Self { objects: share::parse(share::PROFILE.text, "the profile")?, is_built_in: false, file: Some(file) })
+    }
+
+    /// The same pool file with this pool alone.
+    pub(crate) fn with_only(&self, pool: WantedPool) -> Self {
+        let file = self.file.clone().map(|file| PoolFile { pools: vec![pool], ..file });
+        Self { file, ..self.clone() }
     }
 
     pub(crate) fn file_pools(&self) -> &[WantedPool] {

@@ -81,7 +81,9 @@ pub(crate) fn state(id: &Id, view: &View) -> Readiness {
     let states = Vec::from_iter(members(pool, view).map(|member| sandbox_state(member, view)));
     let ready = states.iter().filter(|state| **state == Readiness::Met).count() as i32;
     let wanted = pool.spec.replicas;
-    if ready == wanted && pool.ready_replicas() == wanted {
+    // The built-in controller lets a pool grow while claims wait.
+    let is_current = pool.status.as_ref().and_then(|status| status.observed_generation) == pool.metadata.generation;
+    if pool.ready_replicas() == ready && (ready == wanted || (ready > wanted && is_current)) {
         return Readiness::Met;
     }
     let makes_room = view.all(kinds::POD).any(|pod| pod.meta.terminating());

@@ -9,6 +9,7 @@ use super::{
     container, network,
     profile::Profile,
     template::{CONTAINER, POD_METADATA, POD_SPEC, append, literal, merge_at, set_variable},
+    user, volumes,
     wanted::{Cores, PoolOrigin, WantedPool},
 };
 use crate::{
@@ -60,6 +61,13 @@ fn mark(object: &mut Object, wanted: &WantedPool) {
     match &wanted.origin {
         PoolOrigin::Flags(flags) => object.meta.set_annotation(keys::FLAGS, flags),
         PoolOrigin::File(project) => object.meta.set_annotation(keys::PROJECT, project),
+    }
+    if let Some(pool) = &wanted.sets_up {
+        object.meta.set_annotation(keys::SETS_UP, pool);
+    }
+    if !wanted.volumes.is_empty() {
+        let volumes = Value::from_iter(wanted.volumes.iter().map(ToString::to_string));
+        object.meta.set_annotation(keys::VOLUMES, &volumes.to_string());
     }
     if !wanted.network.is_empty() && object.id.kind != kinds::SECRET {
         object.meta.set_annotation(keys::NETWORK, &json!(wanted.network.rules()).to_string());
@@ -133,6 +141,12 @@ impl Renderer<'_> {
         if !wanted.packages.is_empty() {
             template.meta.set_annotation(keys::PACKAGES, &json!(wanted.packages.shown()).to_string());
         }
+        if !wanted.setup.is_empty() {
+            template.meta.set_annotation(keys::SETUP, &json!(wanted.setup).to_string());
+        }
+        if let Some(image) = wanted.base_image.as_ref().filter(|_| wanted.needs_setup()) {
+            template.meta.set_annotation(keys::BASE_IMAGE, image);
+        }
         if !wanted.network.is_public {
             // A local node's gateway is there anyway. With it, a refusal says what to add.
             let uses_gateway = self.abilities.gateway().is_some() || !wanted.network.is_empty();
@@ -142,9 +156,14 @@ impl Renderer<'_> {
         }
         self.fit_container(template, wanted);
         let is_pinned = self.place(template, wanted);
+        user::set_user(template, wanted, self.abilities);
+        // A file on a writable one may be larger than the disk limit.
+        volumes::mount(template, &wanted.volumes, true, self.abilities);
         container::set_limits(template, wanted);
+        volumes::mount(template, &wanted.volumes, false, self.abilities);
         container::mount_volumes(template, wanted, self.abilities);
         container::set_command(template, wanted, self.abilities);
+        user::set_workdir(template, wanted);
         network::check_at_start(template, wanted, self.abilities);
         let cpus = self.abilities.efficient_cpus(None).filter(|_| is_pinned).unwrap_or_default();
         let revision = keys::hash(&format!("{} {cpus}", template.at("/spec/podTemplate")));

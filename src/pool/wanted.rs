@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
+use super::volumes::Volume;
 use crate::{
     daemons::gateway::{endpoint::ModelEndpoint, entry::Entry, rules::Rules},
     image::requirements::Requirements,
@@ -18,8 +19,15 @@ pub(crate) struct WantedPool {
     pub(crate) origin: PoolOrigin,
     pub(crate) user: String,
     pub(crate) image: Option<String>,
-    /// With any, `image` names the image that holds them.
+    /// With packages or `setup`, `image` names the image that holds them, and this the one that the file names.
+    pub(crate) base_image: Option<String>,
     pub(crate) packages: Requirements,
+    pub(crate) setup: Vec<String>,
+    /// For a temporary pool: the pool whose `setup` it runs.
+    pub(crate) sets_up: Option<String>,
+    pub(crate) run_as: Option<RunAs>,
+    pub(crate) workdir: Option<Workdir>,
+    pub(crate) volumes: Vec<Volume>,
     pub(crate) replicas: Option<u16>,
     pub(crate) cpu: Option<Quantity>,
     /// By default, as much as `cpu`.
@@ -43,6 +51,19 @@ pub(crate) enum Cores {
     #[default]
     Efficient,
     Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RunAs {
+    Id(u32),
+    /// It may be root.
+    Image,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Workdir {
+    Path(String),
+    Image,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +125,19 @@ impl Default for PoolOrigin {
 }
 
 impl WantedPool {
+    pub(crate) fn may_be_root(&self) -> bool {
+        matches!(self.run_as, Some(RunAs::Id(0) | RunAs::Image))
+    }
+
+    /// Whether its image can only be made in a sandbox.
+    pub(crate) fn needs_setup(&self) -> bool {
+        !self.setup.is_empty() || (self.base_image.is_some() && !self.packages.is_empty())
+    }
+
+    pub(crate) fn needs_image_built(&self) -> bool {
+        !self.setup.is_empty() || !self.packages.is_empty()
+    }
+
     pub(crate) fn is_from_file(&self) -> bool {
         matches!(self.origin, PoolOrigin::File(_))
     }

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    rc::Rc,
     time::Duration,
 };
 
@@ -11,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{find, handle, handle::Handle};
+use super::{find, handle, handle::Handle, snapshot::Snapshot};
 use crate::{
     api,
     api::{HasConditions, PROFILE_NAMESPACE, READY, SandboxClaim, SandboxWarmPool, keys},
@@ -43,6 +44,7 @@ const FINAL_REASONS: [&str; 7] = [
 pub(crate) enum MadeBy {
     #[default]
     Run,
+    Batch,
     Mcp,
 }
 
@@ -55,10 +57,12 @@ pub(crate) struct ClaimOptions {
     pub(crate) name: Option<String>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) maker: MadeBy,
+    /// The sandbox gets these files. `pool` must be the snapshot's.
+    pub(crate) from: Option<Rc<Snapshot>>,
 }
 
-pub(crate) struct Claim<'a> {
-    cluster: &'a Connection,
+pub(crate) struct Claim {
+    cluster: Connection,
     options: ClaimOptions,
     /// How long a renewal holds.
     life: Cell<Duration>,
@@ -71,10 +75,10 @@ pub(crate) struct Claim<'a> {
     record: RefCell<Value>,
 }
 
-impl<'a> Claim<'a> {
-    pub(crate) fn new(cluster: &'a Connection, options: ClaimOptions) -> Self {
+impl Claim {
+    pub(crate) fn new(cluster: &Connection, options: ClaimOptions) -> Self {
         Self {
-            cluster,
+            cluster: cluster.clone(),
             options,
             life: Cell::new(api::RUN_TTL),
             request: random_suffix(12),
@@ -94,12 +98,12 @@ impl<'a> Claim<'a> {
     }
 
     /// Also sets our clock by the API server's, on which the claim will expire.
-    async fn choose_pool(&self) -> Result<Id> {
+    pub(crate) async fn choose_pool(&self) -> Result<Id> {
         let ClaimOptions { pool: named, gpu, .. } = &self.options;
         let name = named.as_deref().unwrap_or(if *gpu { api::GPU_POOL } else { api::CPU_POOL });
         let chosen = match self.cluster.get(&api::POOL.at(PROFILE_NAMESPACE, name), Detail::Metadata).await? {
             Some(pool) if named.is_none() => check_offered(&pool.meta).map(|()| Some(pool.id.name))?,
-            None if named.is_none() && !gpu => only_pool(self.cluster).await?,
+            None if named.is_none() && !gpu => only_pool(&self.cluster).await?,
             pool => pool.map(|pool| pool.id.name),
         };
         let next_step = match name {
@@ -117,9 +121,12 @@ impl<'a> Claim<'a> {
             let claim = self.create(&pool.name).await?;
             self.cluster.dial_for_exec();
             if let Some(sandbox) = self.renewing(self.sandbox(claim, &pool)).await? {
-                let pod = find::of_sandbox(self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
+                let pod = find::of_sandbox(&self.cluster, PROFILE_NAMESPACE, &sandbox).await?;
                 let pod = pod.context("the sandbox was deleted at once")?;
                 self.record.replace(handle::file_holders(&pod));
+                if let Some(snapshot) = &self.options.from {
+                    self.renewing(snapshot.restore(&pod)).await?;
+                }
                 return Ok(pod);
             }
             self.release().await?;
@@ -134,6 +141,7 @@ impl<'a> Claim<'a> {
         claim.meta.labels = Some(self.options.labels.clone());
         let command = match self.options.maker {
             MadeBy::Run => "run",
+            MadeBy::Batch => "batch",
             MadeBy::Mcp => "mcp",
         };
         claim.meta.set_annotation(keys::MADE_BY, &format!("{command} by {}", invocation::user_name()));
@@ -147,7 +155,7 @@ impl<'a> Claim<'a> {
             anyhow::ensure!(!sandbox.is_some_and(is_in_the_way), is_taken());
         }
         self.id.replace(Some(id.clone()));
-        match perform(self.cluster, &Write::create(claim)).await {
+        match perform(&self.cluster, &Write::create(claim)).await {
             Ok(created) => created.context("the server did not answer with the claim"),
             // It may be our own request, sent twice.
             Err(ApiError { code: 409, .. }) => {
@@ -168,23 +176,23 @@ impl<'a> Claim<'a> {
     async fn sandbox(&self, created: Object, pool: &Id) -> Result<Option<String>> {
         let ready_one = |claim: &SandboxClaim| claim.sandbox_name().filter(|_| claim.is(READY)).map(String::from);
         let id = &created.id.clone();
-        let watched = Watched::new(self.cluster, created);
+        let watched = Watched::new(&self.cluster, created);
         let answered = watched.once(|claim| claim.condition(READY).is_some(), HAND_OVER).await;
         self.watched.replace(Some(watched));
         if let Some(name) = answered.and_then(|claim| ready_one(&claim.read().ok()?)) {
             return Ok(Some(name));
         }
-        let view = assigned(id.clone()).met(self.cluster).await?;
+        let view = assigned(id.clone()).met(&self.cluster).await?;
         let claim = view.read::<SandboxClaim>(id).context("the claim was deleted")?;
         if let Some(name) = ready_one(claim) {
             return Ok(Some(name));
         }
         let pod = kinds::POD.at(PROFILE_NAMESPACE, claim.sandbox_name().unwrap_or_default());
-        let view = started_or_outrun(id.clone(), pod, pool.clone()).met(self.cluster).await?;
+        let view = started_or_outrun(id.clone(), pod, pool.clone()).met(&self.cluster).await?;
         Ok(view.read(id).and_then(ready_one))
     }
 
-    pub(super) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
         let renew = async {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
@@ -287,9 +295,12 @@ fn not_ready(claim: &SandboxClaim) -> Readiness {
     }
 }
 
-/// Whether it may be taken without being named: not if it is another user's and has a network or a key.
+/// Whether it may be taken without being named: not if it is another user's and has a network, a key or volumes. Nor if it
+/// is there only to run another pool's `setup`.
 pub(crate) fn is_offered(pool: &ObjectMeta) -> bool {
-    pool.annotation(keys::NETWORK).is_none() || pool.annotation(keys::APPLIED_BY).is_none_or(|user| user == user_name())
+    let is_plain = [keys::NETWORK, keys::VOLUMES].iter().all(|key| pool.annotation(key).is_none());
+    let is_own = pool.annotation(keys::APPLIED_BY).is_none_or(|user| user == user_name());
+    (is_plain || is_own) && pool.annotation(keys::SETS_UP).is_none()
 }
 
 /// Fails for a pool that is not offered.
@@ -298,7 +309,7 @@ fn check_offered(pool: &ObjectMeta) -> Result<()> {
     let user = pool.annotation(keys::APPLIED_BY).unwrap_or_default();
     ensure!(
         is_offered(pool),
-        "pool {name} is user {user}'s, and has their network or key; to use it all the same, name it with --pool {name}"
+        "pool {name} is user {user}'s, and has their network, key or volumes; to use it all the same, name it with --pool {name}"
     );
     Ok(())
 }

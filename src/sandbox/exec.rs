@@ -4,42 +4,35 @@
 use std::{num::NonZeroU32, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::{
-    SinkExt, StreamExt,
-    stream::{BoxStream, SplitSink, SplitStream},
-};
+use bytes::Bytes;
+use futures::{Sink, SinkExt, Stream, StreamExt, future::ready, stream::BoxStream};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use kube::api::{AttachParams, LogParams};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, empty, sink},
-    sync::Notify,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, empty, sink};
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     handle::Handle,
-    runner::{Runner, Streams},
-    wrapper::{Command, Exit, ExitReport, KILLED, MarkerFilter, NotStarted, new_mark},
+    runner::{Runner, Streams, save_script},
+    wrapper::{Command, Exit, ExitReport, KILLED, MarkerFilter, NotStarted},
 };
-use crate::k8s::{Typed, items, requests_about, text};
+use crate::k8s::{
+    Typed,
+    channels::{CLOSE, RESIZE, STATUS, STDERR, STDIN, STDOUT},
+    items, requests_about, text,
+};
 
-/// The first byte of each message names its channel.
-const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
-const STDERR: u8 = 2;
-const STATUS: u8 = 3;
-const RESIZE: u8 = 4;
-const CLOSE: u8 = 255;
 const CHUNK: usize = 64 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const QUIET: Duration = Duration::from_millis(250);
 const DISMISS_WITHIN: Duration = Duration::from_secs(5);
 /// A short `--timeout` is the command's alone, and must not keep a copy or a kill from starting.
 const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(30);
-const LOST: &str = "the connection to the sandbox was lost before the command ended, so its output may be cut short";
+pub(super) const LOST: &str =
+    "the connection to the sandbox was lost before the command ended, so its output may be cut short";
 
 pub(super) type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -60,7 +53,7 @@ impl Ending {
             Self::Wrapper { report, .. } => Ok(report?),
             Self::Kubernetes(status) => match exit_code(&status)? {
                 // What kills the wrapper outright, such as `kill -9 0`, kills the command with it.
-                KILLED => Ok(Exit { code: KILLED, exceeded: None }),
+                KILLED => Ok(Exit { code: KILLED, ..Exit::default() }),
                 0 => bail!(LOST),
                 code => {
                     bail!("the shell beside the command ended with code {code}; the sandbox may be out of processes")
@@ -81,8 +74,9 @@ impl Runner for Handle {
     }
 
     async fn exec(&self, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+        save_script(self, &command.script, &command.script_file()).await?;
         let mut socket = connect(self, &command.wrapped(), streams.sizes.is_some()).await?;
-        let ending = exchange(&mut socket, &mut streams, &command.mark, true).await?;
+        let ending = exchange(messages(&mut socket), &mut streams, command, true).await?;
         drop(socket);
         if ending.is_not_started() {
             return exec_without_shell(self, command, streams).await;
@@ -102,7 +96,8 @@ async fn exec_without_shell(sandbox: &Handle, command: &Command, mut streams: St
     ensure!(command.workdir.is_none(), "-w needs sh in the image; leave it out");
     let log = follow_log(sandbox).await.ok();
     let mut socket = connect(sandbox, &command.words, streams.sizes.is_some()).await?;
-    let code = match exchange(&mut socket, &mut streams, &command.mark, false).await? {
+    command.started.cancel();
+    let code = match exchange(messages(&mut socket), &mut streams, command, false).await? {
         Ending::Kubernetes(status) => exit_code(&status)?,
         wrapped => return wrapped.exit(),
     };
@@ -111,7 +106,7 @@ async fn exec_without_shell(sandbox: &Handle, command: &Command, mut streams: St
         let answers = matches!(probe, Ok(Ok(ending)) if ending.is_not_started());
         ensure!(answers && log.is_none_or(|log| !log.is_finished()), LOST);
     }
-    Ok(Exit { code, exceeded: None })
+    Ok(Exit { code, ..Exit::default() })
 }
 
 fn time_to_connect(sandbox: &Handle) -> Duration {
@@ -128,10 +123,13 @@ async fn follow_log(sandbox: &Handle) -> Result<AbortOnDropHandle<std::io::Resul
     Ok(AbortOnDropHandle::new(tokio::spawn(async move { futures::io::copy(log, &mut futures::io::sink()).await })))
 }
 
-/// With no wrapper and no streams.
+/// With no wrapper.
+pub(super) async fn exec_bare(sandbox: &Handle, words: &[&str], mut streams: Streams<'_>) -> Result<Ending> {
+    exchange(messages(&mut connect(sandbox, words, false).await?), &mut streams, &Command::own(words), false).await
+}
+
 async fn exec_quietly(sandbox: &Handle, words: &[&str]) -> Result<Ending> {
-    exchange(&mut connect(sandbox, words, false).await?, &mut Streams::new(empty(), sink(), sink()), &new_mark(), false)
-        .await
+    exec_bare(sandbox, words, Streams::new(empty(), sink(), sink())).await
 }
 
 pub(super) async fn connect(sandbox: &Handle, words: &[impl AsRef<str>], terminal: bool) -> Result<Socket> {
@@ -155,24 +153,34 @@ pub(super) async fn connect(sandbox: &Handle, words: &[impl AsRef<str>], termina
     Ok(connection.into_stream())
 }
 
-/// With `awaits_start`, stdin is not read until a wrapper has started: without one, the command gets a second try and needs
-/// all of it.
+/// Both directions of a connection. An empty message only keeps it alive.
+pub(super) fn messages(socket: &mut Socket) -> (impl Sink<Bytes> + Unpin, impl Stream<Item = Bytes> + Unpin) {
+    let (outgoing, incoming) = socket.split();
+    let message = |bytes: Bytes| if bytes.is_empty() { Message::Ping(bytes) } else { Message::Binary(bytes) };
+    let outgoing = outgoing.with(move |bytes| ready(Ok::<_, tokio_tungstenite::tungstenite::Error>(message(bytes))));
+    let bytes = |message| if let Message::Binary(bytes) = message { bytes } else { Bytes::new() };
+    (outgoing, incoming.scan((), move |(), message| ready(message.ok().map(bytes))))
+}
+
+/// With `awaits_start`, stdin is not read until a wrapper has started the program: without one, the command gets a second
+/// try and needs all of it.
 pub(super) async fn exchange(
-    socket: &mut Socket,
+    (outgoing, incoming): (impl Sink<Bytes> + Unpin, impl Stream<Item = Bytes> + Unpin),
     streams: &mut Streams<'_>,
-    mark: &str,
+    command: &Command,
     awaits_start: bool,
 ) -> Result<Ending> {
     let Streams { stdin, stdout, stderr, sizes } = streams;
-    let (outgoing, incoming) = socket.split();
-    let started = Notify::new();
-    if !awaits_start {
-        started.notify_one();
-    }
-    let stderr = sizes.is_none().then(|| Output { to: stderr, filter: MarkerFilter::new(mark) });
-    let receiving = receive(incoming, Output { to: stdout, filter: MarkerFilter::new(mark) }, stderr, &started);
+    let stderr = sizes.is_none().then(|| Output { to: stderr, filter: MarkerFilter::new(&command.mark) });
+    let stdout = Output { to: stdout, filter: MarkerFilter::new(&command.mark) };
+    let receiving = receive(incoming, stdout, stderr, &command.started);
+    let may_read = async {
+        if awaits_start {
+            command.started.cancelled().await;
+        }
+    };
     let sending = async {
-        send(outgoing, stdin, sizes, &started).await.context("cannot read the command's input")?;
+        send(outgoing, stdin, sizes, may_read).await.context("cannot read the command's input")?;
         // The other direction tells how the command ended.
         std::future::pending().await
     };
@@ -181,34 +189,35 @@ pub(super) async fn exchange(
 
 /// Ends when the other side no longer listens.
 async fn send(
-    mut outgoing: SplitSink<&mut Socket, Message>,
+    mut outgoing: impl Sink<Bytes> + Unpin,
     stdin: &mut (dyn AsyncRead + Unpin),
     sizes: &mut Option<BoxStream<'static, (u16, u16)>>,
-    started: &Notify,
+    may_read: impl Future<Output = ()>,
 ) -> std::io::Result<()> {
     // A terminal has no end of file but its character for it.
     let end_of_input = if sizes.is_some() { [STDIN, 4] } else { [CLOSE, STDIN] };
     let mut sizes = futures::stream::iter(sizes).flatten();
+    let mut may_read = pin!(futures::FutureExt::fuse(may_read));
     let mut is_reading = false;
     let mut buffer = vec![STDIN; 1 + CHUNK];
     loop {
         let message = tokio::select! {
             biased;
             Some((width, height)) = sizes.next() => {
-                Message::binary([&[RESIZE], json!({"Width": width, "Height": height}).to_string().as_bytes()].concat())
+                Bytes::from([&[RESIZE], json!({"Width": width, "Height": height}).to_string().as_bytes()].concat())
             }
-            () = started.notified() => {
+            () = &mut may_read => {
                 is_reading = true;
                 continue;
             }
             read = stdin.read(&mut buffer[1..]), if is_reading => match read? {
                 0 => {
                     is_reading = false;
-                    Message::binary(end_of_input.to_vec())
+                    Bytes::from(end_of_input.to_vec())
                 }
-                count => Message::binary(buffer[..=count].to_vec()),
+                count => Bytes::from(buffer[..=count].to_vec()),
             },
-            () = tokio::time::sleep(KEEP_ALIVE) => Message::Ping(Default::default()),
+            () = tokio::time::sleep(KEEP_ALIVE) => Bytes::new(),
         };
         if outgoing.send(message).await.is_err() {
             return Ok(());
@@ -230,10 +239,10 @@ impl Output<'_> {
 
 /// A terminal has no stderr.
 async fn receive<'a>(
-    mut incoming: SplitStream<&mut Socket>,
+    mut incoming: impl Stream<Item = Bytes> + Unpin,
     mut stdout: Output<'a>,
     mut stderr: Option<Output<'a>>,
-    started: &Notify,
+    started: &CancellationToken,
 ) -> Result<Ending> {
     loop {
         let holds_back = stdout.filter.holds_back() || stderr.as_ref().is_some_and(|it| it.filter.holds_back());
@@ -245,9 +254,7 @@ async fn receive<'a>(
                 continue;
             }
         };
-        let Some(Ok(message)) = next else { bail!(LOST) };
-        let Message::Binary(bytes) = message else { continue };
-        let had_started = stdout.filter.has_started;
+        let Some(bytes) = next else { bail!(LOST) };
         match (bytes.split_first(), &mut stderr) {
             (Some((&STDOUT, data)), _) => stdout.pass(data).await?,
             (Some((&STDERR, data)), Some(stderr)) => stderr.pass(data).await?,
@@ -257,8 +264,8 @@ async fn receive<'a>(
             }
             _ => {}
         }
-        if stdout.filter.has_started && !had_started {
-            started.notify_one();
+        if stdout.filter.has_started {
+            started.cancel();
         }
         let has_all_of_stderr = stderr.as_ref().is_none_or(|stderr| stderr.filter.ending.is_some());
         if has_all_of_stderr && let Some(report) = stdout.filter.ending {

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, Volume, VolumeMount};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
     api,
     api::{
-        WORK_FOLDERS,
+        USERS_VOLUME, WORK_FOLDERS,
         abilities::{DISK, KEEPS_FILES},
         keys, own_container,
     },
+    daemons::node::requests::ExceededLimit,
     image::builtin,
     k8s::{Connection, ContainerExt, ContainerStatusExt, Meta, PodExt, Quantity, Typed, created_at},
 };
@@ -24,13 +25,6 @@ const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(2);
 const POD_DELETED: &str = "they were lost when its pod was deleted";
 const CONTAINER_RESTARTED: &str = "they were lost when its container restarted";
 
-/// A limit that was passed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum ExceededLimit {
-    Memory,
-    Disk,
-}
-
 pub(crate) struct Termination {
     pub(crate) why: String,
     pub(crate) limit: Option<ExceededLimit>,
@@ -38,7 +32,7 @@ pub(crate) struct Termination {
 
 #[derive(Clone)]
 pub(crate) struct Handle {
-    pub(super) cluster: Connection,
+    pub(crate) cluster: Connection,
     pub(crate) pod: Pod,
     pub(crate) container: String,
 }
@@ -53,6 +47,15 @@ impl Handle {
 
     pub(super) fn container(&self) -> Option<&Container> {
         self.pod.containers().iter().find(|container| container.name == self.container)
+    }
+
+    pub(super) fn mounts(&self) -> &[VolumeMount] {
+        self.container().and_then(|container| container.volume_mounts.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether its node holds its files as a layer, and so can copy them and run jobs beside it.
+    pub(super) fn has_layer_on_node(&self) -> bool {
+        self.pod.metadata.annotation(KEEPS_FILES) == Some("true")
     }
 
     pub(super) fn status(&self) -> Option<&ContainerStatus> {
@@ -73,6 +76,7 @@ impl Handle {
         let is_bounded = |volume: &Volume| {
             let is_small = volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
             is_small
+                || self.mounts().iter().any(|mount| mount.name == volume.name && mount.read_only == Some(true))
                 || volume.name == api::SHARED_MEMORY_VOLUME
                 || volume
                     .empty_dir
@@ -137,14 +141,14 @@ pub(super) enum Loss {
 }
 
 /// The annotations that tie a claim to what holds its files now, since a pod that replaces another has the same name and
-/// is just as ready. A persistent volume outlasts both pod and container.
+/// is just as ready. A persistent volume of its own outlasts both pod and container.
 pub(super) fn file_holders(sandbox: &Handle) -> Value {
-    if sandbox.pod.volumes().iter().any(|volume| volume.persistent_volume_claim.is_some()) {
+    let is_own = |volume: &Volume| volume.persistent_volume_claim.is_some() && !volume.name.starts_with(USERS_VOLUME);
+    if sandbox.pod.volumes().iter().any(is_own) {
         return json!({});
     }
     let mut annotations = json!({keys::KEPT_POD: sandbox.pod.metadata.uid()});
-    let mounts = sandbox.container().and_then(|container| container.volume_mounts.as_deref()).unwrap_or_default();
-    let is_mounted = |(folder, _): &(&str, &str)| mounts.iter().any(|mount| mount.mount_path == *folder);
+    let is_mounted = |(folder, _): &(&str, &str)| sandbox.mounts().iter().any(|mount| mount.mount_path == *folder);
     if !WORK_FOLDERS.iter().all(is_mounted) {
         annotations[keys::KEPT_CONTAINER] = json!(sandbox.status().and_then(|status| status.container_id.as_ref()));
     }

@@ -2,13 +2,15 @@
 
 use std::{
     cell::OnceCell,
+    collections::BTreeMap,
     path::PathBuf,
     pin::pin,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, stream::LocalBoxStream};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -18,14 +20,16 @@ use super::{
         transfer::{SharedRecord, anchored, cancelling},
         upload::{COUNT_DISK, counted_bytes, upload},
     },
-    handle::{ExceededLimit, Handle},
-    result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT},
-    runner::{Runner, Streams, capture, expand_home, read_script, with_lent_tools},
+    handle::Handle,
+    result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT, seconds},
+    runner::{Runner, Streams, capture, expand_home, read_script, save_script, usage_of, with_lent_tools},
     wrapper,
     wrapper::{Command, Exit, KILLED, NotStarted},
 };
 use crate::{
     api::abilities::DISK,
+    daemons::node::requests::{ExceededLimit, TimeLimits},
+    k8s::amount,
     sys::{child::is_broken_pipe, invocation::quoted},
 };
 
@@ -38,11 +42,10 @@ const FILE_TOO_LARGE: u8 = 153;
 const RESCUE: Duration = Duration::from_secs(30 * 60);
 /// A timer that is later than this was held up, as by Ctrl-Z. A command that ended meanwhile gets as long to be heard.
 const HELD_UP: Duration = Duration::from_secs(2);
-/// One line for the peak, which is empty where the kernel shows none.
-const READ_PEAK: &str = r#"peak=
-for file in /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; do
-  [ ! -r $file ] || read -r peak <$file
-done; echo "$peak""#;
+/// A command that has not started by then never will.
+const STARTS_WITHIN: Duration = Duration::from_secs(90);
+/// Each look at a command's CPU time runs a program beside it.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// A write that the limit on one file refused leaves a little less than that limit.
 const AS_GOOD_AS_FULL: f64 = 0.99;
 
@@ -51,11 +54,13 @@ pub(crate) struct Job {
     pub(crate) words: Vec<String>,
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) workdir: Option<String>,
-    pub(crate) time_limit: Option<Duration>,
+    pub(crate) limits: TimeLimits,
+    /// Each path with its text.
+    pub(crate) files: BTreeMap<String, String>,
     pub(crate) uploads: Vec<PathBuf>,
     pub(crate) downloads: Vec<Download>,
     pub(crate) record: SharedRecord,
-    /// That takes one more command in the sandbox.
+    /// After a command that fails or runs out of time, that takes one more command in the sandbox.
     pub(crate) reads_usage: bool,
     /// Otherwise all that still runs goes with the sandbox.
     pub(crate) keeps_sandbox: bool,
@@ -67,6 +72,26 @@ pub(crate) struct Job {
 pub(crate) struct Download {
     pub(crate) remote: String,
     pub(crate) local: PathBuf,
+}
+
+impl Download {
+    /// `PATH[:DEST]`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let (remote, local) = text.split_once(':').unwrap_or((text, "."));
+        if remote.is_empty() || local.is_empty() {
+            return Err(
+                "write a path in the sandbox, and after a colon where it is to go, such as out.png:results/".into()
+            );
+        }
+        if local == "-" {
+            return Err(
+                "stdout is the command's, so name a file; `sandbox cp NAME:PATH -` writes a tar file there".into()
+            );
+        }
+        // After a colon, the shell leaves it as it is.
+        let in_home = local.strip_prefix("~/").or((local == "~").then_some("")).zip(std::env::home_dir());
+        Ok(Self { remote: remote.into(), local: in_home.map_or(local.into(), |(path, home)| home.join(path)) })
+    }
 }
 
 /// Whoever waits for the job.
@@ -88,12 +113,7 @@ impl<'a> Caller<'a> {
 
 impl Job {
     /// `on_kept` is told the name of a sandbox that is kept, before the command starts.
-    pub(crate) async fn run_in_new(
-        &self,
-        claim: &Claim<'_>,
-        mut caller: Caller<'_>,
-        on_kept: impl Fn(&str),
-    ) -> JobResult {
+    pub(crate) async fn run_in_new(&self, claim: &Claim, mut caller: Caller<'_>, on_kept: impl Fn(&str)) -> JobResult {
         let tell = caller.tell;
         let began = Instant::now();
         let waited = OnceCell::new();
@@ -134,14 +154,17 @@ impl Job {
         JobResult { sandbox: name, wait_seconds, ..result }
     }
 
-    async fn copy_inputs(&self, runner: &impl Runner, tell: &dyn Fn(&str)) -> Result<()> {
+    pub(super) async fn copy_inputs(&self, runner: &impl Runner, tell: &dyn Fn(&str)) -> Result<()> {
         if self.keeps_sandbox {
             save_script(runner, &self.exports(), wrapper::KEPT_VARIABLES).await?;
         }
-        if let Some(folder) = self.workdir_in(runner).await? {
-            let made = read_script(runner, r#"mkdir -p "$1""#, &[&folder], &[], 0).await;
-            let folder = self.workdir.as_deref().unwrap_or_default();
-            made.with_context(|| format!("cannot make {folder} in the sandbox; choose a folder below /app or /tmp"))?;
+        // Otherwise the command's own script makes it.
+        if (self.keeps_sandbox || !self.uploads.is_empty())
+            && let Some(folder) = self.workdir_in(runner).await?
+        {
+            read_script(runner, r#"mkdir -p "$1""#, &[&folder], &[], 0)
+                .await
+                .with_context(|| self.cannot_make_workdir())?;
         }
         for local in &self.uploads {
             let record = (!self.downloads.is_empty()).then(|| self.record.clone());
@@ -154,6 +177,37 @@ impl Job {
         Ok(())
     }
 
+    fn cannot_make_workdir(&self) -> String {
+        let folder = self.workdir.as_deref().unwrap_or_default();
+        format!("cannot make {folder} in the sandbox; choose a folder below /app or /tmp")
+    }
+
+    /// The lines that make a new sandbox's working folder, and write the job's files.
+    fn preparations(&self, workdir: Option<&str>) -> String {
+        let folder = quoted(workdir.unwrap_or("."));
+        let mut script = String::new();
+        if workdir.is_some() && !self.keeps_sandbox {
+            script += &format!("({}) || k3d_end D 125\n", with_lent_tools(&format!("mkdir -p {folder}")));
+        }
+        let mut steps = vec![format!("cd {folder}")];
+        for (path, text) in &self.files {
+            let word = |path: &str| {
+                path.strip_prefix("~/").map_or(quoted(&anchored(path)), |rest| format!("~/{}", quoted(rest)))
+            };
+            steps.extend(path.rsplit_once('/').map(|(parent, _)| format!("mkdir -p {}", word(&format!("{parent}/")))));
+            // No shell holds a NUL.
+            steps.push(format!(
+                "printf %b {} >{}",
+                quoted(&text.replace('\\', r"\\").replace('\0', r"\0000")),
+                word(path)
+            ));
+        }
+        if !self.files.is_empty() {
+            script += &format!("({}) 2>&3 || k3d_end W 125\n", with_lent_tools(&steps.join(" || exit\n")));
+        }
+        script
+    }
+
     async fn workdir_in(&self, runner: &impl Runner) -> Result<Option<String>> {
         let Some(folder) = &self.workdir else { return Ok(None) };
         Ok(Some(anchored(&expand_home(runner, folder).await?)))
@@ -164,7 +218,7 @@ impl Job {
     }
 
     /// Runs the command, if there is one, and copies the outputs out whatever its exit code.
-    pub(crate) async fn run(&self, runner: &impl Runner, caller: Caller<'_>) -> JobResult {
+    pub(crate) async fn run<R: Runner>(&self, runner: &R, caller: Caller<'_>) -> JobResult {
         let Caller { streams, mut interrupts, tell } = caller;
         if self.words.is_empty() {
             return JobResult::new(EndReason::Exited, 0);
@@ -184,14 +238,13 @@ impl Job {
         let has_succeeded = result.exit_code == 0;
         let afterwards = async {
             let has_failed = !has_succeeded && result.reason == EndReason::Exited;
-            if self.reads_usage
-                && let Some(usage) = cancel.run_until_cancelled(read_usage(runner, has_failed)).await
+            if has_failed
+                && self.reads_usage
+                && !R::KEEPS_LIMITS
+                && let Some(Some(limit)) = cancel.run_until_cancelled(limit_behind_failure(runner)).await
             {
-                result.peak_memory_bytes = usage.peak_memory;
-                if let Some(limit) = usage.exceeded {
-                    note_on(limit, runner.sandbox()).iter().for_each(|note| tell(note));
-                    result.reason = limit.into();
-                }
+                note_on(limit, runner.sandbox()).iter().for_each(|note| tell(note));
+                result.reason = limit.into();
             }
             self.copy_outputs(runner, &cancel, tell).await
         };
@@ -214,34 +267,55 @@ impl Job {
 
     /// Runs the command until it ends, its time is up or it is interrupted. Then asks whether the sandbox died under it,
     /// where that could be, and kills a command that was cut short.
-    async fn execute(
+    async fn execute<R: Runner>(
         &self,
-        runner: &impl Runner,
+        runner: &R,
         streams: Streams<'_>,
         interrupt: impl Future<Output = Result<u8>>,
     ) -> JobResult {
-        let mut command = Command::of_user(&self.words);
-        let mark = command.mark.clone();
-        let began = Instant::now();
+        let mut command = Command::of_user(&self.words, self.limits);
+        let (mark, started) = (command.mark.clone(), command.started.clone());
         // It outlives the kill, as the command would take a closed connection for the end of its input.
         let mut running = pin!(async {
             command.workdir = self.workdir_in(runner).await?;
-            let script = self.exports() + &command.take_long_words();
-            save_script(runner, &script, &command.variables_file()).await?;
+            command.script =
+                self.preparations(command.workdir.as_deref()) + &self.exports() + &command.take_long_words();
             runner.exec(&command, streams).await
         });
+        let began = OnceCell::new();
+        let watching = async {
+            timeout(STARTS_WITHIN, started.cancelled()).await.context("the sandbox does not start the command")?;
+            let began = *began.get_or_init(Instant::now);
+            if R::KEEPS_LIMITS {
+                std::future::pending::<()>().await;
+            }
+            anyhow::Ok(tokio::select! {
+                () = time_is_up(began, self.limits.wall.unwrap_or(Duration::MAX)) => ExceededLimit::Time,
+                () = cpu_time_is_up(runner, &mark, self.limits.cpu) => ExceededLimit::CpuTime,
+            })
+        };
         let fate = if self.keeps_sandbox { "kept" } else { "released" };
         let cut_short = |why: &str| format!("{why}; it is killed, and the sandbox is {fate}");
-        let mut result = tokio::select! {
-            outcome = &mut running => self.result_of(outcome, runner.sandbox()),
-            () = time_is_up(began, self.time_limit.unwrap_or(Duration::MAX)) => {
-                JobResult::new(EndReason::Timeout, TIMED_OUT).with_note(cut_short("the command ran past --timeout"))
+        let (mut result, has_ended) = tokio::select! {
+            biased;
+            outcome = &mut running => (self.result_of(outcome, runner.sandbox()), true),
+            limit = watching => match limit {
+                Ok(limit) => {
+                    let note = note_on(limit, runner.sandbox()).map(|why| cut_short(&why));
+                    (JobResult { note, ..JobResult::new(EndReason::Timeout, TIMED_OUT) }, false)
+                }
+                Err(error) => (JobResult::failed(EndReason::SandboxLost, error), false),
+            },
+            cause = interrupt => {
+                (JobResult { note: cause.is_ok().then(|| cut_short("interrupted")), ..interrupted(cause) }, false)
             }
-            cause = interrupt => JobResult { note: cause.is_ok().then(|| cut_short("interrupted")), ..interrupted(cause) },
         };
-        let run_seconds = seconds(began.elapsed());
+        let run_seconds = seconds(began.get().map_or(Duration::ZERO, Instant::elapsed));
+        if self.reads_usage && !has_ended && result.reason == EndReason::Timeout {
+            result = result.with_usage(usage_of(runner, &mark).await);
+        }
 
-        let was_killed = result.reason == EndReason::Exited && result.exit_code == KILLED;
+        let was_killed = result.reason == EndReason::Exited && result.exit_code == KILLED && !R::KEEPS_LIMITS;
         if (was_killed || result.reason == EndReason::SandboxLost)
             && let Some(termination) = runner.sandbox().await_termination().await
         {
@@ -255,7 +329,7 @@ impl Job {
         let is_cut_short =
             matches!(result.reason, EndReason::Timeout | EndReason::Interrupted | EndReason::SandboxLost);
         // It would go on running in a kept sandbox, or go on writing what is being copied.
-        if is_cut_short && (self.keeps_sandbox || !self.downloads.is_empty()) {
+        if is_cut_short && !R::KEEPS_LIMITS && (self.keeps_sandbox || !self.downloads.is_empty()) {
             result.may_still_run = runner.kill(&mark).await.err();
         }
         JobResult { run_seconds, ..result }
@@ -263,16 +337,24 @@ impl Job {
 
     fn result_of(&self, outcome: Result<Exit>, sandbox: &Handle) -> JobResult {
         let error = match outcome {
-            Ok(Exit { code, exceeded }) => {
+            Ok(Exit { code, exceeded, usage }) => {
+                // Whether anyone looked in time makes no difference.
+                let is_past_cpu_time = usage.cpu.zip(self.limits.cpu).is_some_and(|(used, limit)| used > limit);
                 let exceeded = exceeded.or((code == FILE_TOO_LARGE).then_some(ExceededLimit::Disk));
+                let exceeded = if is_past_cpu_time { Some(ExceededLimit::CpuTime) } else { exceeded };
+                let code = if exceeded.map(EndReason::from) == Some(EndReason::Timeout) { TIMED_OUT } else { code };
                 // A command that got over the loss of a process has not ended by it.
                 let reason = exceeded.filter(|_| code != 0).map_or(EndReason::Exited, EndReason::from);
                 let note = exceeded.and_then(|limit| note_on(limit, sandbox));
-                return JobResult { note, ..JobResult::new(reason, code) };
+                return JobResult { note, ..JobResult::new(reason, code) }.with_usage(usage);
             }
             Err(error) => error,
         };
         match error.downcast_ref::<NotStarted>() {
+            Some(NotStarted::NoFile) => JobResult::failed(EndReason::NotStarted, error),
+            Some(NotStarted::NoFolder) if !self.keeps_sandbox => {
+                JobResult::failed(EndReason::NotStarted, anyhow!(self.cannot_make_workdir()))
+            }
             Some(why @ NotStarted::NoFolder) => {
                 let folder = self.workdir.as_deref().unwrap_or_default();
                 JobResult::failed(EndReason::NotStarted, anyhow!("-w {folder}: {why}"))
@@ -330,50 +412,30 @@ async fn time_is_up(began: Instant, limit: Duration) {
     }
 }
 
-/// To the millisecond.
-fn seconds(duration: Duration) -> f64 {
-    duration.as_millis() as f64 / 1000.0
-}
-
-/// For the wrapper to read. Variables go by a file, since a command's words end up in the API server's logs.
-async fn save_script(runner: &impl Runner, script: &str, file: &str) -> Result<()> {
-    if script.is_empty() {
-        return Ok(());
-    }
-    match capture(runner, &["sh", "-c", &with_lent_tools(r#"umask 077; cat >"$0""#), file], script.as_bytes()).await {
-        Ok((0, _)) => Ok(()),
-        Err(error) if !error.is::<NotStarted>() => Err(error),
-        _ => bail!(
-            "cannot pass environment variables or a long command; the image needs sh, cat, and a writable /dev/shm and /tmp"
-        ),
+/// It looks when the limit could first be reached on the sandbox's cores.
+async fn cpu_time_is_up(runner: &impl Runner, mark: &str, limit: Option<Duration>) {
+    let Some(limit) = limit else { return std::future::pending().await };
+    let cores = amount(runner.sandbox().limit("cpu")).max(1.0);
+    let mut used = Duration::ZERO;
+    while used <= limit {
+        tokio::time::sleep((limit - used).div_f64(cores).max(BETWEEN_LOOKS)).await;
+        used = usage_of(runner, mark).await.cpu.unwrap_or(used);
     }
 }
 
-struct Usage {
-    /// Of the sandbox's container since it started, with the files that it has cached.
-    peak_memory: Option<u64>,
-    exceeded: Option<ExceededLimit>,
-}
-
-/// A program that ignores SIGXFSZ, as Python does, meets a full disk as a plain error. So after a command that
-/// `has_failed`, the work folders are counted.
-async fn read_usage(runner: &impl Runner, has_failed: bool) -> Usage {
+/// A program that ignores SIGXFSZ, as Python does, meets a full disk as a plain error. So the work folders are counted.
+async fn limit_behind_failure(runner: &impl Runner) -> Option<ExceededLimit> {
     let sandbox = runner.sandbox();
-    let script = with_lent_tools(&format!("{READ_PEAK}\n{}", if has_failed { COUNT_DISK } else { "" }));
-    let Ok((0, answer)) = capture(runner, &["sh", "-c", &script], &[]).await else {
-        let termination = if has_failed { sandbox.await_termination().await } else { None };
-        return Usage { peak_memory: None, exceeded: termination.and_then(|termination| termination.limit) };
+    let Ok((0, counts)) = capture(runner, &["sh", "-c", &with_lent_tools(COUNT_DISK)], &[]).await else {
+        return sandbox.await_termination().await?.limit;
     };
-    let (peak, counts) = answer.split_once('\n').unwrap_or_default();
-    let is_full = |limit: u64| counted_bytes(counts) as f64 >= limit as f64 * AS_GOOD_AS_FULL;
-    Usage {
-        peak_memory: peak.parse().ok(),
-        exceeded: sandbox.disk_limit().is_some_and(is_full).then_some(ExceededLimit::Disk),
-    }
+    (counted_bytes(&counts) as f64 >= sandbox.disk_limit()? as f64 * AS_GOOD_AS_FULL).then_some(ExceededLimit::Disk)
 }
 
 fn note_on(limit: ExceededLimit, sandbox: &Handle) -> Option<String> {
     Some(match limit {
+        ExceededLimit::Time => "the command ran past --timeout".into(),
+        ExceededLimit::CpuTime => "the command ran past --cpu-time".into(),
         ExceededLimit::Memory => format!("a process was killed, as {}", sandbox.out_of_memory()),
         ExceededLimit::Disk => format!(
             "the sandbox is full, or a file grew too large: its disk limit is {}; delete files, or raise `disk` in its \
@@ -384,7 +446,7 @@ fn note_on(limit: ExceededLimit, sandbox: &Handle) -> Option<String> {
 }
 
 /// Returns what to tell the user.
-async fn keep_for_its_files(claim: &Claim<'_>) -> String {
+async fn keep_for_its_files(claim: &Claim) -> String {
     let name = claim.name();
     let life = match claim.keep_for(Some(RESCUE)).await {
         Ok(()) => format!("for {} minutes", RESCUE.as_secs() / 60),
@@ -397,7 +459,7 @@ async fn keep_for_its_files(claim: &Claim<'_>) -> String {
 }
 
 /// A claim that cannot be deleted expires, so that does not change the `result`.
-async fn release(claim: &Claim<'_>, result: JobResult, tell: &dyn Fn(&str)) -> JobResult {
+async fn release(claim: &Claim, result: JobResult, tell: &dyn Fn(&str)) -> JobResult {
     if let Err(error) = claim.release().await
         && result.error.is_none()
     {

@@ -1,15 +1,19 @@
 //! How a job ended. As JSON, this is what `--result` writes.
 
-use serde::{Serialize, Serializer};
+use std::time::Duration;
 
-use super::handle::ExceededLimit;
-use crate::cluster::advice;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{
+    cluster::advice,
+    daemons::node::requests::{ExceededLimit, Usage},
+};
 
 pub(super) const TIMED_OUT: u8 = 124;
 /// Every smaller exit code may be the command's own.
 pub(crate) const OWN_FAILURE: u8 = 125;
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum EndReason {
     Exited,
@@ -22,11 +26,19 @@ pub(crate) enum EndReason {
     NotStarted,
 }
 
+impl EndReason {
+    /// Whether it says something of the command, and not only of its sandbox or its caller.
+    pub(crate) fn is_verdict(self) -> bool {
+        !matches!(self, Self::Interrupted | Self::SandboxLost | Self::NotStarted)
+    }
+}
+
 impl From<ExceededLimit> for EndReason {
     fn from(limit: ExceededLimit) -> Self {
         match limit {
             ExceededLimit::Memory => Self::OutOfMemory,
             ExceededLimit::Disk => Self::DiskFull,
+            ExceededLimit::Time | ExceededLimit::CpuTime => Self::Timeout,
         }
     }
 }
@@ -39,6 +51,7 @@ pub(crate) struct JobResult {
     pub(crate) sandbox: Option<String>,
     pub(crate) wait_seconds: f64,
     pub(crate) run_seconds: f64,
+    pub(crate) cpu_seconds: Option<f64>,
     pub(crate) peak_memory_bytes: Option<u64>,
     /// k3d-gpu's own failure.
     #[serde(serialize_with = "described")]
@@ -67,7 +80,16 @@ impl JobResult {
         Self { error: Some(error), ..Self::new(reason, OWN_FAILURE) }
     }
 
+    pub(super) fn with_usage(self, usage: Usage) -> Self {
+        Self { cpu_seconds: usage.cpu.map(seconds), peak_memory_bytes: usage.peak_memory, ..self }
+    }
+
     pub(super) fn with_note(self, note: String) -> Self {
         Self { note: Some(note), ..self }
     }
+}
+
+/// To the millisecond.
+pub(super) fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
 }

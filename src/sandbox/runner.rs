@@ -11,13 +11,16 @@ use super::{
     wrapper,
     wrapper::{Command, Exit, KEPT_VARIABLES, NotStarted},
 };
-use crate::api::LENT_TOOLS;
+use crate::{api::LENT_TOOLS, daemons::node::requests::Usage};
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(15);
 const LONGEST_ANSWER: usize = 64 << 10;
 
 /// A way to start programs in a sandbox. Commands, copies and jobs are all built on it.
 pub(crate) trait Runner: Sized {
+    /// Whether `exec` itself holds a command to its limits, and tells whether the disk is full.
+    const KEEPS_LIMITS: bool = false;
+
     fn sandbox(&self) -> &Handle;
 
     /// A failure to write the command's output comes back as the `io::Error` itself, and one to start it as `NotStarted`.
@@ -116,4 +119,30 @@ pub(crate) async fn expand_home(runner: &impl Runner, path: &str) -> Result<Stri
     let (code, home) = capture(runner, &["sh", "-c", &script], &[]).await?;
     ensure!(code == 0, "the sandbox's shell cannot expand {first}; write the whole path");
     Ok(home + rest)
+}
+
+/// Adds to a file for the wrapper to read.
+pub(super) async fn save_script(runner: &impl Runner, script: &str, file: &str) -> Result<()> {
+    if script.is_empty() {
+        return Ok(());
+    }
+    let words = ["sh", "-c", &with_lent_tools(r#"umask 077; cat >>"$0""#), file];
+    match Box::pin(capture(runner, &words, script.as_bytes())).await {
+        Ok((0, _)) => Ok(()),
+        Err(error) if !error.is::<NotStarted>() => Err(error),
+        _ => bail!(
+            "cannot pass environment variables or a long command; the image needs sh, cat, and a writable /dev/shm and /tmp"
+        ),
+    }
+}
+
+/// Of the command with this mark, while it runs.
+pub(super) async fn usage_of(runner: &impl Runner, mark: &str) -> Usage {
+    let answer = capture(runner, &["sh", "-c", &with_lent_tools(wrapper::READ_USAGE), mark], &[]).await;
+    let Ok((_, answer)) = answer else { return Usage::default() };
+    let (peak, processes) = answer.split_once('\n').unwrap_or_default();
+    // Its own time and its children's, each as the user's and as the kernel's.
+    let times = processes.lines().filter_map(|stat| Some(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(4)));
+    let ticks = times.flatten().filter_map(|ticks| ticks.parse().ok()).fold(0, u32::saturating_add);
+    Usage { cpu: Some(wrapper::TICK * ticks), peak_memory: peak.parse().ok() }
 }

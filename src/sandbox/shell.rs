@@ -12,9 +12,9 @@ use tokio::{
 };
 
 use super::{
-    exec::{Socket, connect, exchange},
+    exec::{Socket, connect, exchange, messages},
     handle::Handle,
-    runner::{Runner, Streams, capture, with_lent_tools},
+    runner::{Runner, Streams, capture, save_script, with_lent_tools},
     wrapper,
     wrapper::{Command, Exit},
 };
@@ -52,13 +52,14 @@ impl Runner for Shell {
     }
 
     async fn exec(&self, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+        save_script(self, &command.script, &command.script_file()).await?;
         let mut input = String::new();
         streams.stdin.read_to_string(&mut input).await?;
         // The shell's own input must not end with this call.
         let (_held_open, never_ends) = duplex(1);
         streams.stdin = Box::new(Cursor::new(self.functions.take() + &command.as_call(&input)).chain(never_ends));
         self.last_command.replace(command.mark.clone());
-        exchange(&mut *self.socket.lock().await, &mut streams, &command.mark, false).await?.exit()
+        exchange(messages(&mut *self.socket.lock().await), &mut streams, command, false).await?.exit()
     }
 
     /// The shell goes too, as it may be stuck on a full pipe.

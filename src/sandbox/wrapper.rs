@@ -1,14 +1,17 @@
 //! A shell wraps each command, and writes a marker into its output at its start and at its end. Kubernetes cannot be
 //! relied on for either: it reports success when it loses the node, and waits for whatever the command left running.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, time::Duration};
 
 use anyhow::Result;
 use memchr::memmem;
+use tokio_util::sync::CancellationToken;
 use url::form_urlencoded::byte_serialize;
 
-use super::handle::ExceededLimit;
-use crate::sys::invocation::quoted;
+use crate::{
+    daemons::node::requests::{ExceededLimit, TimeLimits, Usage},
+    sys::invocation::quoted,
+};
 
 /// Prints a line for each process that the command with the mark `$0` has started, which all inherit it as a limit.
 pub(super) const FIND_PROCESSES: &str = r#"grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits"#;
@@ -20,6 +23,11 @@ pub(super) const KILL: &str = r#"rm -f "/dev/shm/.k3d-gpu-$0"; for round in 1 2 
   for f in $found; do f=${f#/proc/}; [ "${f%/*}" = $$ ] || kill -9 "${f%/*}" 2>/dev/null; done
   [ -n "$found" ] || break
 done; true"#;
+/// Prints the container's peak memory, or an empty line, and then `/proc/PID/stat` for each of the command's processes.
+pub(super) const READ_USAGE: &str = r#"cat /sys/fs/cgroup/memory.peak || cat /sys/fs/cgroup/memory/memory.max_usage_in_bytes || echo
+for f in $(grep -ls "^Max resident set .* $(($0 * 1024)) " /proc/[0-9]*/limits); do read -r f <"${f%/*}/stat" && printf '%s\n' "$f"; done"#;
+/// Linux counts CPU time in these.
+pub(super) const TICK: Duration = Duration::from_millis(10);
 /// For every command of the user's in a kept sandbox. They stay as long as its files do.
 pub(super) const KEPT_VARIABLES: &str = "/tmp/.k3d-gpu-variables";
 pub(super) const KILLED: u8 = 137;
@@ -27,15 +35,16 @@ pub(super) const KILLED: u8 = 137;
 const LONGEST_IN_A_URL: usize = 48_000;
 /// It starts every marker, and text has no such byte.
 const LEAD: u8 = 0xff;
-const CODE_DIGITS: usize = 3;
-/// A letter, an exit code, and the seven digits of a process id or of zero.
-const PAYLOAD: usize = 1 + CODE_DIGITS + 7;
+/// After a marker's letter: an exit code, a process id, ticks of CPU time and bytes of memory. The last three may be zero.
+const DIGITS: [usize; 4] = [3, 7, 10, 15];
+const PAYLOAD: usize = 1 + DIGITS[0] + DIGITS[1] + DIGITS[2] + DIGITS[3];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Exit {
     pub(super) code: u8,
     /// The kernel killed one of the sandbox's processes meanwhile, or the command failed in a full sandbox.
     pub(super) exceeded: Option<ExceededLimit>,
+    pub(super) usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -48,6 +57,8 @@ pub(crate) enum NotStarted {
     NoInterpreter,
     #[error("the sandbox has no such folder, or it cannot be entered")]
     NoFolder,
+    #[error("a file of the job cannot be written, as its stderr shows")]
+    NoFile,
 }
 
 pub(super) type ExitReport = Result<Exit, NotStarted>;
@@ -55,27 +66,33 @@ pub(super) type ExitReport = Result<Exit, NotStarted>;
 pub(crate) struct Command {
     pub(super) words: Vec<String>,
     pub(super) workdir: Option<String>,
-    /// The variables of a kept sandbox, such as a PATH, must not reach k3d-gpu's own commands.
-    is_users: bool,
+    /// Only a command of the user's has them. No other gets the variables of a kept sandbox, such as a PATH.
+    pub(super) limits: Option<TimeLimits>,
+    /// The wrapper runs it first. It goes by a file, since a command's words end up in the API server's logs.
+    pub(super) script: String,
+    /// Cancelled when the program starts.
+    pub(super) started: CancellationToken,
     /// Tells its markers and its processes from all others.
     pub(super) mark: String,
 }
 
 impl Command {
-    pub(super) fn own(words: &[&str]) -> Self {
+    pub(super) fn own(words: &[impl AsRef<str>]) -> Self {
         Self {
-            words: words.iter().map(|word| (*word).into()).collect(),
+            words: words.iter().map(|word| word.as_ref().into()).collect(),
             workdir: None,
-            is_users: false,
+            limits: None,
+            script: String::new(),
+            started: CancellationToken::new(),
             mark: new_mark(),
         }
     }
 
-    pub(super) fn of_user(words: &[String]) -> Self {
-        Self { words: words.into(), workdir: None, is_users: true, mark: new_mark() }
+    pub(super) fn of_user(words: &[String], limits: TimeLimits) -> Self {
+        Self { limits: Some(limits), ..Self::own(words) }
     }
 
-    /// Takes out words that are too many for a URL, and returns the line by which its `variables_file` gives them.
+    /// Takes out words that are too many for a URL, and returns the line by which its `script` gives them.
     pub(super) fn take_long_words(&mut self) -> String {
         let in_url = |word: &String| "&command=".len() + byte_serialize(word.as_bytes()).map(str::len).sum::<usize>();
         if self.words.iter().map(in_url).sum::<usize>() <= LONGEST_IN_A_URL {
@@ -86,19 +103,28 @@ impl Command {
     }
 
     /// The wrapper reads this file and removes it.
-    pub(super) fn variables_file(&self) -> String {
+    pub(super) fn script_file(&self) -> String {
         format!("/dev/shm/.k3d-gpu-{}", self.mark)
     }
 
     fn arguments(&self) -> impl Iterator<Item = &str> {
-        let whose = if self.is_users { "user" } else { "own" };
+        let whose = if self.limits.is_some() { "user" } else { "own" };
         let own = [&self.mark, self.workdir.as_deref().unwrap_or_default(), whose];
         own.into_iter().chain(self.words.iter().map(String::as_str))
     }
 
     /// The command line that runs it in a wrapper of its own.
     pub(super) fn wrapped(&self) -> Vec<String> {
-        let shell = ["sh".into(), "-c".into(), functions() + r#"k3d_run_once "$@""#, process_name(&self.mark)];
+        self.by_function("k3d_run_once")
+    }
+
+    /// The same for a container of its own.
+    pub(super) fn wrapped_as_init(&self) -> Vec<String> {
+        self.by_function("k3d_run_as_init")
+    }
+
+    fn by_function(&self, name: &str) -> Vec<String> {
+        let shell = ["sh".into(), "-c".into(), format!(r#"{}{name} "$@""#, functions()), process_name(&self.mark)];
         shell.into_iter().chain(self.arguments().map(String::from)).collect()
     }
 
@@ -188,19 +214,23 @@ impl MarkerFilter {
     }
 
     fn read(&mut self, payload: &[u8]) {
-        let Some((letter, digits)) = payload.split_first() else { return };
-        let (code, process) = digits.split_at(CODE_DIGITS);
-        let Ok(code) = String::from_utf8_lossy(code).parse() else { return };
-        self.waits_as = String::from_utf8_lossy(process).parse().ok();
+        let Some((letter, mut digits)) = payload.split_first() else { return };
+        let numbers = DIGITS.map(|count| str::from_utf8(digits.split_off(..count)?).ok()?.parse::<u64>().ok());
+        let [Some(code), Some(process), Some(ticks), Some(peak)] = numbers else { return };
+        let Ok(code) = u8::try_from(code) else { return };
+        self.waits_as = u32::try_from(process).ok().and_then(NonZeroU32::new);
+        let cpu = u32::try_from(ticks).ok().map(|ticks| TICK * ticks);
+        let usage = Usage { cpu, peak_memory: Some(peak).filter(|peak| *peak > 0) };
         match (letter, code) {
             (b'S', _) => self.has_started = true,
             (b'N', 126) => self.ending = Some(Err(NotStarted::NotExecutable)),
             (b'N', _) => self.ending = Some(Err(NotStarted::Missing)),
             (b'D', _) => self.ending = Some(Err(NotStarted::NoFolder)),
+            (b'W', _) => self.ending = Some(Err(NotStarted::NoFile)),
             (b'I', _) => self.ending = Some(Err(NotStarted::NoInterpreter)),
-            (b'M', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Memory) })),
-            (b'F', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Disk) })),
-            _ => self.ending = Some(Ok(Exit { code, exceeded: None })),
+            (b'M', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Memory), usage })),
+            (b'F', _) => self.ending = Some(Ok(Exit { code, exceeded: Some(ExceededLimit::Disk), usage })),
+            _ => self.ending = Some(Ok(Exit { code, exceeded: None, usage })),
         }
     }
 }
@@ -221,14 +251,16 @@ mod tests {
 
     #[test]
     fn the_markers_are_found_wherever_the_stream_is_cut() {
-        let stream = b"\xffmarkS0000000000a\xffma\xff\xffmarkM1370000042late";
+        let stream =
+            b"\xffmarkS00000000000000000000000000000000000a\xffma\xff\xffmarkM13700000420000000150000000000004096late";
         for size in 1..stream.len() {
             let mut filter = MarkerFilter::new("mark");
             let output = Vec::from_iter(stream.chunks(size).flat_map(|chunk| filter.pass(chunk)));
             assert_eq!(output, b"a\xffma\xff", "{size}");
             assert!(filter.has_started);
             assert_eq!(filter.waits_as, NonZeroU32::new(42));
-            assert_eq!(filter.ending, Some(Ok(Exit { code: 137, exceeded: Some(ExceededLimit::Memory) })));
+            let usage = Usage { cpu: Some(Duration::from_millis(1500)), peak_memory: Some(4096) };
+            assert_eq!(filter.ending, Some(Ok(Exit { code: 137, exceeded: Some(ExceededLimit::Memory), usage })));
         }
     }
 
@@ -238,7 +270,7 @@ mod tests {
         assert_eq!(filter.pass(b"a\xff"), b"a");
         assert_eq!(filter.release(), b"\xff");
         assert!(!filter.holds_back());
-        assert_eq!(filter.pass(b"b\xffmarkE0000000000"), b"b");
+        assert_eq!(filter.pass(b"b\xffmarkE00000000000000000000000000000000000"), b"b");
     }
 
     #[test]
@@ -264,8 +296,8 @@ mod tests {
     fn every_shell_reports_the_same() {
         for shell in [&["sh"][..], &["bash", "--posix"]] {
             for (words, ending) in [
-                (&["sh", "-c", "exit 3"][..], Ok(Exit { code: 3, exceeded: None })),
-                (&["sh", "-c", "kill -9 $$"], Ok(Exit { code: 137, exceeded: None })),
+                (&["sh", "-c", "exit 3"][..], Ok(3)),
+                (&["sh", "-c", "kill -9 $$"], Ok(137)),
                 (&["exit"], Err(NotStarted::Missing)),
                 (&["/etc/passwd"], Err(NotStarted::NotExecutable)),
             ] {
@@ -274,7 +306,7 @@ mod tests {
                 for stream in [output.stdout, output.stderr] {
                     let mut filter = MarkerFilter::new("mark");
                     assert_eq!(filter.pass(&stream), b"", "{shell:?} {words:?}");
-                    assert_eq!(filter.ending.map(|it| it.map(|exit| exit.code)), Some(ending.map(|exit| exit.code)));
+                    assert_eq!(filter.ending.map(|it| it.map(|exit| exit.code)), Some(ending));
                 }
             }
         }

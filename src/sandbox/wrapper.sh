@@ -4,10 +4,12 @@
 # shellcheck disable=SC2030,SC2031 # The command itself gets PATH as it was.
 k3d_waits_as=0
 k3d_tools=/k3d-gpu/tools/bin
+k3d_ticks=0 k3d_cpu=0 k3d_peak=0
 k3d_write() {
   # The command may have left a full pipe non-blocking.
   k3d_tries=0
-  until printf '\377%s%s%03d%07d' "$k3d_mark" "$1" "$2" "$k3d_waits_as" || [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
+  until printf '\377%s%s%03d%07d%010d%015d' "$k3d_mark" "$1" "$2" "$k3d_waits_as" "$k3d_cpu" "$k3d_peak" ||
+    [ $((k3d_tries += 1)) = 300 ]; do sleep 1; done
 }
 k3d_write_both() {
   k3d_write "$@" >&3
@@ -36,6 +38,15 @@ k3d_count_kills() {
       [ "$k3d_name" != oom_kill ] || k3d_kills=$k3d_count
     done <"$k3d_file"
   done
+}
+# The CPU time of the command and of all that it has waited for, in hundredths of a second, and the container's peak memory.
+k3d_measure() {
+  read -r k3d_rest </proc/$$/stat
+  # shellcheck disable=SC2086
+  set -- ${k3d_rest##*) }
+  k3d_cpu=$((${14:-0} + ${15:-0} - k3d_ticks))
+  k3d_ticks=$((k3d_ticks + k3d_cpu))
+  read -r k3d_peak </sys/fs/cgroup/memory.peak || read -r k3d_peak </sys/fs/cgroup/memory/memory.max_usage_in_bytes
 }
 # A local node makes this file in a sandbox that has passed its disk limit. It removes a request once it has counted afresh.
 k3d_full=/dev/shm/.k3d-gpu-full
@@ -71,7 +82,6 @@ k3d_begin() {
   k3d_mark=$1
   k3d_folder=$2
   k3d_whose=$3
-  k3d_write S 0
   k3d_count_kills
   k3d_before=$k3d_kills
 }
@@ -94,6 +104,7 @@ k3d_exec() {
   k3d_find "$1"
   k3d_check_interpreter
   export K3D_GPU_EXEC="$k3d_mark"
+  k3d_write S 0
   # A busybox that finds cat with no PATH would also prefer its own applet to the program on PATH.
   if PATH=/dev/null command -v cat >/dev/null; then
     k3d_name=$1
@@ -104,6 +115,7 @@ k3d_exec() {
   exec "$@" 2>&3 3>&-
 }
 k3d_report() {
+  k3d_measure
   k3d_count_kills
   if [ "$k3d_kills" != "$k3d_before" ]; then
     k3d_write_both M "$k3d_code"
@@ -123,6 +135,14 @@ k3d_run_once() {
   k3d_report
   [ "$k3d_waits_as" = 0 ] || K3D_GPU_EXEC=$k3d_mark exec sleep 3600
   k3d_outlast_input
+  exit "$k3d_code"
+}
+# The same as a container's first process, which the command cannot kill. Its node loses no output.
+k3d_run_as_init() {
+  k3d_begin "$@"
+  (k3d_exec "$@")
+  k3d_code=$?
+  k3d_report
   exit "$k3d_code"
 }
 # The same after $1, the command's input, for a shell that goes on to read its next call.

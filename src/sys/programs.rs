@@ -70,7 +70,7 @@ impl Version {
         Ok(Self::find_in(&String::from_utf8_lossy(&output.stdout)))
     }
 
-    fn find_in(text: &str) -> Option<Self> {
+    pub(crate) fn find_in(text: &str) -> Option<Self> {
         text.split_whitespace().find_map(|word| {
             let mut parts = word.trim_start_matches('v').split(['.', '-', '+', '~']).map(|part| part.parse().ok());
             Some(Self(parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))

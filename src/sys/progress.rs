@@ -36,6 +36,39 @@ pub(crate) fn say(line: impl AsRef<str>) {
     let _ = SPINNERS.suspend(|| writeln!(super::stdio::Blocking(std::io::stderr()), "{line}"));
 }
 
+pub(crate) fn is_animated() -> bool {
+    std::io::stderr().is_terminal() && !SPINNERS.is_hidden()
+}
+
+/// For a write that may go to the same terminal.
+pub(crate) fn beside_bars<T>(write: impl FnOnce() -> T) -> T {
+    if is_animated() && std::io::stdout().is_terminal() { SPINNERS.suspend(write) } else { write() }
+}
+
+/// Counts jobs, in a terminal alone.
+pub(crate) struct Bar(ProgressBar);
+
+impl Bar {
+    pub(crate) fn start(total: Option<u64>) -> Self {
+        let template =
+            if total.is_some() { "{wide_bar} {pos}/{len} ({eta} left)" } else { "{spinner} {pos} jobs ({elapsed})" };
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = SPINNERS.add(total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style));
+        bar.tick();
+        Self(bar)
+    }
+
+    pub(crate) fn advance(&self, count: u64) {
+        self.0.inc(count);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
 /// A long step. Dropped without `done`, it leaves the last word to the error.
 pub(crate) struct Activity {
     label: String,
@@ -49,8 +82,7 @@ pub(crate) struct Activity {
 impl Activity {
     pub(crate) fn start(label: impl Into<String>) -> Self {
         let label = label.into();
-        let animated = std::io::stderr().is_terminal() && !SPINNERS.is_hidden();
-        let spinner = animated.then(|| {
+        let spinner = is_animated().then(|| {
             let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed}) {wide_msg}");
             let spinner = ProgressBar::new_spinner().with_prefix(label.clone());
             let spinner = SPINNERS.add(spinner.with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner())));

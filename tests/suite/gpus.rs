@@ -170,7 +170,7 @@ fn the_toolkit_is_told_each_sandboxs_card() {
     assert!(cluster.path("sysroot/dev/nvidia-uvm").metadata().unwrap().file_type().is_char_device());
     cluster.k3d("sandbox up --gpu --cpu 100m --replicas 2").ok();
     let told = [machine.keep(), machine.keep()]
-        .map(|sandbox| machine.shell(&sandbox, "strings /proc/1/environ | grep VISIBLE"));
+        .map(|sandbox| machine.shell(&sandbox, "{ env; strings /proc/1/environ; } | grep VISIBLE | uniq"));
     assert_eq!(
         BTreeSet::from(told),
         ["NVIDIA_VISIBLE_DEVICES=0\n", "NVIDIA_VISIBLE_DEVICES=1\n"].map(String::from).into()

@@ -2,6 +2,7 @@
 
 mod admission;
 mod advice;
+mod batch;
 mod confinement;
 mod connections;
 mod controller;
@@ -9,9 +10,11 @@ mod controller_load;
 mod copies;
 mod disks;
 mod endings;
+mod environments;
 mod faults;
 mod gateway_pod;
 mod gpus;
+mod guides;
 mod hangs;
 mod hardware;
 mod images;
@@ -33,6 +36,7 @@ mod network;
 mod outcomes;
 mod packages;
 mod pool_files;
+mod prepared;
 mod profile;
 mod pulls;
 mod races;

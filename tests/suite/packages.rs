@@ -34,7 +34,7 @@ fn only_wheels_are_installed_by_pip_and_by_uv_and_no_login_shows() {
     let folder = home.path("index");
     wheel(&folder, "top", "base");
     wheel(&folder, "base", "");
-    source_only(&folder, "source", &home.path("ran"));
+    source_only(&folder, "source", &format!("open({:?}, 'w')", home.path("ran")));
     let index = Index::serve(&folder);
     wheel(&folder, "sneaky", &format!("source @ {}/source/source-1.0.tar.gz", index.url));
     let url = index.url.replace("//", "//me:hush-hush@");

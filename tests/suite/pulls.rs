@@ -103,7 +103,9 @@ fn the_node_pulls_with_the_users_docker_login_also_with_its_state_on_overlayfs()
             let spec = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
             cluster.apply(&[fixtures::merged(fixtures::pod("default", image), spec)]);
             let status = || cluster.get(&format!("pod {image}"))["status"].to_string();
-            eventually("the pull", || ["Succeeded", "no basic auth"].iter().any(|end| status().contains(end)));
+            eventually("the pull", || {
+                ["Succeeded", "no basic auth", "401 Unauthorized"].iter().any(|end| status().contains(end))
+            });
             status().contains("Succeeded")
         };
         let login = BASE64_STANDARD.encode("me:open-sesame");

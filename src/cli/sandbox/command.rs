@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use super::{copy, down, forward, list, proxy, run, up, up::ManifestFlag};
+use super::{batch, copy, down, forward, list, proxy, run, up, up::ManifestFlag};
 use crate::{
     cli::{
         invocation::{Invocation, Output},
@@ -57,6 +57,9 @@ pub(crate) enum SandboxCommand {
     /// Run a command in a fresh sandbox, as `docker run --rm` does
     #[command(after_help = run::HELP)]
     Run(run::RunFlags),
+    /// Run many jobs from JSON lines, each in a fresh container
+    #[command(after_help = batch::HELP)]
+    Batch(batch::Flags),
     /// Run a command in a kept sandbox
     #[command(after_help = "Example:\n  k3d-gpu sandbox exec -t sb-4k2m9x1q -- sh")]
     Exec(run::ExecFlags),
@@ -100,6 +103,7 @@ impl SandboxCommand {
                 Ok(Output::Both(report, owner))
             }
             Self::Run(flags) => flags.run(invocation).await,
+            Self::Batch(flags) => flags.run(invocation).await,
             Self::Exec(flags) => flags.run(invocation).await,
             Self::Cp(flags) => flags.run(invocation).await,
             Self::Forward(flags) => flags.run(invocation).await,

@@ -58,15 +58,14 @@ pub(super) async fn pools(invocation: &Invocation) -> Result<Output> {
     ))
 }
 
-fn image(Description { image, packages, .. }: &Description) -> String {
-    if !builtin::is_runtime(image) {
-        return image.clone();
-    }
-    match packages.len() {
-        0 => "built-in".into(),
-        1..=SHOWN_PACKAGES => format!("built-in with {}", packages.join(", ")),
-        count => format!("built-in with {count} packages"),
-    }
+fn image(Description { image, base_image, packages, setup, .. }: &Description) -> String {
+    let base = if builtin::is_runtime(image) { "built-in" } else { base_image.as_ref().unwrap_or(image) };
+    let mut added = match packages.len() {
+        ..=SHOWN_PACKAGES => packages.clone(),
+        count => vec![format!("{count} packages")],
+    };
+    added.extend((!setup.is_empty()).then(|| "setup".into()));
+    if added.is_empty() { base.into() } else { format!("{base} with {}", added.join(", ")) }
 }
 
 fn limits(pool: &Description) -> String {

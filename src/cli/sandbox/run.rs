@@ -1,6 +1,6 @@
 //! `sandbox run` and `sandbox exec`.
 
-use std::{cell::OnceCell, fs::File, io::Write, path::PathBuf, pin::pin, time::Duration};
+use std::{cell::OnceCell, fs::File, io::Write, path::PathBuf, pin::pin, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
@@ -11,6 +11,7 @@ use crate::{
         invocation::{Invocation, Output, failed},
         values,
     },
+    daemons::node::requests::TimeLimits,
     install::{manifest::Manifest, observe::Install, up::refusal},
     k8s::{Connection, names::is_variable_name},
     pool::profile::Profile,
@@ -25,6 +26,7 @@ use crate::{
         handle::Handle,
         job::{Download, Job},
         result::{EndReason, JobResult},
+        snapshot::Snapshot,
     },
     sys::{progress::say, signal, signal::Stop},
 };
@@ -43,7 +45,7 @@ Examples:
   k3d-gpu sandbox run --timeout 30s -e TOKEN -- python3 - < script.py
   k3d-gpu sandbox run --pool data --upload plot.py --download plot.png --result result.json -- python3 plot.py
 
-The exit code is the command's; 124 after --timeout, 125 if k3d-gpu failed or the sandbox died, 130 after Ctrl-C.
+The exit code is the command's; 124 after --timeout or --cpu-time, 125 if k3d-gpu failed or the sandbox died, 130 after Ctrl-C.
 Without --timeout the command has no time limit.";
 
 #[derive(clap::Args)]
@@ -57,6 +59,9 @@ struct ExecOptions {
     /// Run the command in this folder; `run` makes it if need be
     #[arg(short, long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
     workdir: Option<String>,
+    /// Kill the command once it has used this much CPU time
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout)]
+    cpu_time: Option<Duration>,
     /// Write how the command ended to this file, as one JSON object
     #[arg(long, value_name = "FILE")]
     result: Option<PathBuf>,
@@ -73,6 +78,9 @@ pub(crate) struct RunFlags {
     /// Take the sandbox from pool python-gpu
     #[arg(long, conflicts_with = "pool")]
     gpu: bool,
+    /// Start with the files and the variables of this kept sandbox, in a new one of its pool
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["pool", "gpu"], value_parser = values::sandbox_name)]
+    from: Option<String>,
     /// Wait this long for a sandbox; --timeout then limits only the command
     #[arg(long, value_name = "DURATION", value_parser = values::timeout)]
     wait: Option<Duration>,
@@ -80,7 +88,7 @@ pub(crate) struct RunFlags {
     #[arg(long, value_name = "PATH")]
     upload: Vec<PathBuf>,
     /// Copy a file or folder out afterwards, whatever the exit code [default DEST: .]
-    #[arg(long, value_name = "PATH[:DEST]", value_parser = download, requires = "words")]
+    #[arg(long, value_name = "PATH[:DEST]", value_parser = Download::parse, requires = "words")]
     download: Vec<Download>,
     /// Keep the sandbox, with the variables of -e, and print its name: on stderr, or on stdout if there is no command
     #[arg(long)]
@@ -113,19 +121,6 @@ pub(crate) struct ExecFlags {
     words: Vec<String>,
 }
 
-fn download(text: &str) -> Result<Download, String> {
-    let (remote, local) = text.split_once(':').unwrap_or((text, "."));
-    if remote.is_empty() || local.is_empty() {
-        return Err("write a path in the sandbox, and after a colon where it is to go, such as out.png:results/".into());
-    }
-    if local == "-" {
-        return Err("stdout is the command's, so name a file; `sandbox cp NAME:PATH -` writes a tar file there".into());
-    }
-    // After a colon, the shell leaves it as it is.
-    let in_home = local.strip_prefix("~/").or((local == "~").then_some("")).zip(std::env::home_dir());
-    Ok(Download { remote: remote.into(), local: in_home.map_or(local.into(), |(path, home)| home.join(path)) })
-}
-
 impl ExecOptions {
     /// `-e` is checked here and not by clap, whose errors would repeat the value.
     fn job(&self, words: &[String], invocation: &Invocation) -> Result<Job> {
@@ -143,7 +138,7 @@ impl ExecOptions {
             words: words.into(),
             variables,
             workdir: self.workdir.clone(),
-            time_limit: invocation.timeout_flag,
+            limits: TimeLimits { wall: invocation.timeout_flag, cpu: self.cpu_time },
             reads_usage: self.result.is_some(),
             ..Job::default()
         })
@@ -201,13 +196,33 @@ impl RunFlags {
 
     async fn run_job(&self, job: &Job, cluster: &Connection, invocation: &Invocation) -> Result<JobResult> {
         let cluster = self.wait.map_or_else(|| cluster.clone(), |wait| cluster.within(wait));
-        let options =
-            ClaimOptions { pool: self.pool.clone(), gpu: self.gpu, name: self.name.clone(), ..ClaimOptions::default() };
-        let claim = Claim::new(&cluster, options);
+        let mut stop = Stop::catch()?;
+        let from = match stop.or_signal(snapshot_of(&cluster, self.from.as_deref(), cluster.timeout())).await {
+            Ok(from) => from?,
+            Err(code) => return Ok(JobResult::new(EndReason::Interrupted, code)),
+        };
+        let pool = from.as_ref().map(|snapshot| snapshot.pool.clone()).or(self.pool.clone());
+        let options = ClaimOptions {
+            pool,
+            gpu: self.gpu,
+            name: self.name.clone(),
+            from: from.clone(),
+            ..ClaimOptions::default()
+        };
+        // The copy has taken none of the time to wait.
+        let cluster = if from.is_some() { cluster.afresh() } else { cluster };
+        let result = self.run_in(Claim::new(&cluster, options), job, stop, invocation).await;
+        if let Some(snapshot) = from {
+            snapshot.delete().await;
+        }
+        result
+    }
+
+    async fn run_in(&self, claim: Claim, job: &Job, stop: Stop, invocation: &Invocation) -> Result<JobResult> {
         let on_kept = |name: &str| {
             if job.words.is_empty() { invocation.announce("name", name) } else { say(format!("kept sandbox {name}")) }
         };
-        let caller = terminal::caller(Stop::catch()?, true, self.options.tty)?;
+        let caller = terminal::caller(stop, true, self.options.tty)?;
         let mut running = pin!(job.run_in_new(&claim, caller, on_kept));
         if self.keep {
             return Ok(running.await);
@@ -250,4 +265,14 @@ pub(super) async fn find_kept(cluster: &Connection, name: &str) -> Result<Handle
         say(format!("warning: {loss}"));
     }
     Ok(kept.handle)
+}
+
+/// For `--from`. `idle` is the longest that it may go unused.
+pub(crate) async fn snapshot_of(
+    cluster: &Connection,
+    name: Option<&str>,
+    idle: Duration,
+) -> Result<Option<Rc<Snapshot>>> {
+    let Some(name) = name else { return Ok(None) };
+    Ok(Some(Snapshot::take(name, find_kept(cluster, name).await?, idle).await?.into()))
 }

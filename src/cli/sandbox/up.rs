@@ -173,7 +173,7 @@ fn endpoint(url: Option<String>, model: Option<String>, key_file: Option<&Path>)
 fn first_run(pool: Option<&WantedPool>, gpu: bool) -> String {
     const PYTHON: &str = "python3 -c 'print(6 * 7)'";
     match pool {
-        Some(pool) if pool.image.is_some() && pool.packages.is_empty() => {
+        Some(pool) if pool.base_image.is_some() && pool.packages.is_empty() => {
             format!("k3d-gpu sandbox run --pool {} -- sh -c 'echo $((6 * 7))'", pool.name)
         }
         Some(pool) => format!("k3d-gpu sandbox run --pool {} -- {PYTHON}", pool.name),

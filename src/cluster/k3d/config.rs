@@ -30,6 +30,17 @@ imageGCHighThresholdPercent: 100
 ";
 const KUBELET_SETTINGS_FILE: &str = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-k3d-gpu.conf";
 
+/// Those of `K3D_GPU_VOLUMES`, each with its mode.
+pub(super) fn volumes(variable: impl Fn(&str) -> Option<String>) -> Result<Vec<String>> {
+    let with_mode = |volume: &str| match Vec::from_iter(volume.split(':'))[..] {
+        [host, node] if !host.is_empty() && node.starts_with('/') => Ok(format!("{volume}:ro")),
+        [host, node, "ro" | "rw"] if !host.is_empty() && node.starts_with('/') => Ok(volume.into()),
+        _ => bail!("K3D_GPU_VOLUMES has {volume:?}; write each as HOST:NODE or HOST:NODE:rw"),
+    };
+    let list = variable(variables::VOLUMES.name()).unwrap_or_default();
+    list.split(',').map(str::trim).filter(|volume| !volume.is_empty()).map(with_mode).collect()
+}
+
 /// `proxies` are the names of the variables that the node gets, and `variable` reads the environment.
 pub(super) fn settings(
     name: &str,
@@ -69,12 +80,7 @@ pub(super) fn settings(
         "K3D_GPU_NODE_LABELS must be a list such as team=ml,tier=dev"
     );
     labels.push(format!("{DRIVER}=k3d"));
-    let volume = |volume: &String| match volume.split(':').collect::<Vec<_>>()[..] {
-        [host, node] if !host.is_empty() && node.starts_with('/') => Ok(format!("{volume}:ro")),
-        [host, node, "ro" | "rw"] if !host.is_empty() && node.starts_with('/') => Ok(volume.clone()),
-        _ => bail!("K3D_GPU_VOLUMES has {volume:?}; write each as HOST:NODE or HOST:NODE:rw"),
-    };
-    let volumes = list(variables::VOLUMES, ',').iter().map(volume).collect::<Result<_>>()?;
+    let volumes = Vec::from_iter(volumes(&variable)?.iter().map(|volume| literal(volume)));
     // By reference, so that a password in one never reaches the file.
     let proxies = proxies.iter().map(|name| format!("{name}=${{{FOR_NODE}{name}}}")).collect();
     let image = variable(variables::NODE_IMAGE.name())

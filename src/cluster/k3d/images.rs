@@ -53,12 +53,18 @@ pub(crate) fn import_named(name: &str, file: &Path) -> Result<Vec<String>> {
 /// ctr in each node that runs pods.
 pub(crate) fn ctr_of_nodes(cluster: &Listed) -> Result<Vec<Command>> {
     let roles = ["server", "agent"].map(|role| format!("k3d-{}-{role}-", cluster.name));
-    let ctr_in = |node: &String| {
-        let mut docker = programs::command("docker")?;
-        docker.args(["exec", node, "ctr", "--namespace=k8s.io"]);
-        Ok(docker)
-    };
-    cluster.nodes.iter().filter(|node| roles.iter().any(|role| node.starts_with(role))).map(ctr_in).collect()
+    cluster
+        .nodes
+        .iter()
+        .filter(|node| roles.iter().any(|role| node.starts_with(role)))
+        .map(|node| ctr_in(node))
+        .collect()
+}
+
+pub(crate) fn ctr_in(node: &str) -> Result<Command> {
+    let mut docker = programs::command("docker")?;
+    docker.args(["exec", node, "ctr", "--namespace=k8s.io"]);
+    Ok(docker)
 }
 
 pub(crate) async fn import_builtin(target: &Target) -> Result<Vec<String>> {

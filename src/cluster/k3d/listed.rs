@@ -20,6 +20,8 @@ pub(crate) struct Listed {
     pub(super) marked: bool,
     /// It was created for a GPU, which a node cannot get later.
     pub(super) has_gpu: bool,
+    /// The folders of this machine that its nodes have, as `HOST:NODE:MODE`.
+    pub(super) volumes: Vec<String>,
     pub(super) token: String,
     /// The names of its containers.
     pub(super) nodes: Vec<String>,
@@ -74,6 +76,7 @@ impl Listed {
             any_node_runs: cluster["serversRunning"] != 0 || cluster["agentsRunning"] != 0,
             marked: nodes.iter().any(|node| node["runtimeLabels"][config::MARK].is_string()),
             has_gpu: nodes.iter().flat_map(|node| items(&node["Cmd"])).any(|word| word == config::NVIDIA_BY_DEFAULT),
+            volumes: nodes.iter().flat_map(|node| items(&node["volumes"])).map(|it| text(it).into()).collect(),
             token: token.unwrap_or_default().into(),
             nodes: nodes.iter().map(|node| text(&node["name"]).into()).collect(),
         }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use super::{
     add_ons, config, docker,
@@ -16,8 +17,10 @@ use super::{
     teardown::Creation,
 };
 use crate::{
-    apply::Report,
+    api::abilities::FOLDERS,
+    apply::{Report, mark_node},
     cluster::{
+        abilities::Abilities,
         access, driver,
         driver::{Driver, Hardware},
         target::Target,
@@ -50,6 +53,9 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     let nvidia = uses_gpu(&engine, listed.as_ref(), &mut warnings)?;
     hardware.require_gpu_to_share(nvidia)?;
     let limit = format!("{}s", target.timeout.map_or(DEFAULT_START_SECONDS, |timeout| timeout.as_secs().max(1)));
+    let mut folders = listed.as_ref().map_or_else(|| config::volumes(variable), |it| Ok(it.volumes.clone()))?;
+    // The others are Docker's own volumes.
+    folders.retain(|volume| volume.starts_with('/'));
     let state = match listed {
         None => create(name, nvidia, &limit, &engine).map(|()| "is up")?,
         Some(listed) if listed.running => "is already up",
@@ -73,6 +79,11 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     };
     let cluster = target.connect_to(&kubeconfig)?;
     let mut report = add_ons::install(&cluster, nvidia, hardware, detected, stop).await?;
+    if report.succeeded() && !folders.is_empty() {
+        for node in Abilities::read(&cluster).await?.nodes {
+            mark_node(&cluster, &node, &json!({"annotations": {FOLDERS: json!(folders).to_string()}})).await?;
+        }
+    }
     if report.succeeded() {
         warnings.extend(network::keep_machine_address(name, &cluster).await?);
     }

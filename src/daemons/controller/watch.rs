@@ -152,6 +152,7 @@ impl Watched for SandboxWarmPool {
         shared.queues.pools.push(pool.key());
         if old.map(|old| old.metadata.generation) != new.map(|new| new.metadata.generation) {
             shared.adoptions.forget(&pool.key());
+            shared.waitlists.forget_peak(&pool.key());
             wake_claims(shared, &pool.key());
         }
     }

@@ -7,3 +7,4 @@ pub(crate) mod layout;
 #[cfg(target_os = "linux")]
 pub(crate) mod linux;
 pub(crate) mod record;
+pub(crate) mod requests;

@@ -22,8 +22,10 @@ pub(crate) async fn supervise() -> Result<u8> {
     // In another image it is started through a loader of its own, whose words only the kernel's copy still has.
     let line = std::fs::read("/proc/self/cmdline")?;
     let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|byte| *byte == 0).map(OsStr::from_bytes);
-    let server = Command::new(std::env::current_exe()?).args(words.skip(1)).spawn()?;
-    let server = Pid::from_raw(server.id() as i32);
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(words.skip(1));
+    let mut start = || command.spawn().map(|server| Pid::from_raw(server.id() as i32));
+    let mut server = start()?;
     loop {
         tokio::select! {
             _ = stop.received() => kill(server, Signal::SIGTERM)?,
@@ -32,6 +34,8 @@ pub(crate) async fn supervise() -> Result<u8> {
         loop {
             match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::Exited(pid, code)) if pid == server => return Ok(code as u8),
+                // As by a command's `kill -9 -1`, which must not cost the sandbox.
+                Ok(WaitStatus::Signaled(pid, Signal::SIGKILL, _)) if pid == server => server = start()?,
                 Ok(WaitStatus::Signaled(pid, signal, _)) if pid == server => return Ok(128 + signal as u8),
                 Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD) => break,
                 _ => {}

@@ -1,33 +1,34 @@
-//! Loads the images of pools with packages, and the gateway's, into the cluster, before any of their objects is written.
+//! Makes the images of pools with packages or a setup, and loads them and the gateway's into the cluster, before any of
+//! their objects is written.
 
-use std::{path::Path, time::Duration};
+use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use serde_json::json;
 
-use super::{gateway, options::Options, snapshot::Snapshot};
+use super::{gateway, loader::Loader, options::Options, setup, setup::Setup, snapshot::Snapshot, validate, volumes};
 use crate::{
     api,
-    api::{PROFILE_NAMESPACE, SandboxTemplate, keys, share},
-    apply::{Mode, Plan, create, delete_own},
-    cluster::{abilities::Abilities, existing::Existing, k3d},
+    api::{PROFILE_NAMESPACE, SandboxTemplate, keys},
+    apply::{Mode, Plan, Report},
+    cluster::abilities::Abilities,
     finding::{Finding, Reason},
-    id::Id,
-    image::{archive, builtin, builtin::Builtin, cache, packages},
+    image::{archive, archive::Image, builtin, builtin::Builtin, cache, derived, packages},
     install::observe::Install,
-    k8s::{
-        Connection, ContainerExt, ContainerStatusExt, Detail, Meta, Object, PodExt, Source, View, health, kinds,
-        names::random_suffix,
-    },
+    k8s::{Connection, ContainerExt, ContainerStatusExt, Detail, Meta, Object, PodExt, Source, View, kinds},
+    pool,
     pool::{file::PoolFile, profile::Remote, wanted::WantedPool},
-    sandbox::{handle::Handle, runner::run_script},
-    sys::{child::Limit, invocation::quoted, progress::Activity, signal::Stop},
+    sandbox::{
+        changes::{Changes, Listing},
+        handle::Handle,
+    },
+    sys::{
+        invocation::{quoted, user_name},
+        signal::Stop,
+    },
 };
 
-/// After this, a pod that a killed run left ends by itself.
-const LONGEST_LOAD: Duration = Duration::from_secs(3600);
-const CLEAN_UP_WITHIN: Duration = Duration::from_secs(10);
+const UNCHANGED: &str = "no pool was changed";
 
 /// The built-in images, if the gateway needs them on a k3d cluster that runs upstream's. Its nodes are not marked, so its
 /// pools go on running those.
@@ -47,42 +48,164 @@ pub(super) async fn for_gateway(install: &Install, options: &Options) -> Result<
     Ok(Some(builtin).filter(|_| !stays))
 }
 
-/// Returns a refusal if the run cannot go on. A dry run installs the packages too, and loads nothing.
+/// Names the image of each pool that has a setup. That depends on the cluster, which may have imported another base.
+pub(super) async fn name_images(install: &mut Install) -> Result<()> {
+    let pools = install.profile.file.iter_mut().flat_map(|file| &mut file.pools);
+    let pools = Vec::from_iter(pools.filter(|pool| pool.needs_setup()));
+    if !pools.is_empty() {
+        let abilities = Abilities::read(&install.cluster).await?;
+        for pool in pools {
+            pool.image = Some(pool::setup::image_name(pool, &pool::setup::digest(pool)?, &abilities)?);
+        }
+    }
+    Ok(())
+}
+
+/// The report has what had to be installed for a setup to run, or else why the run cannot go on. A dry run installs wheels
+/// on this machine too, runs no setup, and loads nothing.
 pub(super) async fn load(
     install: &Install,
     options: &Options,
     for_gateway: Option<Builtin>,
     mode: Mode,
     stop: &mut Stop,
-) -> Result<Option<Plan>> {
-    let cluster = &install.cluster;
-    let mut missing = missing_images(cluster, install.profile.file_pools()).await?;
-    if missing.is_empty() && for_gateway.is_none() {
-        return Ok(None);
+) -> Result<Report> {
+    let (cluster, pools) = (&install.cluster, install.profile.file_pools());
+    let (mut missing, new_folders) =
+        tokio::try_join!(missing_images(cluster, pools), volumes::new_folders(cluster, pools))?;
+    if missing.is_empty() && new_folders.is_empty() && for_gateway.is_none() {
+        return Ok(Report::default());
     }
     // Installing may take minutes, so a refusal comes first.
     let Snapshot { plan, abilities, .. } = Snapshot::of(install, options).await?;
     if plan.steps.is_empty() && !plan.problems.is_empty() {
-        return Ok(Some(plan));
+        return Ok(Report::of_dry_run(plan));
+    }
+    if let Some(refusal) = validate::refusal_by_pod_security(cluster, &plan).await {
+        return Ok(Report::of_dry_run(refusal));
     }
     let Some(loader) = Loader::of(cluster, &abilities) else {
         missing.retain(|pool| !is_on_every_node(pool, &abilities));
-        return Ok(install.profile.file.as_ref().and_then(|file| cannot_load(&cluster.name, file, &missing)));
+        let refusal = install.profile.file.as_ref().and_then(|file| cannot_load(&cluster.name, file, &missing));
+        return Ok(refusal.map(Report::of_dry_run).unwrap_or_default());
     };
-    let mut images: Vec<_> =
-        missing.iter().map(|pool| packages::image(&pool.name, &pool.packages)).collect::<Result<_>>()?;
-    if mode == Mode::DryRun {
-        return Ok(None);
+    let loading = async {
+        if mode == Mode::Execute && abilities.is_local() {
+            stop.or_interrupted(volumes::require_visible(&loader, &new_folders), UNCHANGED).await?;
+        }
+        let builds: Vec<_> = missing.iter().map(|pool| Build::of(pool, &abilities)).collect::<Result<_>>()?;
+        if mode == Mode::DryRun {
+            return Ok(Report::default());
+        }
+        let mut images = Vec::from_iter(builds.iter().filter_map(|build| build.made_here.clone()));
+        images.extend(for_gateway.map(|builtin| builtin.images()).transpose()?.map(|[_, _, runtime]| runtime));
+        if !images.is_empty() {
+            stop.or_interrupted(load_with(&loader, |file| archive::write(&images, file)), UNCHANGED).await?;
+        }
+        let mut report = Report::default();
+        for setup in builds.iter().filter_map(|build| build.setup.as_ref()) {
+            let node = abilities.nodes.first().map_or("", |node| node.text("/status/nodeInfo/architecture"));
+            let made = setup
+                .in_sandbox(install, options, stop, async |sandbox| add_layer(setup, sandbox, &loader, node).await);
+            let made = made.await?;
+            report = Report { changes: [report.changes, made.changes].concat(), ..made };
+            if !report.succeeded() {
+                break;
+            }
+        }
+        anyhow::Ok(report)
+    };
+    let outcome = loading.await;
+    let closed = loader.close().await;
+    outcome.and_then(|report| closed.map(|()| report))
+}
+
+/// What it takes to make one pool's image.
+struct Build<'a> {
+    /// The pool's image, or else the one that its setup starts from, unless the nodes have that.
+    made_here: Option<Image>,
+    setup: Option<Setup<'a>>,
+}
+
+impl<'a> Build<'a> {
+    fn of(pool: &'a WantedPool, abilities: &Abilities) -> Result<Self> {
+        if let Some(base) = &pool.base_image {
+            return Ok(Self { made_here: None, setup: Some(Setup::new(pool, base.clone(), true)?) });
+        }
+        let with_wheels = if pool.packages.is_empty() { None } else { packages::image(&pool.name, &pool.packages)? };
+        if let Some(image) = with_wheels {
+            let setup = (!pool.setup.is_empty()).then(|| Setup::new(pool, image.name.clone(), false)).transpose()?;
+            return Ok(Self { made_here: Some(image), setup });
+        }
+        let builtin = Builtin::of_this_binary()?;
+        let is_on_nodes = abilities.builtin().is_some_and(|images| images == builtin);
+        let made_here = (!is_on_nodes).then(|| builtin.images()).transpose()?.map(|[_, _, runtime]| runtime);
+        Ok(Self { made_here, setup: Some(Setup::new(pool, builtin.runtime, true)?) })
     }
-    if let Some(builtin) = for_gateway {
-        let [_, _, runtime] = builtin.images()?;
-        images.push(runtime);
-    }
+}
+
+async fn load_with(loader: &Loader, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let scratch = cache::scratch().context("cannot create a temporary folder; check TMPDIR")?;
     let path = scratch.path().join("images.tar");
-    archive::write(&images, &mut std::fs::File::create(&path)?)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    loader.load(&cluster.afresh(), &path, stop).await.map(|()| None)
+    write(&mut File::create(&path)?).with_context(|| format!("cannot write {}", path.display()))?;
+    loader.load(&path).await
+}
+
+/// The sandbox is needed also if the layer is cached, as it has made the node pull the base.
+async fn add_layer(setup: &Setup<'_>, sandbox: &Handle, loader: &Loader, architecture: &str) -> Result<()> {
+    let base =
+        loader.image_of(sandbox, architecture).await.context("cannot read the image that the setup starts from")?;
+    let digest = pool::setup::digest(setup.pool)?;
+    let layer = match base.cached_layer(&digest) {
+        Some(layer) => layer,
+        None => {
+            let before = Listing::of(sandbox).await?;
+            setup.run(sandbox).await?;
+            let changes = Changes::of(sandbox, Some(&before)).await?;
+            ensure!(pool::setup::digest(setup.pool)? == digest, "a volume changed during the setup; run this again");
+            base.new_layer(&digest, changes.archive()?, &changes.deleted_since(&before))?
+        }
+    };
+    let name = setup.pool.image.as_deref().unwrap_or_default();
+    load_with(loader, |file| base.write_with(&layer, name, file)).await
+}
+
+/// A pool's image as a whole, for a registry. `connect` is called only if that takes a sandbox.
+pub(crate) async fn build(
+    pool: &WantedPool,
+    connect: impl FnOnce() -> Result<Install>,
+    stop: &mut Stop,
+) -> Result<Result<Image, Report>> {
+    let mut build = Build::of(pool, &Abilities::default())?;
+    let Some(setup) = build.setup else { return build.made_here.map(Ok).context("there is nothing to build") };
+    // A sandbox does not show the built-in image's entry point and user.
+    let builtins = build.made_here.as_ref().map(|base| base.config.clone());
+    let install = connect()?;
+    let abilities = Abilities::read(&install.cluster).await?;
+    if let Some(base) =
+        build.made_here.take().filter(|base| abilities.builtin().is_none_or(|it| it.runtime != base.name))
+    {
+        let advice = "so name an `image` that it can pull, or build this on a cluster from `k3d-gpu up`";
+        let loader = Loader::of(&install.cluster, &abilities);
+        let loader =
+            loader.with_context(|| format!("{} cannot get the built-in image, {advice}", install.cluster.name))?;
+        let loaded = stop.or_interrupted(load_with(&loader, |file| archive::write(&[base], file)), UNCHANGED).await;
+        loader.close().await.and(loaded)?;
+    }
+    // It installs no controller beside another installer's.
+    let adopt = install.owner().await?.details["owner"] == "other";
+    let options = Options { adopt, wait: true, user: user_name(), ..Options::default() };
+    let name = pool::setup::image_name(pool, &pool::setup::digest(pool)?, &abilities)?;
+    let mut image = None;
+    let export = async |sandbox: &Handle| {
+        setup.run(sandbox).await?;
+        let all = Changes::of(sandbox, Some(&Listing::default())).await?;
+        let config = builtins.unwrap_or(setup::configuration_of(sandbox).await?);
+        image = Some(derived::flat(name, config, all.archive()?)?);
+        Ok(())
+    };
+    let report = setup.in_sandbox(&install, &options, stop, export).await?;
+    Ok(image.ok_or(report))
 }
 
 async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
@@ -103,7 +226,7 @@ async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
 /// An image was loaded before any template named it, and `image rm` leaves it while one does. A pod shows if it is gone
 /// all the same.
 async fn missing_images<'a>(cluster: &Connection, pools: &'a [WantedPool]) -> Result<Vec<&'a WantedPool>> {
-    let mut missing = Vec::from_iter(pools.iter().filter(|pool| !pool.packages.is_empty()));
+    let mut missing = Vec::from_iter(pools.iter().filter(|pool| pool.needs_image_built()));
     if missing.is_empty() {
         return Ok(missing);
     }
@@ -143,7 +266,7 @@ fn cannot_load(cluster: &str, file: &PoolFile, pools: &[&WantedPool]) -> Option<
         return None;
     }
     let problem = |pool: &&WantedPool| {
-        Finding::about(&api::POOL.at(PROFILE_NAMESPACE, &pool.name), Reason::Unhealthy, "its packages need an image")
+        Finding::about(&api::POOL.at(PROFILE_NAMESPACE, &pool.name), Reason::Unhealthy, "it needs an image of its own")
     };
     let mut plan =
         Plan::refusal(format!("k3d-gpu cannot load images into {cluster}"), pools.iter().map(problem).collect());
@@ -151,107 +274,7 @@ fn cannot_load(cluster: &str, file: &PoolFile, pools: &[&WantedPool]) -> Option<
     let builds = pools.iter().map(|pool| format!("k3d-gpu image build -f {path} {0} -o {0}.tar", pool.name));
     plan = plan.way_out(
         Vec::from_iter(builds).join(" && "),
-        "then push it to your registry, and name it as image in place of packages",
+        "then push it to your registry, and name it as image in place of packages and setup",
     );
     Some(plan)
-}
-
-enum Loader {
-    /// A local node's socket is root's, and so may Docker's be. The cluster's administrator need not be root, and packages
-    /// must not be installed as root, whose index settings are not the user's. So a pod runs the node's own command.
-    Pod {
-        node: String,
-        image: String,
-        command: Vec<String>,
-    },
-    K3d(String),
-}
-
-impl Loader {
-    /// `None` for a cluster that k3d-gpu cannot load images into from here.
-    fn of(cluster: &Connection, abilities: &Abilities) -> Option<Self> {
-        if abilities.is_local() {
-            return Self::pod(abilities, abilities.image_loader()?);
-        }
-        let command = ["ctr", "--namespace=k8s.io", "images", "import", "-"].map(String::from);
-        Self::k3d(cluster).or_else(|| Self::pod(abilities, command.into()).filter(|_| abilities.is_our_k3d()))
-    }
-
-    fn pod(abilities: &Abilities, command: Vec<String>) -> Option<Self> {
-        let [node] = &abilities.nodes[..] else { return None };
-        let image = abilities.builtin().map(|images| images.runtime).or_else(|| share::image("runtime").ok())?;
-        Some(Self::Pod { node: node.id.name.clone(), image, command })
-    }
-
-    fn k3d(cluster: &Connection) -> Option<Self> {
-        let name = cluster.name.strip_prefix("k3d-")?;
-        let Ok(Some(Existing::K3d(listed))) = Existing::find(name) else { return None };
-        listed.require_ours().ok()?;
-        // A context of that name may be another machine's cluster.
-        let here = Connection::of_kubeconfig(
-            &k3d::program::kubeconfig(name, Limit::Query).ok()?,
-            Duration::ZERO,
-            Duration::ZERO,
-        )
-        .ok()?;
-        (here.server() == cluster.server()).then(|| Self::K3d(name.into()))
-    }
-
-    async fn load(&self, cluster: &Connection, archive: &Path, stop: &mut Stop) -> Result<()> {
-        let (node, image, command) = match self {
-            Self::K3d(name) => return k3d::images::import(name, archive),
-            Self::Pod { node, image, command } => (node, image, command),
-        };
-        let id = kinds::POD.at("kube-system", &format!("k3d-gpu-loader-{}", random_suffix(5)));
-        let step = Activity::start("loading the packages' image");
-        let outcome = stop
-            .or_interrupted(through_pod(cluster, pod(id.clone(), node, image), command, archive), "no pool was changed")
-            .await;
-        let removed = delete_own(&cluster.within(CLEAN_UP_WITHIN), &id).await;
-        outcome.and(removed)?;
-        step.done();
-        Ok(())
-    }
-}
-
-fn pod(id: Id, node: &str, image: &str) -> Object {
-    let container = json!({
-        "name": "loader",
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["sh", "-c", format!("trap 'exit 0' TERM; sleep {} & wait", LONGEST_LOAD.as_secs())],
-        "securityContext": {"runAsUser": 0},
-        "volumeMounts": [{"name": "node", "mountPath": "/node", "readOnly": true}],
-    });
-    let spec = json!({
-        "nodeName": node,
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": false,
-        "terminationGracePeriodSeconds": 1,
-        "containers": [container],
-        "volumes": [{"name": "node", "hostPath": {"path": "/"}}],
-    });
-    Object::new(id, json!({"spec": spec}))
-}
-
-async fn through_pod(cluster: &Connection, pod: Object, command: &[String], archive: &Path) -> Result<()> {
-    let id = pod.id.clone();
-    create(cluster, pod)
-        .await
-        .map_err(|error| error.finding(Reason::WriteFailed, "create the pod that loads images"))?;
-    let view = health::pod_ready("the pod that loads images", id.clone()).discreet().met(cluster).await?;
-    let handle =
-        Handle::new(cluster, view.read::<Pod>(&id).context("the pod that loads images is gone")?.clone(), None);
-    let words = Vec::from_iter(command.iter().map(String::as_str));
-    let archive = tokio::fs::File::open(archive).await?;
-    let loading = run_script(
-        &handle,
-        r#"exec chroot /node "$@""#,
-        &words,
-        tokio::io::BufReader::with_capacity(1 << 20, archive),
-        tokio::io::sink(),
-    );
-    let loaded =
-        tokio::time::timeout(LONGEST_LOAD, loading).await.context("the node did not finish loading the image")?;
-    loaded.context("cannot load the packages' image; check that the disk has room")
 }

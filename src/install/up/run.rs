@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::{images, options::Options, snapshot::Snapshot, trial, trial::Trials, validate};
 use crate::{
+    api,
     api::{PROFILE_NAMESPACE, SYSTEM_NAMESPACE},
     apply::{Mode, Plan, Report, converge},
     cluster::{abilities::Abilities, advice},
@@ -35,7 +36,7 @@ struct Planner<'a> {
 
 impl Install {
     /// In this order:
-    /// 1. loads the images that the gateway and the pools' packages need (`images.rs`);
+    /// 1. loads the images that the gateway and the pools need (`images.rs`), which may take a sandbox (`setup.rs`);
     /// 2. observes the cluster (`snapshot.rs`), and plans or refuses (`plan.rs`);
     /// 3. validates what the API server cannot yet (`validate.rs`), and tries a pod of each changed pool (`trial.rs`);
     /// 4. has `apply` execute the plan, and goes back to 2 whenever the cluster has changed;
@@ -45,20 +46,21 @@ impl Install {
         if let Some(builtin) = &for_gateway {
             options.gateway_image = Some(builtin.runtime.clone());
         }
-        let refusal = images::load(self, &options, for_gateway, mode, stop).await?;
+        images::name_images(self).await?;
+        let mut report = images::load(self, &options, for_gateway, mode, stop).await?;
         // That may have taken minutes.
         self.cluster = self.cluster.afresh();
-        let mut report = match refusal {
-            Some(refusal) => Report::of_dry_run(refusal),
-            None => self.apply(&options, mode, stop).await,
-        };
+        if report.succeeded() {
+            let applied = self.apply(&options, mode, stop).await;
+            report = Report { changes: [report.changes, applied.changes].concat(), ..applied };
+        }
         if let Some(file) = &self.profile.file {
             advice::name_pool_file(&mut report, &file.path);
         }
         Ok(report)
     }
 
-    async fn apply(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
+    pub(super) async fn apply(&self, options: &Options, mode: Mode, stop: &mut Stop) -> Report {
         let planner = Planner { install: self, options, mode, trials: Trials::default(), changes: RefCell::default() };
         let mut report = converge(&self.cluster, mode, stop, async || planner.plan().await).await;
         planner.trials.clean_up(&self.cluster).await;
@@ -92,6 +94,9 @@ impl Planner<'_> {
     async fn plan(&self) -> Result<Plan> {
         let Self { install, options, mode, .. } = *self;
         let Snapshot { live, abilities, plan } = Snapshot::of(install, options).await?;
+        if let Some(refusal) = validate::refusal_by_pod_security(&install.cluster, &plan).await {
+            return Ok(refusal);
+        }
         let mut problems = validate::check_users_files(install, &live, &plan).await?;
         // The real run finds this out by trying.
         if mode == Mode::DryRun && options.wait {
@@ -107,7 +112,9 @@ impl Planner<'_> {
         let revisions = trial::revisions(&live, &plan);
         if self.changes.borrow().is_empty() {
             let changes = revisions.iter().flat_map(|it| description::changes(it.pool, &it.old, &it.new));
-            self.changes.replace(changes.collect());
+            let new =
+                validate::written(&plan).filter(|it| it.id.kind == api::TEMPLATE && live.object(&it.id).is_none());
+            self.changes.replace(changes.chain(new.filter_map(description::volumes_of_new)).collect());
         }
         if mode == Mode::Execute && options.wait {
             let problems = self.trials.run(&install.cluster, &live, &plan, &revisions).await?;

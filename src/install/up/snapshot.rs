@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::{gateway, key_holders, options::Options, plan::plan_up};
+use super::{gateway, key_holders, options::Options, plan::plan_up, volumes};
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, keys},
@@ -58,7 +58,11 @@ impl Snapshot {
             related.extend(cluster.list_if_defined(&Source::within(kind, PROFILE_NAMESPACE)).await?);
         }
         live.add_related(related);
-        let plan = plan_up(&cluster.name, manifest, profile, options, &live, &abilities)?;
+        let mut plan = plan_up(&cluster.name, manifest, profile, options, &live, &abilities)?;
+        let problems = volumes::problems(cluster, profile.file_pools(), &abilities).await?;
+        if plan.problems.is_empty() && !problems.is_empty() {
+            plan = Plan::refusal(format!("{} cannot mount these volumes", cluster.name), problems);
+        }
         Ok(Self { live, abilities, plan })
     }
 }

@@ -13,7 +13,9 @@ use crate::{
     finding::{Finding, Reason},
     id::Id,
     install::observe::Install,
-    k8s::{ApiError, ContainerExt, Detail, Fault, Meta, NodeExt, Object, Quantity, Typed, items, kinds, text},
+    k8s::{
+        ApiError, Connection, ContainerExt, Detail, Fault, Meta, NodeExt, Object, Quantity, Typed, items, kinds, text,
+    },
     ownership::Installation,
 };
 
@@ -43,6 +45,31 @@ pub(super) async fn check_users_files(install: &Install, live: &Installation, pl
         problems.extend(faults.into_iter().map(|fault| Finding::about(&object.id, Reason::WriteFailed, fault)));
     }
     Ok(problems)
+}
+
+/// For the pools of a plan that ask for root or for a folder of the machine. Only the API server knows its policy for a
+/// namespace that has no labels. A setup runs as root too, in a temporary pool that is checked in its turn.
+pub(super) async fn refusal_by_pod_security(cluster: &Connection, plan: &Plan) -> Option<Plan> {
+    let mut problems = Vec::new();
+    for template in
+        written(plan).filter(|object| object.id.kind == api::TEMPLATE && api::is_from_pool_file(&object.meta))
+    {
+        let pod = pod_of(template, &format!("{}-dry-run", template.id.name));
+        let has_folder = pod.items("/spec/volumes").iter().any(|volume| volume["hostPath"].is_object());
+        if (has_folder || pod.at("/spec/securityContext/runAsNonRoot") != true)
+            && let Err(rejection) = dry_run(cluster, &Write::create(pod)).await
+            && let Some((_, why)) = rejection.message.split_once("violates ")
+        {
+            let pool = template.meta.annotation(keys::SETS_UP).unwrap_or(&template.id.name);
+            let why = format!("it violates {why}");
+            problems.push(Finding::about(&api::POOL.at(PROFILE_NAMESPACE, pool), Reason::Forbidden, why));
+        }
+    }
+    let summary = format!(
+        "Pod Security forbids these pools in namespace {PROFILE_NAMESPACE}: `user: root`, `user: image` and `setup` need its \
+         level baseline, and a folder in `volumes` privileged. Leave them out, or ask the cluster's administrator"
+    );
+    (!problems.is_empty()).then(|| Plan::refusal(summary, problems))
 }
 
 async fn faults_of(install: &Install, live: &Installation, object: &Object) -> Result<Vec<String>> {

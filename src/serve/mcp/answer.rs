@@ -6,6 +6,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+/// Of each stream, at each end. The whole answer then fits what clients pass to a model.
+pub(super) const KEPT: usize = 12 << 10;
 /// Of an answer to default arguments. Some clients pass no more than 1 MB to a model.
 pub(super) const USUAL_SIZE: usize = 950_000;
 /// The official TypeScript client ends its session at a message of 10 MiB.

@@ -29,6 +29,7 @@ use crate::{
         find,
         handle::Handle,
         shell::Shell,
+        snapshot::Snapshot,
     },
     sys::progress::say,
 };
@@ -58,6 +59,7 @@ pub(super) struct NewSandbox {
     pub(super) wait: Duration,
     /// How long it would outlast a killed server.
     pub(super) life: Duration,
+    pub(super) from: Option<Rc<Snapshot>>,
 }
 
 /// A label could make the claim another installer's, or steer a controller.
@@ -83,8 +85,13 @@ async fn claim_and_renew(
     name: oneshot::Sender<Result<String>>,
     is_given_up: CancellationToken,
 ) {
-    let options =
-        ClaimOptions { pool: Some(wanted.pool), labels: wanted.labels, maker: MadeBy::Mcp, ..ClaimOptions::default() };
+    let options = ClaimOptions {
+        pool: Some(wanted.pool),
+        labels: wanted.labels,
+        maker: MadeBy::Mcp,
+        from: wanted.from,
+        ..ClaimOptions::default()
+    };
     let claim = Claim::new(&cluster, options);
     let making = async {
         claim.acquire().await?;

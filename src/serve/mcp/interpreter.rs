@@ -11,11 +11,9 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{
-    answer::{Answer, Control, Image, USUAL_SIZE, size_of},
-    capped::{Capped, KEPT},
-};
+use super::answer::{Answer, Control, Image, KEPT, USUAL_SIZE, size_of};
 use crate::sandbox::{
+    capped::Capped,
     handle::Handle,
     job::{Caller, Job},
     result::EndReason,
@@ -70,7 +68,7 @@ impl Process {
         let mut process = Self { requests, answers: BufReader::new(answers), _ends_it: ending.clone().drop_guard() };
         let running = tokio::task::spawn_local(async move {
             let words = ["python3", "-u", "-c", PROGRAM, &KEPT.to_string()].map(String::from).into();
-            let mut stderr = Capped::default();
+            let mut stderr = Capped::keeping(KEPT);
             // It is not killed: the end of its input ends it, and leaves running what its code has started.
             let job = Job { words, ..Job::default() };
             let result = job.run(&sandbox, Caller::quiet(Streams::new(stdin, stdout, stderr.writer()), &ending)).await;

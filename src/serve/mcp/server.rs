@@ -28,7 +28,7 @@ use super::{
     tools::Request,
     transport,
 };
-use crate::{cluster::advice, k8s::Connection, sys::progress::say};
+use crate::{cluster::advice, sys::progress::say};
 
 const INSTRUCTIONS: &str = "\
 These tools run code in Linux sandboxes, apart from the user's machine and its files. For one calculation or plot, call \
@@ -109,11 +109,9 @@ async fn report_progress(context: &RequestContext<RoleServer>, last_line: watch:
 pub(crate) async fn serve(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Send + Unpin + 'static,
-    connect: &dyn Fn() -> Result<Connection>,
-    only_pool: Option<&str>,
+    session: Session<'_>,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let session = Session::new(connect, only_pool);
     let mut instructions = INSTRUCTIONS.to_owned();
     if let Err(error) = session.cluster() {
         say(format!("warning: {error:#}"));

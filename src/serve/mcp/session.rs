@@ -1,28 +1,30 @@
 //! Carries out the calls of tools.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 use tokio_util::{io::InspectWriter, sync::CancellationToken};
 
 use super::{
-    answer::{Answer, Control},
-    capped::Capped,
+    answer::{Answer, Control, KEPT},
     claims::{Claimed, Claims, LASTS, NewSandbox, SHORTEST_LIFE},
     files::SandboxPath,
     tools::{Request, seconds},
 };
 use crate::{
     api,
+    daemons::node::requests::TimeLimits,
     k8s::Connection,
     ownership::US,
     pool::{description, description::ListedPool},
     sandbox::{
+        capped::Capped,
         job::{Caller, Job},
         result::EndReason,
         runner::{Streams, with_lent_tools},
         shell::Shell,
+        snapshot::Snapshot,
     },
 };
 
@@ -35,17 +37,22 @@ const LONGEST_LIFE: f64 = 86_400.0;
 const SHORT_LIFE: Duration = Duration::from_secs(45);
 const CHECK_STATUS: &str = "call get_sandbox_status before you try again, or else create_sandbox";
 
-pub(super) struct Session<'a> {
+pub(crate) struct Session<'a> {
     connect: &'a dyn Fn() -> Result<Connection>,
     /// Dropped after a failure, since the cluster may have been made anew.
     cluster: RefCell<Option<Connection>>,
     only_pool: Option<&'a str>,
+    from: Option<Rc<Snapshot>>,
     pub(super) claims: Claims,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(connect: &'a dyn Fn() -> Result<Connection>, only_pool: Option<&'a str>) -> Self {
-        Self { connect, cluster: RefCell::default(), only_pool, claims: Claims::default() }
+    pub(crate) fn new(
+        connect: &'a dyn Fn() -> Result<Connection>,
+        only_pool: Option<&'a str>,
+        from: Option<Rc<Snapshot>>,
+    ) -> Self {
+        Self { connect, cluster: RefCell::default(), only_pool, from, claims: Claims::default() }
     }
 
     pub(super) fn cluster(&self) -> Result<Connection> {
@@ -63,7 +70,7 @@ impl<'a> Session<'a> {
                 let life = seconds("shutdown_after_seconds", shutdown_after_seconds, 300.0, LONGEST_LIFE)?;
                 let life = life.max(SHORTEST_LIFE);
                 let pool = self.choose_pool(warmpool).await?;
-                let wanted = NewSandbox { pool: pool.clone(), labels, wait, life };
+                let wanted = NewSandbox { pool: pool.clone(), labels, wait, life, from: self.from.clone() };
                 let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
                 Ok(Answer::from(json!({
                     "sandbox_claim_name": claimed.name,
@@ -169,7 +176,7 @@ impl<'a> Session<'a> {
     ) -> Result<Answer> {
         let pool = self.choose_pool(pool).await?;
         let wait = Duration::from_secs_f64(USUAL_WAIT);
-        let wanted = NewSandbox { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE };
+        let wanted = NewSandbox { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE, from: self.from.clone() };
         let claimed = self.claims.create(&self.cluster()?, wanted, &control.cancelled).await?;
         let cell = run_code(&claimed, code, time_limit, control).await;
         // One that cannot be deleted expires.
@@ -210,9 +217,10 @@ async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, control: &
     // By stdin, a line has no limit on its length.
     let run_stdin = format!(r#"exec "$(command -v bash || command -v sh)" -c 'eval "$({})"'"#, with_lent_tools("cat"));
     let words = vec!["sh".into(), "-c".into(), run_stdin];
-    let job = Job { words, time_limit: Some(time_limit), keeps_sandbox: true, ..Job::default() };
+    let job =
+        Job { words, limits: TimeLimits { wall: Some(time_limit), cpu: None }, keeps_sandbox: true, ..Job::default() };
     let shell = cancelled.run_until_cancelled(shell_of(claimed)).await.context("cancelled")??;
-    let (mut stdout, mut stderr) = (Capped::default(), Capped::default());
+    let (mut stdout, mut stderr) = (Capped::keeping(KEPT), Capped::keeping(KEPT));
     let [out, err] = [&mut stdout, &mut stderr].map(|it| InspectWriter::new(it.writer(), |data| control.note(data)));
     let result = job.run(&shell, Caller::quiet(Streams::new(line.as_bytes(), out, err), cancelled)).await;
     if let Some(error) = result.error {

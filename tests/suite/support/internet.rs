@@ -8,7 +8,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use super::*;
 
 pub const PUBLIC: &str = "203.0.113.10";
-const NAMES: [&str; 4] = ["files.example.com", "other.example.com", "llm.example.com", "registry.example.com"];
+const NAMES: [&str; 5] =
+    ["files.example.com", "packages.example.com", "other.example.com", "llm.example.com", "registry.example.com"];
 
 /// Runs a test in a thread that has such a machine, as have the programs that it starts. `Cluster::api` cannot be used.
 pub fn on_own_machine(test: impl FnOnce(&Cluster) + Send) {

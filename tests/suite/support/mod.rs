@@ -4,6 +4,7 @@ pub mod api;
 mod baseline;
 pub mod cluster;
 pub mod controller;
+pub mod debian;
 pub mod fixtures;
 pub mod internet;
 pub mod k3d;
@@ -145,6 +146,11 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}", self.all()))
     }
 
+    #[track_caller]
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// The entries of a list in the JSON report, each as `reason Kind name`.
     pub fn entries(&self, list: &str) -> Vec<String> {
         let entry = |it: &Value| {
@@ -181,6 +187,10 @@ impl Background {
 
     pub fn signal(&mut self, signal: nix::sys::signal::Signal) {
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.child().id() as i32), signal).unwrap();
+    }
+
+    pub fn send(&mut self, line: &Value) {
+        writeln!(self.child().stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub fn first_line(&mut self) -> String {

@@ -33,13 +33,19 @@ pub fn wheel_of_version(folder: &Path, name: &str, version: &str, word: &str, ne
     run(Command::new("/usr/bin/python3").args(["-c", MAKE_WHEEL]).arg(folder).args([name, version, &code, needs])).ok();
 }
 
-/// A package with no wheel, whose build would make the file `ran`.
-pub fn source_only(index: &Path, name: &str, ran: &Path) {
+/// The same with no wheel. Its build runs the Python code `first`.
+pub fn source_only(index: &Path, name: &str, first: &str) {
     let source = index.join(name).join(format!("{name}-1.0"));
     std::fs::create_dir_all(&source).unwrap();
     let backend = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n";
     std::fs::write(source.join("pyproject.toml"), backend).unwrap();
-    std::fs::write(source.join("backend.py"), format!("open({ran:?}, 'w')")).unwrap();
+    wheel_saying(&source, name, name, "");
+    let build = format!(
+        "{first}\nimport shutil\ndef build_wheel(folder, *_, **__):
+            shutil.copy(wheel := '{name}-1.0-py3-none-any.whl', folder)
+            return wheel"
+    );
+    std::fs::write(source.join("backend.py"), build).unwrap();
     let pack = format!("tar -czf {name}-1.0.tar.gz {name}-1.0 && rm -r {name}-1.0");
     run(Command::new("sh").args(["-c", &pack]).current_dir(index.join(name))).ok();
 }

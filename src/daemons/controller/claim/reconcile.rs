@@ -49,6 +49,8 @@ pub(crate) async fn reconcile(shared: &Shared, key: Key) -> Result<Requeue> {
     if needs_warm_sandbox(shared, &claim) {
         let turn = shared.waitlists.turn_of(&claim, &shared.caches);
         if turn != Turn::Now {
+            // It may grow for this claim.
+            shared.queues.pools.push(claim.key().sibling(&claim.spec.warm_pool_ref.name));
             // A failure must not put off its next look, for all behind it would wait too.
             let _ = report_waiting(shared, &claim, turn).await;
             return Ok(Some(RECHECK_WAITING));

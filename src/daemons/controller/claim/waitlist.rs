@@ -8,6 +8,7 @@
 
 use std::{
     cell::RefCell,
+    collections::HashMap,
     ops::ControlFlow,
     time::{Duration, Instant},
 };
@@ -16,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::adoption::is_ready;
 use crate::{
-    api::{Sandbox, SandboxClaim},
+    api::{Sandbox, SandboxClaim, keys},
     daemons::controller::{
         cache::{Cached, Key},
         pod_template::Revision,
@@ -29,9 +30,16 @@ use crate::{
 const LONGEST_STALL: Duration = Duration::from_secs(5);
 /// A member of this age is handed out though it is not ready. Its claim then tells what is wrong.
 const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
+/// A pool that has grown for its waitlist shrinks back after this.
+pub(crate) const GROWN_FOR: Duration = Duration::from_secs(10);
+const LARGEST_GROWN: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Waitlists(RefCell<Vec<Waiter>>);
+pub(crate) struct Waitlists {
+    waiters: RefCell<Vec<Waiter>>,
+    /// For each pool, its longest waitlist of late, and when that was.
+    peaks: RefCell<HashMap<Key, (usize, Instant)>>,
+}
 
 struct Waiter {
     claim: Key,
@@ -91,6 +99,10 @@ impl Waitlists {
         };
         let Position { ahead, length, stalled_for } = self.join(claim.key(), &key, created_at(&claim.metadata));
 
+        // Only k3d-gpu's own pools grow. Any other keeps its size, as under upstream's controller.
+        if pool.metadata.label(keys::POOL).is_some() && length >= self.peak_of(&key) {
+            self.peaks.borrow_mut().insert(key.clone(), (length, Instant::now()));
+        }
         let waits_until_ready = is_large_enough(pool.spec.replicas, length);
         let (mut scheduled, mut available, mut without_node) = (0, 0, Vec::new());
         caches.sandboxes.walk_group(&key, pool.metadata.uid(), |member| {
@@ -121,7 +133,7 @@ impl Waitlists {
 
     /// A new leader meets claims in any order, so their age comes first.
     fn join(&self, claim: Key, pool: &Key, created: Option<Timestamp>) -> Position {
-        let mut waiters = self.0.borrow_mut();
+        let mut waiters = self.waiters.borrow_mut();
         waiters.retain(|waiter| waiter.claim != claim || (waiter.pool == *pool && waiter.created == created));
         let position = waiters.iter().position(|waiter| waiter.claim == claim).unwrap_or_else(|| {
             let position = waiters.partition_point(|waiter| waiter.created <= created);
@@ -136,19 +148,30 @@ impl Waitlists {
 
     pub(super) fn note_progress(&self, pool: &Key) {
         let now = Instant::now();
-        self.0.borrow_mut().iter_mut().filter(|it| it.pool == *pool).for_each(|it| it.last_progress = now);
+        self.waiters.borrow_mut().iter_mut().filter(|it| it.pool == *pool).for_each(|it| it.last_progress = now);
     }
 
     /// Returns the claim that is then the first on that waitlist.
     pub(super) fn leave(&self, claim: &Key) -> Option<Key> {
-        let mut waiters = self.0.borrow_mut();
+        let mut waiters = self.waiters.borrow_mut();
         let position = waiters.iter().position(|waiter| waiter.claim == *claim)?;
         let left = waiters.remove(position);
         waiters.iter().find(|waiter| waiter.pool == left.pool).map(|waiter| waiter.claim.clone())
     }
 
+    /// How many members the pool should have for the claims that have waited of late.
+    pub(crate) fn peak_of(&self, pool: &Key) -> usize {
+        let mut peaks = self.peaks.borrow_mut();
+        peaks.retain(|_, (_, time)| time.elapsed() < GROWN_FOR);
+        peaks.get(pool).map_or(0, |(length, _)| LARGEST_GROWN.min(*length))
+    }
+
+    pub(crate) fn forget_peak(&self, pool: &Key) {
+        self.peaks.borrow_mut().remove(pool);
+    }
+
     pub(crate) fn first_in(&self, pool: &Key) -> Option<Key> {
-        self.0.borrow().iter().find(|waiter| waiter.pool == *pool).map(|waiter| waiter.claim.clone())
+        self.waiters.borrow().iter().find(|waiter| waiter.pool == *pool).map(|waiter| waiter.claim.clone())
     }
 }
 

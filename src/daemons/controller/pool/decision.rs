@@ -14,6 +14,7 @@ use crate::{
     daemons::controller::{
         action::{Action, with_owner},
         cache::Cached,
+        claim::waitlist::GROWN_FOR,
         pod_template,
         pod_template::{INHERITED, Revision},
         queue::Requeue,
@@ -34,6 +35,8 @@ pub(super) struct Observed {
     /// They have the pool's label and no owner.
     pub(super) orphans: Vec<Rc<Sandbox>>,
     pub(super) was_stalled: bool,
+    /// How many claims have waited for it at once, of late.
+    pub(super) demand: usize,
 }
 
 #[derive(Default)]
@@ -75,7 +78,11 @@ pub(super) fn decide(observed: &Observed, settings: &Settings, now: Timestamp) -
             }
         }
     }
-    let replicas = usize::try_from(pool.spec.replicas).unwrap_or(0);
+    let mut replicas = usize::try_from(pool.spec.replicas).unwrap_or(0);
+    if replicas > 0 && observed.demand > replicas {
+        replicas = observed.demand;
+        decision.requeue = sooner(decision.requeue, Some(GROWN_FOR / 4));
+    }
     if kept.len() > replicas {
         kept.sort_by_key(|member| (Reverse(member.is(READY)), Reverse(age(member, now))));
         decision.actions.extend(kept.drain(replicas..).map(Action::delete));
@@ -210,7 +217,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::daemons::controller::{action::Verb, fixtures::*};
+    use crate::daemons::controller::{action::Verb, claim::waitlist::GROWN_FOR, fixtures::*};
 
     fn settings() -> Settings {
         Settings {
@@ -225,6 +232,7 @@ mod tests {
     fn pool(replicas: i32, strategy: &str, members: &[Rc<Sandbox>]) -> Observed {
         let fields = json!({"replicas": replicas, "sandboxTemplateRef": {"name": "template"}, "updateStrategy": {"type": strategy}});
         Observed {
+            demand: 0,
             pool: object("pool", &[spec(fields)]),
             template: Some(template(same())),
             members: members.to_vec(),
@@ -265,6 +273,15 @@ mod tests {
 
         let status = &check(pool(3, "Recreate", &all), "").actions[0].body["status"];
         assert_eq!([&status["replicas"], &status["readyReplicas"]], [3, 2]);
+    }
+
+    #[test]
+    fn a_pool_grows_for_the_claims_that_wait_and_looks_again_to_shrink() {
+        let members = [member("a", &[ready()]), member("b", &[])];
+        let wanted_by = |demand, replicas| Observed { demand, ..pool(replicas, "Recreate", &members) };
+        assert!(check(wanted_by(2, 1), "").requeue.is_some_and(|pause| pause < GROWN_FOR));
+        check(wanted_by(1, 1), "Delete Sandbox b");
+        check(wanted_by(2, 0), "Delete Sandbox a, Delete Sandbox b");
     }
 
     #[test]

@@ -36,6 +36,7 @@ pub(crate) async fn reconcile(shared: &Shared, key: Key) -> Result<Requeue> {
         members: shared.caches.sandboxes.group(&key, pool.metadata.uid()),
         orphans: shared.caches.sandboxes.group(&key, &keys::hash(&key.name)),
         was_stalled: shared.stalled_pools.borrow_mut().remove(&key),
+        demand: shared.waitlists.peak_of(&key),
         pool,
     };
     let decision = decision::decide(&observed, &shared.settings, Timestamp::now());

@@ -1,5 +1,5 @@
 //! The cgroups of a local cluster, in either version.
 
 pub(crate) mod groups;
-pub(super) mod hierarchy;
+pub(crate) mod hierarchy;
 pub(super) mod version;

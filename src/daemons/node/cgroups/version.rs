@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -30,10 +31,17 @@ pub(crate) trait CgroupVersion {
     fn top(&self) -> PathBuf;
     /// Whether it limits a container's devices with an eBPF program.
     fn needs_ebpf(&self) -> bool;
+    /// `group` is a path below the top of each hierarchy.
+    fn cpu_time(&self, group: &Path) -> Option<Duration>;
+    fn peak_memory(&self, group: &Path) -> Option<u64>;
 }
 
 pub(super) fn words(file: &Path) -> Vec<String> {
     fs::read_to_string(file).unwrap_or_default().split_whitespace().map(Into::into).collect()
+}
+
+fn number(file: &Path, position: usize) -> Option<u64> {
+    words(file).get(position)?.parse().ok()
 }
 
 pub(super) fn join(group: &Path) -> Result<()> {
@@ -91,6 +99,14 @@ impl CgroupVersion for V1 {
     fn needs_ebpf(&self) -> bool {
         false
     }
+
+    fn cpu_time(&self, group: &Path) -> Option<Duration> {
+        number(&Path::new(ROOT).join("cpuacct").join(group).join("cpuacct.usage"), 0).map(Duration::from_nanos)
+    }
+
+    fn peak_memory(&self, group: &Path) -> Option<u64> {
+        number(&Path::new(ROOT).join("memory").join(group).join("memory.max_usage_in_bytes"), 0)
+    }
 }
 
 /// One hierarchy, in which a cgroup either holds processes or hands controllers down.
@@ -139,6 +155,15 @@ impl CgroupVersion for V2 {
 
     fn needs_ebpf(&self) -> bool {
         true
+    }
+
+    fn cpu_time(&self, group: &Path) -> Option<Duration> {
+        // Its first line is `usage_usec NUMBER`.
+        number(&self.top().join(group).join("cpu.stat"), 1).map(Duration::from_micros)
+    }
+
+    fn peak_memory(&self, group: &Path) -> Option<u64> {
+        number(&self.top().join(group).join("memory.peak"), 0)
     }
 }
 

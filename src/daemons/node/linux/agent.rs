@@ -14,7 +14,7 @@ use kube::{
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::{disk::guard, gpus, pods};
+use super::{disk::guard, gpus, pods, snapshots};
 use crate::{
     api::abilities::DISK,
     apply::{Write, offer_resource, perform},
@@ -42,6 +42,7 @@ pub(crate) async fn run() -> Result<()> {
         reconcile_on_changes(&cluster, &record, gpu_fault_reader),
         gpus::watch_driver(&record, &gpu_fault),
         pods::watch_pods(&cluster, &limited_pods),
+        snapshots::sweep(),
         guard::run(&cluster, limited_pods_reader)
     );
     Ok(())

@@ -4,6 +4,7 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result};
@@ -18,11 +19,16 @@ use crate::{
         folder::Folder,
         layout::{CNI_CONFIGURATION, CNI_PLUGINS, CONTAINERD_CONFIGURATION},
         record::Record,
+        requests::PROGRAM,
     },
     image::builtin,
-    sys::{gpus, invocation::quoted, programs, variables},
+    sys::{gpus, invocation::quoted, programs, programs::Version, variables},
 };
 
+const HANDLER_SCRIPT: &str = include_str!("handler.sh");
+const DISTRIBUTIONS_CRUN: &str = "/usr/bin/crun";
+/// Older ones refuse the version of the OCI spec that containerd 2 writes.
+const OLDEST_CRUN: Version = Version(1, 14, 3);
 const CRUN_SCRIPT: &str = include_str!("crun.sh");
 
 pub(super) fn configure(record: &Record) -> Result<()> {
@@ -95,8 +101,7 @@ fn efficient_spec(record: &Record) -> Result<Value> {
 /// A handler has one spec for all its containers, so `create::run` fits each one first. `runtime` is the end of its script.
 fn handler_named(name: &str, runtime: &str) -> Result<Value> {
     let script = format!("/run/{name}-runtime");
-    let fit =
-        format!(r#"case " $* " in *" create "*) /proc/1/exe local create {name} "$@" </dev/null || exit ;; esac"#);
+    let fit = format!("handler={name} program={PROGRAM}\n{HANDLER_SCRIPT}");
     write_script(&script, &format!("{fit}\n{runtime}"))?;
     Ok(json!({"runtime_type": "io.containerd.runc.v2", "options": {"BinaryName": script}}))
 }
@@ -137,14 +142,19 @@ fn read_only(source: &Path, destination: &Path) -> Value {
     json!({"source": source.to_string_lossy(), "destination": destination.to_string_lossy(), "type": "bind", "options": ["bind", "ro", "nosuid", "nodev"]})
 }
 
-/// crun starts a container or a command sooner than runc, and with less CPU time. conda-forge's is built without eBPF. One
-/// on PATH is not used, since older ones refuse hybrid cgroups.
+/// crun starts a container or a command sooner than runc, and with less CPU time.
 fn plain_runtime() -> Result<String> {
-    let crun = programs::tools().join("bin/crun");
-    if !crun.is_file() || groups::version().needs_ebpf() {
-        return running(None);
-    }
+    let Some(crun) = usable_crun() else { return running(None) };
     Ok(format!("crun={}\n{CRUN_SCRIPT}", quoted(&crun.to_string_lossy())))
+}
+
+/// conda-forge's lacks the eBPF that cgroup v2 needs, and many a distribution's refuses the hybrid cgroups of v1.
+fn usable_crun() -> Option<PathBuf> {
+    if !groups::version().needs_ebpf() {
+        return Some(programs::tools().join("bin/crun")).filter(|crun| crun.is_file());
+    }
+    let version = programs::output(Command::new(DISTRIBUTIONS_CRUN).arg("--version")).ok()?;
+    (Version::find_in(&version)? >= OLDEST_CRUN && version.contains("+EBPF")).then(|| DISTRIBUTIONS_CRUN.into())
 }
 
 /// For containerd to run in place of a program.

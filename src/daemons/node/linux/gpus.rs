@@ -31,8 +31,8 @@ use crate::{
 
 /// In `/run`, so that it lasts exactly as long as the containers do.
 const ALLOCATIONS: &str = "/run/gpu-holders.json";
-const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
-const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+pub(super) const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// Where CUDA images look for the driver.
 pub(super) const DRIVER_LIBRARIES: &str = "/usr/local/nvidia/lib64";
 const ASK_EVERY: Duration = Duration::from_secs(15);
@@ -59,11 +59,11 @@ pub(super) async fn add_to_container(mut spec: Value) -> Result<Value> {
     let indices = if wanted == 0 { Vec::new() } else { allocate(&cluster, &pod, wanted, &record).await? };
     if gpus::toolkit_runtime().is_some() {
         let list = Vec::from_iter(indices.iter().map(ToString::to_string)).join(",");
-        change_variable(&mut spec, VISIBLE_DEVICES, |_| if list.is_empty() { "void".into() } else { list });
+        change_variable(&mut spec["process"], VISIBLE_DEVICES, |_| if list.is_empty() { "void".into() } else { list });
     } else if wanted > 0 {
         add_devices(&mut spec, &devices_for(&indices, record.gpus_of_machine())?);
         // Some CUDA images have a list of their own that lacks it.
-        change_variable(&mut spec, LIBRARY_PATH, |own| {
+        change_variable(&mut spec["process"], LIBRARY_PATH, |own| {
             own.map_or(DRIVER_LIBRARIES.into(), |own| format!("{own}:{DRIVER_LIBRARIES}"))
         });
     }
@@ -129,14 +129,14 @@ async fn still_runs(cluster: &Connection, allocation: &Allocation) -> Result<boo
 }
 
 /// `change` gets the value that the image or the pod has given it.
-fn change_variable(spec: &mut Value, name: &str, change: impl FnOnce(Option<&str>) -> String) {
+pub(super) fn change_variable(process: &mut Value, name: &str, change: impl FnOnce(Option<&str>) -> String) {
     let start = format!("{name}=");
-    let mut variables = items(&spec["process"]["env"]).to_vec();
+    let mut variables = items(&process["env"]).to_vec();
     let own = variables.iter().rev().find_map(|variable| text(variable).strip_prefix(&start));
     let value = change(own.filter(|own| !own.is_empty()));
     variables.retain(|variable| !text(variable).starts_with(&start));
     variables.push(format!("{start}{value}").into());
-    spec["process"]["env"] = variables.into();
+    process["env"] = variables.into();
 }
 
 /// The GPUs' own device files, and those that all share.

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::network;
 use crate::{
-    api::{WORK_FOLDERS, abilities::DISK, keys},
+    api::{WORK_FOLDERS, WORKDIR_VOLUME, abilities::DISK, keys},
     daemons::node::{
         cgroups::{groups, version::children},
         layout::KUBELET_PODS,
@@ -117,7 +117,7 @@ fn limit_processes(pod: &Pod) {
 fn give_work_folders(pod: &Pod) {
     let Some(context) = pod.spec.as_ref().and_then(|spec| spec.security_context.as_ref()) else { return };
     let [user, group] = [context.run_as_user, context.run_as_group].map(|id| u32::try_from(id?).ok());
-    for (_, volume) in WORK_FOLDERS {
+    for volume in WORK_FOLDERS.map(|(_, volume)| volume).into_iter().chain([WORKDIR_VOLUME]) {
         // It is not there until the pod starts, and then the pod changes again.
         let _ = std::os::unix::fs::lchown(empty_dirs_of(pod.metadata.uid()).join(volume), user, group);
     }
@@ -130,7 +130,7 @@ pub(super) struct Container {
     pub(super) root: PathBuf,
     /// Its `/dev/shm`, unless that is the machine's.
     pub(super) shared_memory: Option<PathBuf>,
-    cgroup: PathBuf,
+    pub(super) cgroup: PathBuf,
 }
 
 pub(super) fn containers_of(uid: &str) -> Vec<Container> {

@@ -228,7 +228,7 @@ fn is_spared(pid: Pid) -> bool {
     ids.is_some_and(|ids| ids.last() == Some(&1)) || has("k3d-gpu\0runtime\0") || has("\0k3d-gpu-wrapper-")
 }
 
-pub(super) fn signal_all(processes: &[Pid], signal: Signal) {
+pub(crate) fn signal_all(processes: &[Pid], signal: Signal) {
     for process in processes {
         // It can only fail because the process has ended.
         let _ = kill(*process, signal);

@@ -46,21 +46,21 @@ const LOOK_FOR_REQUESTS_EVERY: Duration = Duration::from_millis(25);
 const LAST_MARGIN: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Default)]
-struct FreeSpace {
+pub(crate) struct FreeSpace {
     free_bytes: u64,
     free_inodes: u64,
 }
 
 impl FreeSpace {
     #[allow(clippy::useless_conversion, reason = "the types differ among systems")]
-    fn now() -> Self {
+    pub(crate) fn now() -> Self {
         statvfs(INSIDE).map_or(Self::default(), |disk| Self {
             free_bytes: u64::from(disk.blocks_free()) * u64::from(disk.fragment_size()),
             free_inodes: disk.files_free().into(),
         })
     }
 
-    fn change_since(self, earlier: Self) -> u64 {
+    pub(crate) fn change_since(self, earlier: Self) -> u64 {
         let of_inodes = self.free_inodes.abs_diff(earlier.free_inodes).saturating_mul(SMALLEST_FILE);
         self.free_bytes.abs_diff(earlier.free_bytes).max(of_inodes)
     }

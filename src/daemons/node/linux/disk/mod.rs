@@ -1,5 +1,5 @@
 //! Keeps pods within their disk limits. Start at `guard.rs`.
 
-mod enforce;
+pub(super) mod enforce;
 pub(super) mod guard;
-mod usage;
+pub(super) mod usage;

@@ -28,8 +28,8 @@ pub(super) const SMALLEST_FILE: u64 = 4096;
 const LARGE_FILE: u64 = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct DiskUsage {
-    pub(super) bytes: u64,
+pub(crate) struct DiskUsage {
+    pub(crate) bytes: u64,
     /// One with no name has its path below `/proc`.
     pub(super) large_files: Vec<PathBuf>,
     /// The inodes that may be met again.
@@ -76,6 +76,11 @@ pub(super) fn of_pod(uid: &str) -> Result<DiskUsage> {
     let containers = pods::containers_of(uid);
     let mut folders = vec![empty_dirs_of(uid), folder_of(uid).join("containers")];
     folders.extend(containers.iter().map(|container| writable_layer(&container.root, &mounts)));
+    count(folders, &containers)
+}
+
+/// With the files that these containers hold open there.
+pub(in crate::daemons::node::linux) fn count(mut folders: Vec<PathBuf>, containers: &[Container]) -> Result<DiskUsage> {
     folders.retain(|folder| folder.exists());
     let mut total = DiskUsage::default();
     if folders.is_empty() {
@@ -92,13 +97,13 @@ pub(super) fn of_pod(uid: &str) -> Result<DiskUsage> {
 
     let places = folders.iter().chain(containers.iter().map(|container| &container.root));
     let devices = Vec::from_iter(places.filter_map(|folder| folder.metadata().ok()).map(|it| it.dev()));
-    unlinked_files(&containers, &devices).for_each(|entry| total.add(entry));
+    unlinked_files(containers, &devices).for_each(|entry| total.add(entry));
     Ok(total)
 }
 
 /// What a container has written over its image. Without overlayfs it has a whole copy, which kubelet counts too.
 fn writable_layer(root: &Path, mountinfo: &str) -> PathBuf {
-    let mount = mounts_in(mountinfo).find(|mount| mount.mount_point == root);
+    let mount = mounts_in(mountinfo).filter(|mount| mount.mount_point == root).last();
     mount.and_then(|mut mount| mount.super_options.remove("upperdir")?).map_or(root.into(), PathBuf::from)
 }
 
