@@ -60,6 +60,11 @@ pub(crate) fn image_name(pool: &WantedPool, digest: &str, abilities: &Abilities)
     Ok(format!("{REPOSITORY}:{:.32}", sha256(format!("{base} {import} {digest}"))))
 }
 
+/// For `image build`. A pool that names it must not take it for the built-in image, whose work folders are empty.
+pub(crate) fn exported_name(pool: &WantedPool, abilities: &Abilities) -> Result<String> {
+    Ok(format!("{REPOSITORY}:{:.32}", sha256(image_name(pool, &digest(pool)?, abilities)?)))
+}
+
 /// It has no warm sandbox, no GPU and no model, and `image` is the one to start from.
 pub(crate) fn temporary_pool(pool: &WantedPool, image: String) -> WantedPool {
     let at_least = |stated: &Option<Quantity>, value: f64| {

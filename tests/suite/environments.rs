@@ -23,7 +23,7 @@ fn root_can_change_its_image_and_is_confined_all_the_same() {
     assert_eq!(cluster.shell_in("other", confined), "1234\n/new/place\nCapEff:\t0000000000000000\n");
     for forbidden in [
         "mknod /tmp/disk b 8 0",
-        "/k3d-gpu/tools/bin/mount -t tmpfs none /mnt",
+        "unshare --mount true",
         "unshare --user true",
         "perl -e 'socket(S, 2, 3, 1) or exit 1'",
         "echo 1 >/proc/sys/vm/drop_caches",

@@ -41,6 +41,7 @@ fn a_copy_has_every_change_and_no_process_and_shares_no_later_write() {
         let results =
             run_with(&mut cluster.command(&format!("sandbox batch -j 1 --from {name} -")), jobs.as_bytes()).ok();
         assert_eq!(Vec::from_iter(results.json_lines().iter().map(|it| text(&it["stdout"]))), [&expected; 2], "{name}");
+        assert_eq!(results.json_lines()[0]["stderr"], "");
 
         shell(
             &format!("{in_copy} --keep --name {name}-copy"),

@@ -128,7 +128,7 @@ fn the_node_pulls_with_the_users_docker_login_also_with_its_state_on_overlayfs()
         up_with(with_helper).says(&["already up"]);
         assert!(is_pulled("helped"));
 
-        let logs = run(cluster.tool("sh", "-c").arg("cat state/clusters/*/log/*")).ok().stdout;
+        let logs = run(cluster.tool("sh", "-c").arg("find state/clusters/*/log -type f -exec cat {} +")).ok().stdout;
         let shown = logs + &cluster.kubectl("get secrets,pods,events -A -o json");
         assert!(shown.contains("helped") && !shown.contains(&login) && !shown.contains("sesame"));
         cluster.k3d("down").ok();

@@ -195,7 +195,7 @@ pub(crate) async fn build(
     // It installs no controller beside another installer's.
     let adopt = install.owner().await?.details["owner"] == "other";
     let options = Options { adopt, wait: true, user: user_name(), ..Options::default() };
-    let name = pool::setup::image_name(pool, &pool::setup::digest(pool)?, &abilities)?;
+    let name = pool::setup::exported_name(pool, &abilities)?;
     let mut image = None;
     let export = async |sandbox: &Handle| {
         setup.run(sandbox).await?;

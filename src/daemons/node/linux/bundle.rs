@@ -47,6 +47,10 @@ impl Bundle {
     }
 
     pub(super) fn save(&self) -> Result<()> {
+        if self.has_user_namespace() {
+            // For `crun.sh`.
+            fs::write(self.folder.join("user-namespace"), "")?;
+        }
         Ok(fs::write(self.folder.join("config.json"), self.spec.to_string())?)
     }
 
@@ -87,6 +91,10 @@ impl Bundle {
             Vec::from_iter(mounts.map(|it| (text(&it["destination"]).as_ref(), text(&it["source"]).as_ref())));
         folders.sort();
         folders
+    }
+
+    pub(super) fn has_user_namespace(&self) -> bool {
+        items(&self.spec["linux"]["namespaces"]).iter().any(|namespace| namespace["type"] == "user")
     }
 
     /// The node's id for the container's root, which is not 0 in a user namespace. kubelet maps users and groups alike.

@@ -145,7 +145,7 @@ fn read_only(source: &Path, destination: &Path) -> Value {
 /// crun starts a container or a command sooner than runc, and with less CPU time.
 fn plain_runtime() -> Result<String> {
     let Some(crun) = usable_crun() else { return running(None) };
-    Ok(format!("crun={}\n{CRUN_SCRIPT}", quoted(&crun.to_string_lossy())))
+    Ok(format!("crun={}\n{CRUN_SCRIPT}{}", quoted(&crun.to_string_lossy()), running(None)?))
 }
 
 /// conda-forge's lacks the eBPF that cgroup v2 needs, and many a distribution's refuses the hybrid cgroups of v1.

@@ -15,6 +15,7 @@ use crate::daemons::node::{
     record::{Process, Record},
 };
 
+const UNCOVERED_PROC: &str = "/run/proc";
 /// kubelet would write these for the whole machine, so it is shown files that already hold its values.
 const MACHINE_WIDE: [(&str, u32); 6] = [
     ("vm/overcommit_memory", 1),
@@ -92,6 +93,9 @@ pub(super) fn isolate(record: &Record) -> Result<()> {
             bind(&stand_in, &real)?;
         }
     }
+    // A user namespace may mount a /proc only where there is one with nothing covered.
+    fs::create_dir(UNCOVERED_PROC)?;
+    mount_at("proc", UNCOVERED_PROC, Some("proc"), MsFlags::empty(), None)?;
     // containerd forwards a port to `localhost` in the pod, and many machines give that name no IPv6 address.
     if let Ok(hosts) = fs::read("/etc/hosts") {
         fs::write("/run/hosts", [b"127.0.0.1 localhost\n::1 localhost\n", &hosts[..]].concat())?;

@@ -11,11 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::{
-    daemons::node::linux::bundle::Bundle,
-    k8s::{items, text},
-    sys::programs,
-};
+use crate::{daemons::node::linux::bundle::Bundle, k8s::text, sys::programs};
 
 /// For the sandbox's namespace. Its own server must not be a place where jobs meet.
 const FIREWALL: &str = r#"table inet k3d-gpu-jobs { chain input { type filter hook input priority 0; iifname "job*" reject; }; }
@@ -66,7 +62,7 @@ impl Network {
         let own = hosts.lines().find(|line| line.split_whitespace().last() == sandbox.variable("HOSTNAME"));
         let sandbox = SandboxNetwork {
             init,
-            has_user_namespace: !items(&sandbox.spec["linux"]["uidMappings"]).is_empty(),
+            has_user_namespace: sandbox.has_user_namespace(),
             address: own.and_then(|line| line.split_whitespace().next()).map(String::from),
             settings,
         };

@@ -71,8 +71,8 @@ impl Slot {
             None => snapshots::write_layer(&sandbox, &layer, sandbox.first_id())?,
         }
         let shared_memory = statvfs(&sandbox.init()?.join("root/dev/shm"))?;
-        let shared_memory_options =
-            format!("mode=1777,size={}", shared_memory.blocks() * shared_memory.fragment_size());
+        let (size, root) = (shared_memory.blocks() * shared_memory.fragment_size(), sandbox.first_id());
+        let shared_memory_options = format!("mode=1777,size={size},uid={root},gid={root}");
 
         // Its mounts go when it ends, however it ends. It holds none that the node has removed.
         unshare(CloneFlags::CLONE_NEWNS)?;
@@ -206,6 +206,9 @@ fn spec_for_jobs(sandbox: &Bundle) -> Value {
         "linux": {
             "namespaces": Value::from_iter(items(&spec["linux"]["namespaces"]).iter().map(own)),
             "cgroupsPath": Path::new(text(&spec["linux"]["cgroupsPath"])).with_file_name("job"),
+            // It joins any user namespace of the pod's. With these too, runc would warn on the job's stderr.
+            "uidMappings": null,
+            "gidMappings": null,
         },
     });
     json_patch::merge(&mut spec, &changes);
