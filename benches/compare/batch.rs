@@ -1,4 +1,4 @@
-//! Batches, runs and copies of a prepared sandbox on the default pool, against Docker.
+//! What a harness does, on the default pool and against Docker: batches, runs, and copies of a prepared sandbox.
 
 use std::{
     io::{BufRead, BufReader},
@@ -50,11 +50,23 @@ fn cluster_with_runc() -> Cluster {
     cluster
 }
 
+fn compare_setup(table: &mut Table, cluster: &Cluster) {
+    cluster.up_pools("p.yaml", json!({"p": {"setup": ["date >/etc/made"]}}), "").ok();
+    for _ in 0..31 {
+        for (side, line) in [(Side::Ours, "sandbox up -f p.yaml"), (Side::Peer, "sandbox up")] {
+            let time = milliseconds(|| drop(cluster.k3d(line).ok()));
+            table.add("`sandbox up -f` with a setup / `sandbox up`, nothing to do, ms", side, time);
+        }
+    }
+    cluster.k3d("sandbox down --pool p").ok();
+}
+
 pub fn compare(table: &mut Table, engine: &Path) {
     let [cluster, with_runc] = &[Cluster::up(), cluster_with_runc()];
     for cluster in [cluster, with_runc] {
         cluster.k3d("sandbox up").ok();
     }
+    compare_setup(table, cluster);
     let engine = Engine::with_image_of(cluster, engine);
     run(cluster.command("sandbox run --keep --name prepared -- sh -ec").arg(PREPARE)).ok();
     engine.time(1, 1, &format!("docker run --name prepared {} sh -ec '{PREPARE}'", engine.image));

@@ -1,4 +1,4 @@
-//! What packages and a setup cost.
+//! What packages cost.
 
 use std::time::Duration;
 
@@ -21,7 +21,6 @@ pub fn compare(table: &mut Table) {
     k3d(&with_pandas, "sandbox up -f p.yaml");
     let plain = Cluster::up();
     plain.k3d("sandbox up").ok();
-    compare_setup(table, &plain);
     for _ in 0..ROUNDS {
         for (cluster, side, up) in
             [(&with_pandas, Side::Ours, "sandbox up -f p.yaml"), (&plain, Side::Peer, "sandbox up")]
@@ -36,15 +35,4 @@ pub fn compare(table: &mut Table) {
             k3d(cluster, up);
         }
     }
-}
-
-fn compare_setup(table: &mut Table, cluster: &Cluster) {
-    cluster.up_pools("p.yaml", json!({"p": {"setup": ["date >/etc/made"]}}), "").ok();
-    for _ in 0..ROUNDS {
-        for (side, line) in [(Side::Ours, "sandbox up -f p.yaml"), (Side::Peer, "sandbox up")] {
-            let time = milliseconds(|| drop(cluster.k3d(line).ok()));
-            table.add("`sandbox up -f` with a setup / `sandbox up`, nothing to do, ms", side, time);
-        }
-    }
-    cluster.k3d("sandbox down --pool p").ok();
 }

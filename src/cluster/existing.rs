@@ -18,7 +18,7 @@ use crate::{
     daemons::node::folder::Folder,
     finding::{Reason, reworded},
     image::archive,
-    sys::{child, child::Limit, invocation, state::read_text},
+    sys::{child, child::Limit, invocation, progress::say, state::read_text},
 };
 
 /// A cluster that exists on this machine.
@@ -165,7 +165,13 @@ pub(crate) async fn import(target: &Target, archive: Option<&Path>) -> Result<Re
     };
     // So that a pool's setup runs again on an image that has changed.
     if let Some(digest) = archive.and_then(|archive| archive::index_digest(archive).ok()) {
-        abilities::record_import(&target.connect_to(&existing.kubeconfig()?)?, &names, Some(&digest)).await?;
+        let recording = async {
+            abilities::record_import(&target.connect_to(&existing.kubeconfig()?)?, &names, Some(&digest)).await
+        };
+        // The image is there all the same.
+        if let Err(error) = recording.await {
+            say(format!("warning: no setup will notice this image until you import it again: {error:#}"));
+        }
     }
     Ok(Report::saying(format!("imported {} into cluster {}", names.join(", "), target.cluster)))
 }

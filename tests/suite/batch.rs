@@ -89,6 +89,10 @@ fn each_job_gets_its_verdict_on_a_local_node_and_on_any_other() {
     assert!(text(&results[1]["stderr"]).contains("BlockingIOError"), "{}", results[1]);
     assert_eq!(results[2]["stdout"], "CapEff:\t0000000000000000\nSeccomp:\t2\n1000\n");
     assert!(results.iter().all(|result| result["sandbox"] == results[0]["sandbox"]));
+    let nameless = "import tempfile, time
+for file in (held := [tempfile.TemporaryFile(buffering=0) for n in range(9)]): file.write(bytes(5 << 20))
+time.sleep(60)";
+    assert_eq!(batch(&cluster, "--pool local", &[python(nameless)])[0]["reason"], "disk-full");
 
     for (line, reason) in [("--cpu-time 300ms -- sh -c 'while :; do :; done'", "timeout"), ("-- kill -9 -1", "exited")]
     {

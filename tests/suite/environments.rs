@@ -41,7 +41,8 @@ fn root_can_change_its_image_and_is_confined_all_the_same() {
     cluster.k3d("sandbox run --pool root --keep --name kept --upload note").ok();
     cluster.k3d("sandbox cp kept:note back").ok();
     assert_eq!(cluster.k3d("sandbox exec kept -- cat /usr/src/note").ok().stdout, "hello");
-    cluster.k3d("sandbox pools").ok().says(&["user image", "workdir /new/place"]);
+    let listed = cluster.k3d("sandbox pools -o json").ok().json();
+    assert_eq!([&listed["pools"][0]["workdir"], &listed["pools"][1]["runAs"]], ["/new/place", "image"]);
 
     cluster.kubectl("label namespace agent-sandbox pod-security.kubernetes.io/enforce=restricted");
     cluster.write("q.yaml", json!({"pools": {"new": {"user": "root"}}}).to_string());
@@ -123,4 +124,21 @@ fn a_setup_runs_once_and_one_that_fails_leaves_the_old_pool_serving() {
     let name = imported.split_whitespace().find(|word| word.starts_with("localhost/")).unwrap();
     cluster.up_pools("q.yaml", json!({"q": {"image": name}}), "").ok();
     assert_eq!(cluster.shell_in("q", "cat /etc/who word; python3 -V >/dev/null"), "0\nchanged");
+}
+
+#[test]
+fn a_package_with_no_wheel_is_built_in_a_sandbox_and_not_on_the_machine() {
+    let cluster = SharedCluster::with_controller();
+    let index = cluster.path("index");
+    wheels::wheel(&index, "plain", "");
+    let trace = cluster.path("ran");
+    let build = format!("import os; os.makedirs({:?}, exist_ok=True); open({trace:?}, 'w')", cluster.home.path());
+    wheels::source_only(&index, "source", &build);
+    cluster.write("r.txt", "--no-index\n-f index/plain\n-f index/source\nplain\nsource\n");
+    cluster.up_pools("p.yaml", json!({"p": {"requirements": "r.txt"}}), "").ok();
+    assert_eq!(
+        cluster.shell_in("p", "plain; env source; ls -A /tmp | grep -c k3d-gpu-packages || true"),
+        "plain\nsource\n0\n"
+    );
+    assert!(!trace.exists());
 }

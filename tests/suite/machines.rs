@@ -17,8 +17,8 @@ fn with_tools(home: &Cluster, line: &str) -> Command {
 #[test]
 fn versions_that_cannot_work_stop_up_before_it_starts_anything() {
     for (versions, complaint) in [
-        (&[("etcd", "etcd Version: 3.3.25")][..], "etcd: 3.3 is too old"),
-        (&[("containerd", "containerd github.com/containerd/containerd 1.5.9")], "containerd: 1.5 is too old"),
+        (&[("etcd", "etcd Version: 3.3.25")][..], "etcd: 3.3.25 is too old"),
+        (&[("containerd", "containerd github.com/containerd/containerd 1.5.9")], "containerd: 1.5.9 is too old"),
         (&[("containerd", "containerd containerd.io 1.7.27"), ("kubelet", "Kubernetes v1.36.0")], "needs containerd 2"),
     ] {
         let home = Cluster::planned();
@@ -48,7 +48,7 @@ fn the_fix_for_an_old_etcd_can_be_pasted_and_works() {
     run(&mut pasted(&doctor(), text(&etcd["fix"]))).ok();
     let asked = fs::read_to_string(home.path("asked")).unwrap();
     assert!(asked.contains("etcd>=3.4") && !asked.contains("rust"), "{asked}");
-    assert_eq!(row(&run(&mut doctor()).ok().json(), "local driver: etcd")["detail"], "3.4");
+    assert_eq!(row(&run(&mut doctor()).ok().json(), "local driver: etcd")["detail"], "3.4.16");
 }
 
 #[test]

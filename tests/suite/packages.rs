@@ -49,7 +49,7 @@ fn only_wheels_are_installed_by_pip_and_by_uv_and_no_login_shows() {
             ran
         };
         build("absent").exits(1).says(&["pool data", "absent", installers_word]);
-        build("source").exits(1).says(&["source", "wheel"]);
+        build("source").exits(1).says(&["no wheel", "built in a sandbox", "k3d-gpu up"]);
         build("sneaky").exits(1);
         assert!(!home.path("ran").exists() && !home.path("data.tar").exists(), "{variable}");
 

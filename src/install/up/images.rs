@@ -12,7 +12,7 @@ use crate::{
     api::{PROFILE_NAMESPACE, SandboxTemplate, keys},
     apply::{Mode, Plan, Report},
     cluster::abilities::Abilities,
-    finding::{Finding, Reason},
+    finding::{Finding, Reason, reworded},
     image::{archive, archive::Image, builtin, builtin::Builtin, cache, derived, packages},
     install::observe::Install,
     k8s::{Connection, ContainerExt, ContainerStatusExt, Detail, Meta, Object, PodExt, Source, View, kinds},
@@ -180,7 +180,9 @@ pub(crate) async fn build(
     let Some(setup) = build.setup else { return build.made_here.map(Ok).context("there is nothing to build") };
     // A sandbox does not show the built-in image's entry point and user.
     let builtins = build.made_here.as_ref().map(|base| base.config.clone());
-    let install = connect()?;
+    let why = "has a setup, an image or a package with no wheel, so it is built in a sandbox";
+    let install =
+        connect().map_err(|error| reworded(error, |cause| format!("pool {} {why}, but {cause}", pool.name)))?;
     let abilities = Abilities::read(&install.cluster).await?;
     if let Some(base) =
         build.made_here.take().filter(|base| abilities.builtin().is_none_or(|it| it.runtime != base.name))

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 
 use crate::{
     daemons::node::{
@@ -95,8 +96,7 @@ pub(in crate::daemons::node::linux) fn count(mut folders: Vec<PathBuf>, containe
     find.wait()?;
     anyhow::ensure!(total.bytes > 0, "find listed nothing; the node needs GNU find");
 
-    let places = folders.iter().chain(containers.iter().map(|container| &container.root));
-    let devices = Vec::from_iter(places.filter_map(|folder| folder.metadata().ok()).map(|it| it.dev()));
+    let devices = Vec::from_iter(folders.iter().filter_map(|folder| folder.metadata().ok()).map(|it| it.dev()));
     unlinked_files(containers, &devices).for_each(|entry| total.add(entry));
     Ok(total)
 }
@@ -113,7 +113,9 @@ fn unlinked_files(containers: &[Container], devices: &[u64]) -> impl Iterator<It
     let lists = processes.flat_map(|pid| ["fd", "map_files"].map(|list| fs::read_dir(format!("/proc/{pid}/{list}"))));
     lists.flatten().flatten().flatten().filter_map(|link| {
         let file = link.path().metadata().ok()?;
-        let is_unlinked = file.is_file() && file.nlink() == 0 && devices.contains(&file.dev());
+        // Over layers on several file systems, a file has another device than its folder.
+        let is_on_overlay = || statfs(&link.path()).is_ok_and(|it| it.filesystem_type() == OVERLAYFS_SUPER_MAGIC);
+        let is_unlinked = file.is_file() && file.nlink() == 0 && (devices.contains(&file.dev()) || is_on_overlay());
         is_unlinked.then(|| Entry { links: 0, inode: file.ino(), blocks: file.blocks(), path: link.path() })
     })
 }
