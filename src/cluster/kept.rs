@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{driver::Driver, existing::Existing, k3d, target::Target};
 use crate::{
     api,
-    api::{SandboxClaim, WORK_FOLDERS, keys},
+    api::{SandboxClaim, WORK_FOLDERS, abilities::KEEPS_FILES, keys},
     apply::{Action, Change, Outcome, Report},
     finding::{Finding, Reason},
     k8s::{Connection, Meta, Object, PodExt, Source, controller_of, kinds},
@@ -127,8 +127,9 @@ fn files_after_stop(claim: &Object, pod: Option<&Pod>, driver: Driver) -> Files 
     if kept_pod.is_some_and(|uid| pod.is_none_or(|pod| pod.metadata.uid() != uid || pod.has_ended())) {
         return Files::AlreadyGone;
     }
-    let are_in_container =
-        claim.meta.annotation(keys::KEPT_CONTAINER).is_some() || pod.is_some_and(|pod| !has_work_folders_on_disk(pod));
+    let loses_some =
+        |pod: &Pod| pod.metadata.annotation(KEEPS_FILES) == Some("false") || !has_work_folders_on_disk(pod);
+    let are_in_container = claim.meta.annotation(keys::KEPT_CONTAINER).is_some() || pod.is_some_and(loses_some);
     if driver == Driver::K3d || are_in_container { Files::Lost } else { Files::Stay }
 }
 
@@ -144,7 +145,7 @@ fn has_work_folders_on_disk(pod: &Pod) -> bool {
 /// What a `stop` has cost these sandboxes.
 pub(super) fn warn_of_stop(claims: Vec<KeptClaim>, report: &mut Report) {
     for (files, cost) in [
-        (Files::Stay, "keep /app and /tmp, and their processes end"),
+        (Files::Stay, "keep their files, and their processes end"),
         (Files::Lost, "lose the files that are not on a persistent volume"),
     ] {
         let these = Vec::from_iter(claims.iter().filter(|claim| claim.after_stop == files));

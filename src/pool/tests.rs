@@ -166,7 +166,7 @@ fn a_mistake_names_the_file_the_pool_the_field_and_what_is_right_and_the_schema_
         ("user: alice", "user: write a uid such as 1000, root, or image"),
         ("user: -1", "user: write a uid"),
         ("workdir: src", "workdir: write image for the image's own, or a folder"),
-        ("setup: {a: b}", "setup: write"),
+        ("setup: {a: b}", "setup: line 1: write a line for the shell"),
         ("volumes: [./data]", "volumes: entry 1: write SOURCE:PATH"),
         ("volumes: ['./data:/data:z']", "volumes: entry 1: write SOURCE:PATH"),
         ("volumes: ['./data:data']", "volumes: entry 1: write an absolute path"),

@@ -92,7 +92,17 @@ fn stop_loses_no_kept_files_unless_forced_and_names_every_kind_of_kept_sandbox()
     cluster.kubectl("annotate sandboxclaim forever -n agent-sandbox k3d-gpu.io/kept-container=containerd://1");
     assert_eq!(cluster.k3d("stop -o json").exits(1).entries("problems"), ["in-use SandboxClaim forever"]);
     cluster.k3d("sandbox rm forever").ok();
-    cluster.k3d("stop").ok().says(&["keep /app and /tmp", "for-an-hour", "of-mcp"]);
+    // So does any on a node whose state is on overlayfs, outside its volumes.
+    let keeps_files = |value: bool| {
+        cluster.kubectl(&format!("annotate pod --all -n agent-sandbox --overwrite k3d-gpu.io/keeps-files={value}"))
+    };
+    // The controller would put the annotation back.
+    cluster.kubectl(&format!("scale {CONTROLLER} --replicas 0"));
+    eventually("no controller", || cluster.list("pod -n agent-sandbox-system").is_empty());
+    keeps_files(false);
+    cluster.k3d("stop -o json").exits(1).lists("problems", &["in-use SandboxClaim for-an-hour"]);
+    keeps_files(true);
+    cluster.k3d("stop").ok().says(&["keep their files", "for-an-hour", "of-mcp"]);
     cluster.k3d("down").ok().says(&["for-an-hour", "of-mcp"]);
 }
 
