@@ -150,18 +150,15 @@ impl Abilities {
     }
 
     /// Where a k3d node has a folder of the machine.
-    pub(crate) fn folder_on_node(&self, folder: &Path) -> Option<SharedFolder> {
+    pub(crate) fn folder_on_node(&self, folder: &Path) -> Option<PathBuf> {
         let shared: Vec<String> = serde_json::from_str(self.recorded(FOLDERS)?).ok()?;
         let on_node = |volume: &String| {
             let mut parts = volume.split(':');
             let (on_machine, on_node) = (Path::new(parts.next()?).canonicalize().ok()?, Path::new(parts.next()?));
             let below = folder.strip_prefix(on_machine).ok()?;
-            Some(SharedFolder {
-                path: on_node.join(below).components().collect(),
-                is_writable: parts.next() != Some("ro"),
-            })
+            Some(on_node.join(below).components().collect())
         };
-        shared.iter().filter_map(on_node).max_by_key(|shared| shared.is_writable)
+        shared.iter().find_map(on_node)
     }
 
     pub(crate) fn import_of(&self, image: &str) -> Option<&str> {
@@ -171,11 +168,6 @@ impl Abilities {
     pub(crate) fn has_class(&self, name: &str) -> bool {
         self.runtime_classes.iter().any(|class| class == name)
     }
-}
-
-pub(crate) struct SharedFolder {
-    pub(crate) path: PathBuf,
-    pub(crate) is_writable: bool,
 }
 
 fn import_key(image: &str) -> String {

@@ -100,7 +100,7 @@ pub(super) fn mount(template: &mut Object, volumes: &[Volume], is_writable: bool
         let source = match &volume.source {
             VolumeSource::Claim(claim) => json!({"name": name, "persistentVolumeClaim": {"claimName": claim}}),
             VolumeSource::Folder(folder) => {
-                let on_node = abilities.folder_on_node(folder).map_or(folder.clone(), |shared| shared.path);
+                let on_node = abilities.folder_on_node(folder).unwrap_or(folder.clone());
                 json!({"name": name, "hostPath": {"path": on_node.to_string_lossy(), "type": "Directory"}})
             }
         };

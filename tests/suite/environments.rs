@@ -85,6 +85,15 @@ fn a_volume_is_read_only_even_for_root_unless_it_says_rw_and_takes_no_setuid_fil
     assert!(cluster.has("pvc store -n agent-sandbox"));
     cluster.disguise();
     refused(&cluster, "sandbox up -f p.yaml").says(&["the cluster cannot see", "--upload"]);
+
+    // It stands in for a k3d node that has the home at another path.
+    cluster.kubectl("label node --all k3d-gpu.io/driver=k3d");
+    refused(&cluster, "sandbox up -f p.yaml").says(&["K3D_GPU_VOLUMES=", "could leave a setuid file"]);
+    cluster.write("on-node/data/file", "the node's");
+    let folders = json!([format!("{}:{}:ro", cluster.home.path().display(), cluster.path("on-node").display())]);
+    cluster.kubectl(&format!("annotate node --all 'k3d-gpu.io/folders={folders}'"));
+    cluster.up_pools("p.yaml", pools(&["./data:/data"]), "").ok();
+    assert_eq!(cluster.shell_in("p", "cat /data/file"), "the node's");
 }
 
 #[test]

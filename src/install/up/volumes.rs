@@ -32,7 +32,7 @@ pub(super) async fn problems(
     for pool in pools {
         for volume in &pool.volumes {
             let why = match &volume.source {
-                VolumeSource::Folder(folder) => why_not_folder(pool, volume, folder, abilities),
+                VolumeSource::Folder(folder) => why_not_folder(volume, folder, abilities),
                 VolumeSource::Claim(name) => {
                     let claim = cluster.get(&kinds::VOLUME_CLAIM.at(PROFILE_NAMESPACE, name), Detail::Metadata).await?;
                     claim.is_none_or(|claim: Object| claim.meta.deletion_timestamp.is_some()).then(|| {
@@ -46,7 +46,7 @@ pub(super) async fn problems(
     Ok(problems)
 }
 
-fn why_not_folder(pool: &WantedPool, volume: &Volume, folder: &Path, abilities: &Abilities) -> Option<String> {
+fn why_not_folder(volume: &Volume, folder: &Path, abilities: &Abilities) -> Option<String> {
     let shown = folder.display();
     if !folder.is_dir() {
         return Some(format!("{shown} is no folder; create it, or correct its path"));
@@ -54,19 +54,13 @@ fn why_not_folder(pool: &WantedPool, volume: &Volume, folder: &Path, abilities: 
         return None;
     } else if !abilities.is_k3d() {
         return Some(format!("the cluster cannot see {shown}; name a PersistentVolumeClaim, or use --upload"));
-    } else if volume.is_writable && pool.may_be_root() {
+    } else if volume.is_writable {
         return Some(format!(
-            "on k3d, root could leave a setuid file in {shown}; name a PersistentVolumeClaim, or use --download"
+            "on k3d, a sandbox could leave a setuid file in {shown}; name a PersistentVolumeClaim, or use --download"
         ));
     }
-    let is_there = abilities.folder_on_node(folder).is_some_and(|shared| shared.is_writable || !volume.is_writable);
-    let mode = if volume.is_writable { ":rw" } else { "" };
-    (!is_there).then(|| {
-        format!(
-            "the node does not have it so; create the cluster again with {}={shown}:{shown}{mode}",
-            variables::VOLUMES
-        )
-    })
+    let advice = format!("create the cluster again with {}={shown}:{shown}", variables::VOLUMES);
+    abilities.folder_on_node(folder).is_none().then(|| format!("the node does not have {shown}; {advice}"))
 }
 
 /// The folders that their pools' sandboxes do not have yet.
