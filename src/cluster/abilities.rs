@@ -161,6 +161,13 @@ impl Abilities {
         shared.iter().find_map(on_node)
     }
 
+    pub(super) async fn mark_nodes(&self, cluster: &Connection, marks: &Value) -> Result<()> {
+        for node in &self.nodes {
+            mark_node(cluster, node, marks).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn import_of(&self, image: &str) -> Option<&str> {
         self.recorded(&import_key(image))
     }
@@ -177,10 +184,7 @@ fn import_key(image: &str) -> String {
 /// With no `digest`, for images that are removed.
 pub(super) async fn record_import(cluster: &Connection, images: &[String], digest: Option<&str>) -> Result<()> {
     let annotations = Value::from_iter(images.iter().map(|image| (import_key(image), digest)));
-    for node in Abilities::read(cluster).await?.nodes {
-        mark_node(cluster, &node, &json!({"annotations": annotations})).await?;
-    }
-    Ok(())
+    Abilities::read(cluster).await?.mark_nodes(cluster, &json!({"annotations": annotations})).await
 }
 
 pub(super) fn cpu_marks(efficient: Option<&CpuSet>) -> Value {

@@ -149,12 +149,13 @@ fn check_fields(map: &Value, known: &[&str]) -> Result<()> {
 /// `folder` is the pool file's.
 pub(super) fn read(name: &str, pool: &Value, project: &str, folder: &Path) -> Result<WantedPool> {
     let cpu = field(pool, "cpu", cores)?.map_or_else(|| cores(&1.into()), Ok)?;
+    let base_image = field(pool, "image", image)?;
     let mut wanted = WantedPool {
         name: name.into(),
         origin: PoolOrigin::File(project.into()),
         user: String::new(),
-        image: field(pool, "image", image)?,
-        base_image: field(pool, "image", image)?,
+        image: base_image.clone(),
+        base_image,
         setup: field(pool, "setup", lines)?.unwrap_or_default(),
         sets_up: None,
         run_as: field(pool, "user", |value| user::parse_user(&text_of(value)))?,

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     api::abilities::DISK,
-    daemons::node::requests::{ExceededLimit, TimeLimits},
+    daemons::node::requests::{AS_GOOD_AS_FULL, ExceededLimit, TimeLimits},
     k8s::amount,
     sys::{child::is_broken_pipe, invocation::quoted},
 };
@@ -46,8 +46,6 @@ const HELD_UP: Duration = Duration::from_secs(2);
 const STARTS_WITHIN: Duration = Duration::from_secs(90);
 /// Each look at a command's CPU time runs a program beside it.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-/// A write that the limit on one file refused leaves a little less than that limit.
-const AS_GOOD_AS_FULL: f64 = 0.99;
 
 #[derive(Default)]
 pub(crate) struct Job {

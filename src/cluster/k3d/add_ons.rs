@@ -12,7 +12,7 @@ use crate::{
         abilities::{GPU, gpus_of},
         share,
     },
-    apply::{Mode, Plan, Report, Write, converge, mark_node},
+    apply::{Mode, Plan, Report, Write, converge},
     cluster::{abilities, abilities::Abilities, driver::Hardware},
     finding::{Reason, adding},
     k8s::{
@@ -50,9 +50,7 @@ pub(crate) async fn install(
     let efficient = asked.efficient.or(known.efficient_cpus(None)).or(detected);
     // With none known, a label that the shell k3d-gpu gave stays.
     if efficient.is_some() {
-        for node in &known.nodes {
-            mark_node(cluster, node, &abilities::cpu_marks(efficient.as_ref())).await?;
-        }
+        known.mark_nodes(cluster, &abilities::cpu_marks(efficient.as_ref())).await?;
     }
     let gpu_share = asked.gpu_share.or(known.gpu_share()).unwrap_or(1);
     let mut plugin = if nvidia { share::DEVICE_PLUGIN.objects()? } else { Vec::new() };
@@ -87,9 +85,7 @@ async fn record_share(cluster: &Connection, known: &Abilities, gpu_share: u16) -
     {
         return Err(adding(theirs, "; turn on time slicing in its own settings, and leave --gpu-share out"));
     }
-    for node in &known.nodes {
-        mark_node(cluster, node, &abilities::share_marks(gpu_share)).await?;
-    }
+    known.mark_nodes(cluster, &abilities::share_marks(gpu_share)).await?;
     Ok(())
 }
 

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 
 use super::{listed::Listed, program, program::k3d};
 use crate::{
-    apply::mark_node,
     cluster::{abilities, abilities::Abilities, target::Target},
     image::{
         archive,
@@ -73,8 +72,6 @@ pub(crate) async fn import_builtin(target: &Target) -> Result<Vec<String>> {
     archive::write(&builtin.images()?, &mut file)?;
     import(&target.cluster, file.path())?;
     let cluster = target.connect_to(&program::kubeconfig(&target.cluster, Limit::Query)?)?;
-    for node in Abilities::read(&cluster).await?.nodes {
-        mark_node(&cluster, &node, &abilities::image_marks(&builtin)).await?;
-    }
+    Abilities::read(&cluster).await?.mark_nodes(&cluster, &abilities::image_marks(&builtin)).await?;
     Ok(vec![builtin.controller, builtin.runtime])
 }

@@ -12,7 +12,6 @@ use serde_json::json;
 use super::docker::{Engine, docker};
 use crate::{
     api::abilities::MACHINE_ADDRESS,
-    apply::mark_node,
     cluster::abilities::Abilities,
     k8s::Connection,
     sys::{child, child::Limit, invocation, proxy, variables::variable},
@@ -66,9 +65,7 @@ pub(super) async fn keep_machine_address(name: &str, cluster: &Connection) -> Re
     };
     let known = Abilities::read(cluster).await?;
     if let Some(address) = machine_in(&hosts) {
-        for node in &known.nodes {
-            mark_node(cluster, node, &json!({"annotations": {MACHINE_ADDRESS: address}})).await?;
-        }
+        known.mark_nodes(cluster, &json!({"annotations": {MACHINE_ADDRESS: address}})).await?;
     } else if let Some(address) = known.machine_address() {
         let line = format!("{address} {MACHINE_IN_K3D}");
         docker(&["exec", &node, "sh", "-c", r#"echo "$1" >>/etc/hosts"#, "sh", &line], Limit::Query)?;

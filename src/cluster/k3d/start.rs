@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::abilities::FOLDERS,
-    apply::{Report, mark_node},
+    apply::Report,
     cluster::{
         abilities::Abilities,
         access, driver,
@@ -80,9 +80,8 @@ pub(crate) async fn up(target: &Target, hardware: Hardware, stop: &mut Stop) -> 
     let cluster = target.connect_to(&kubeconfig)?;
     let mut report = add_ons::install(&cluster, nvidia, hardware, detected, stop).await?;
     if report.succeeded() && !folders.is_empty() {
-        for node in Abilities::read(&cluster).await?.nodes {
-            mark_node(&cluster, &node, &json!({"annotations": {FOLDERS: json!(folders).to_string()}})).await?;
-        }
+        let marks = json!({"annotations": {FOLDERS: json!(folders).to_string()}});
+        Abilities::read(&cluster).await?.mark_nodes(&cluster, &marks).await?;
     }
     if report.succeeded() {
         warnings.extend(network::keep_machine_address(name, &cluster).await?);

@@ -12,6 +12,8 @@ pub(crate) const PROGRAM: &str = "k3d-gpu-node";
 pub(crate) const DONE: &str = "done\n";
 /// The channel of a `Start`. It is followed by the channels of an exec, whose status is an `Ended`.
 pub(crate) const START: u8 = 5;
+/// A write that the limit on one file refused leaves a little less than that limit.
+pub(crate) const AS_GOOD_AS_FULL: f64 = 0.99;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {

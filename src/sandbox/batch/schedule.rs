@@ -167,8 +167,13 @@ impl Scheduler<'_> {
 
     fn start_worker(&mut self) {
         self.starting += 1;
-        let options =
-            ClaimOptions { pool: Some(self.batch.pool.clone()), maker: MadeBy::Batch, ..ClaimOptions::default() };
+        let options = ClaimOptions {
+            pool: Some(self.batch.pool.clone()),
+            maker: MadeBy::Batch,
+            // A node's layer goes below each job's container instead.
+            from: self.batch.from.clone().filter(|snapshot| snapshot.on_node().is_none()),
+            ..ClaimOptions::default()
+        };
         let claim = Rc::new(Claim::new(&self.batch.cluster.afresh(), options));
         let (from, is_over) = (self.batch.from.clone(), self.is_over.clone());
         self.tasks.spawn_local(async move {

@@ -41,17 +41,12 @@ impl Worker {
         let renewed = claim.clone();
         let renewing = async move { renewed.renewing(std::future::pending()).await };
         let _renewals = AbortOnDropHandle::new(tokio::task::spawn_local(renewing));
-        let place = match from {
-            Some(snapshot) if snapshot.on_node().is_none() => {
-                snapshot.restore(&sandbox).await?;
-                Place::Sandbox(sandbox.into())
-            }
-            None if !sandbox.has_layer_on_node() => Place::Sandbox(sandbox.into()),
-            _ => {
-                from.iter().try_for_each(|snapshot| snapshot.require_fit(&sandbox))?;
-                let layer = from.and_then(Snapshot::on_node).map(String::from);
-                Place::Containers(JobContainers::start(sandbox, layer).await?.into())
-            }
+        let layer = from.and_then(Snapshot::on_node);
+        let place = if layer.is_some() || (from.is_none() && sandbox.has_layer_on_node()) {
+            from.iter().try_for_each(|snapshot| snapshot.require_fit(&sandbox))?;
+            Place::Containers(JobContainers::start(sandbox, layer.map(String::from)).await?.into())
+        } else {
+            Place::Sandbox(sandbox.into())
         };
         Ok(Self { claim, place, _renewals })
     }

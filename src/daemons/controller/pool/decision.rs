@@ -217,7 +217,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::daemons::controller::{action::Verb, claim::waitlist::GROWN_FOR, fixtures::*};
+    use crate::daemons::controller::{action::Verb, fixtures::*};
 
     fn settings() -> Settings {
         Settings {

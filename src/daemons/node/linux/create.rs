@@ -67,13 +67,12 @@ fn guard_volumes(bundle: &mut Bundle) -> Result<()> {
     if bundle.mounts().iter().any(|mount| is_users_volume(mount) && !has_option(mount, "ro")) {
         setuid::forbid(&mut bundle.spec);
     }
-    let of_node = fs::read_to_string("/proc/self/mountinfo")?;
-    for volume in bundle.spec["mounts"].as_array_mut().into_iter().flatten() {
+    let volumes = bundle.spec["mounts"].as_array_mut().into_iter().flatten();
+    for volume in volumes.filter(|volume| is_users_volume(volume) && has_option(volume, "ro")) {
         let source = Path::new(text(&volume["source"]));
-        let has_mounts_below =
-            || mounts_in(&of_node).any(|it| it.mount_point.starts_with(source) && it.mount_point != source);
+        let of_node = fs::read_to_string("/proc/self/mountinfo")?;
         // `ro` covers only the top one. `rro` needs Linux 5.12, so it is asked for only where it matters.
-        if is_users_volume(volume) && has_option(volume, "ro") && has_mounts_below() {
+        if mounts_in(&of_node).any(|it| it.mount_point.starts_with(source) && it.mount_point != source) {
             volume["options"].as_array_mut().into_iter().for_each(|options| options.push("rro".into()));
         }
     }

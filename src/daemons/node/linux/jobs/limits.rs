@@ -12,15 +12,13 @@ use super::slot::Slot;
 use crate::daemons::node::{
     cgroups::groups,
     linux::disk::{guard::FreeSpace, usage},
-    requests::{ExceededLimit, TimeLimits, Usage},
+    requests::{AS_GOOD_AS_FULL, ExceededLimit, TimeLimits, Usage},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// What others delete in the same moment hides what a job writes.
 const COUNT_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 const STARTS_WITHIN: Duration = Duration::from_secs(60);
-/// A write that the limit on one file refused leaves a little less than that limit.
-const AS_GOOD_AS_FULL: f64 = 0.99;
 
 pub(super) struct Watcher<'a> {
     slot: &'a Slot,
