@@ -24,7 +24,7 @@ use super::{
     result::{EndReason, JobResult, OWN_FAILURE, TIMED_OUT, seconds},
     runner::{Runner, Streams, capture, expand_home, read_script, save_script, usage_of, with_lent_tools},
     wrapper,
-    wrapper::{Command, Exit, KILLED, NotStarted},
+    wrapper::{Command, Exit, FILE_TOO_LARGE, KILLED, NotStarted},
 };
 use crate::{
     api::abilities::DISK,
@@ -36,8 +36,6 @@ use crate::{
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const CLOSED_PIPE: u8 = 141;
-/// The exit code of a process that SIGXFSZ ended.
-const FILE_TOO_LARGE: u8 = 153;
 /// How long a sandbox stays for files that did not come out.
 const RESCUE: Duration = Duration::from_secs(30 * 60);
 /// A timer that is later than this was held up, as by Ctrl-Z. A command that ended meanwhile gets as long to be heard.

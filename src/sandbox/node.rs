@@ -21,7 +21,7 @@ use super::{
     exec::{Ending, LOST, exchange, exec_bare},
     handle::Handle,
     runner::{Runner, Streams},
-    wrapper::{Command, Exit, KILLED},
+    wrapper::{Command, Exit, FILE_TOO_LARGE, KILLED},
 };
 use crate::{
     daemons::node::requests::{DONE, Ended, ExceededLimit, PROGRAM, Request, START, Start, frames},
@@ -129,9 +129,11 @@ impl Runner for JobContainers {
         match (report, exceeded) {
             // It fails, as it would have if it had been stopped in time.
             (Some(Ok(exit)), Some(ExceededLimit::Disk)) => {
-                Ok(Exit { code: if exit.code == 0 { KILLED } else { exit.code }, exceeded, ..exit })
+                Ok(Exit { code: if exit.code == 0 { FILE_TOO_LARGE } else { exit.code }, exceeded, ..exit })
             }
             (Some(report), _) => Ok(report?),
+            // The limit on one file may end it in the same moment, and which was first must not show.
+            (None, Some(ExceededLimit::Disk)) => Ok(Exit { code: FILE_TOO_LARGE, exceeded, usage }),
             (None, Some(_)) => Ok(Exit { code: KILLED, exceeded, usage }),
             // Nothing else kills a container's first process while its sandbox lives.
             (None, None) if code == Some(KILLED.into()) && self.sandbox.await_termination().await.is_none() => {

@@ -31,6 +31,8 @@ pub(super) const TICK: Duration = Duration::from_millis(10);
 /// For every command of the user's in a kept sandbox. They stay as long as its files do.
 pub(super) const KEPT_VARIABLES: &str = "/tmp/.k3d-gpu-variables";
 pub(super) const KILLED: u8 = 137;
+/// The exit code of a process that SIGXFSZ ended.
+pub(super) const FILE_TOO_LARGE: u8 = 153;
 /// A URL has at most 64 KiB, and the wrapper takes a part.
 const LONGEST_IN_A_URL: usize = 48_000;
 /// It starts every marker, and text has no such byte.
