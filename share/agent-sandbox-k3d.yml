@@ -42,6 +42,8 @@ metadata:
   name: python-ecores
   namespace: agent-sandbox
 spec:
+  # A claim may add variables, and may change none that the template sets.
+  envVarsInjectionPolicy: Allowed
   podTemplate:
     metadata:
       labels:

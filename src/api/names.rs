@@ -26,6 +26,9 @@ pub(crate) const SYSTEM_NAMESPACE: &str = "agent-sandbox-system";
 pub(crate) const CONTROLLER: &str = "agent-sandbox-controller";
 pub(crate) const CONTROLLER_LEASE: &str = "a3317529.agent-sandbox.x-k8s.io";
 pub(crate) const RUNTIME_PORT: u16 = 8888;
+/// Names the router's objects but for its Service, and is the label `app` of its pod.
+pub(crate) const ROUTER: &str = "k3d-gpu-router";
+pub(crate) const ROUTER_PORT: u16 = 8080;
 
 /// A sandbox's primary group. No account should have it, so that the machine's user 1000 cannot look in through `/proc`.
 pub(crate) const SANDBOX_GROUP: u32 = 61_000;
@@ -38,6 +41,8 @@ pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
 /// Holds a `workdir` that is none of those, for a user who may not write in the image.
 pub(crate) const WORKDIR_VOLUME: &str = "k3d-gpu-workdir";
+/// The home that programs written for E2B count on, and the name of the volume that lets any user write there.
+pub(crate) const E2B_HOME: (&str, &str) = ("/home/user", "k3d-gpu-home");
 /// The names of a pool file's `volumes` start so.
 pub(crate) const USERS_VOLUME: &str = "k3d-gpu-volume-";
 pub(crate) const SHARED_MEMORY_VOLUME: &str = "k3d-gpu-shm";
@@ -54,6 +59,20 @@ pub(crate) const BEACON_PORT: u16 = 3129;
 
 pub(crate) fn controller_id() -> Id {
     kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, CONTROLLER)
+}
+
+/// The SDKs know it by this name, so another installer's router has it too.
+pub(crate) fn router_service() -> Id {
+    kinds::SERVICE.at(SYSTEM_NAMESPACE, "sandbox-router-svc")
+}
+
+pub(crate) fn router_deployment() -> Id {
+    kinds::DEPLOYMENT.at(SYSTEM_NAMESPACE, ROUTER)
+}
+
+pub(crate) fn router_ids() -> [Id; 5] {
+    let [role, binding] = [kinds::CLUSTER_ROLE, kinds::CLUSTER_ROLE_BINDING].map(|kind| kind.named(ROUTER));
+    [router_deployment(), router_service(), binding, role, kinds::SERVICE_ACCOUNT.at(SYSTEM_NAMESPACE, ROUTER)]
 }
 
 /// The NetworkPolicy of a pool whose only way out is the gateway.

@@ -27,6 +27,7 @@ pub const MANIFEST: Shared = shared!("agent-sandbox.yml", Some(variables::MANIFE
 pub const PROFILE: Shared = shared!("agent-sandbox-k3d.yml", Some(variables::PROFILE));
 pub const DEVICE_PLUGIN: Shared = shared!("nvidia-device-plugin.yml", Some(variables::PLUGIN));
 pub(crate) const BALLOONS: Shared = shared!("nri-balloons.yml", None);
+pub(crate) const ROUTER: Shared = shared!("router.yml", None);
 pub(crate) const GATEWAY: Shared = shared!("gateway.yml", None);
 
 impl Shared {

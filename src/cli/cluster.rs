@@ -1,11 +1,6 @@
 //! The commands for the cluster and the machine.
 
-use std::{
-    fs::{File, Permissions},
-    os::{fd::AsFd, unix::fs::PermissionsExt},
-};
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Subcommand;
 
 use super::{
@@ -21,7 +16,7 @@ use crate::{
     },
     doctor::{gpu_test, machine},
     install::manifest::Manifest,
-    sys::{cpus::CpuSet, invocation::as_now, progress::printable, signal::Stop},
+    sys::{cpus::CpuSet, invocation::as_now, progress::printable, signal::Stop, stdio},
 };
 
 /// kubelet runs no more pods on a node.
@@ -84,8 +79,14 @@ pub(crate) enum ClusterCommand {
         tail: usize,
     },
     /// Print the cluster's kubeconfig
-    #[command(after_help = "Example:\n  k3d-gpu kubeconfig > gpu.yaml")]
-    Kubeconfig,
+    #[command(
+        after_help = "Examples:\n  k3d-gpu kubeconfig > gpu.yaml\n  export KUBECONFIG=$(k3d-gpu kubeconfig --path)"
+    )]
+    Kubeconfig {
+        /// Print only the path of a file that holds it
+        #[arg(long)]
+        path: bool,
+    },
     /// Import, list and remove the cluster's images, or build a pool's image
     #[command(subcommand, after_help = "Example:\n  k3d-gpu image import python.tar")]
     Image(ImageCommand),
@@ -129,9 +130,14 @@ impl ClusterCommand {
             Self::Logs { service, tail } => {
                 Output::Text("log", printable(&existing::logs_of(&target.cluster, service.as_deref(), tail)?))
             }
-            Self::Kubeconfig => {
+            Self::Kubeconfig { path: true } => {
+                let file = existing::kubeconfig_file(&target.cluster)?;
+                let file = file.to_string_lossy();
+                Output::Both(Report::default().with("path", &file), format!("{file}\n"))
+            }
+            Self::Kubeconfig { path: false } => {
                 let kubeconfig = existing::kubeconfig_of(&target.cluster)?;
-                make_stdout_private()?;
+                stdio::make_stdout_private("the kubeconfig holds the administrator's credentials")?;
                 Output::Text("kubeconfig", kubeconfig)
             }
             Self::Image(command) => command.run(invocation).await?,
@@ -142,24 +148,6 @@ impl ClusterCommand {
             }
         })
     }
-}
-
-/// The shell makes the file behind a `>`, and usually lets everyone read it.
-fn make_stdout_private() -> Result<()> {
-    const GROUP_AND_OTHER_BITS: u32 = 0o077;
-    let stdout = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
-    let metadata = stdout.metadata()?;
-    if !metadata.is_file() {
-        return Ok(());
-    }
-    // Some file systems ignore this without an error, so the mode itself is checked.
-    let _ = stdout.set_permissions(Permissions::from_mode(metadata.permissions().mode() & !GROUP_AND_OTHER_BITS));
-    ensure!(
-        stdout.metadata()?.permissions().mode() & GROUP_AND_OTHER_BITS == 0,
-        "the kubeconfig holds the administrator's credentials, and the file on stdout cannot be made unreadable to other users; \
-         write it to a file of your own, on a file system that has permissions"
-    );
-    Ok(())
 }
 
 fn list() -> Result<Output> {

@@ -60,6 +60,7 @@ pub(super) fn run(arguments: &[OsString]) -> Option<Result<u8>> {
         ("runtime", _) if std::process::id() == 1 => return Some(block_on(supervise())),
         ("runtime", _) => Runtime::parse_from(&arguments[1..]).serve(),
         ("controller", _) => block_on(controller::run(&arguments[2..])),
+        ("router", None) => block_on(super::router::run()),
         #[cfg(target_os = "linux")]
         ("gateway", _) => block_on(super::gateway::run(&arguments[1..])),
         #[cfg(target_os = "linux")]

@@ -7,7 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind}
 
 use super::{
     cluster::ClusterCommand,
-    daemons,
+    daemons, e2b,
     invocation::{Global, Invocation, Output, OutputFlag, block_on, failed},
     mcp,
     report::{Format, Length, print},
@@ -57,6 +57,9 @@ pub(super) enum AnyCommand {
     /// Serve sandboxes to an agent, as an MCP server on stdin and stdout
     #[command(after_help = mcp::HELP)]
     Mcp(mcp::Flags),
+    /// Run a program that is written for E2B, with this cluster's pools as its templates
+    #[command(after_help = e2b::HELP)]
+    E2b(e2b::Flags),
 }
 
 /// Returns the exit code.
@@ -97,6 +100,7 @@ fn run(command: AnyCommand, invocation: &Invocation) -> u8 {
                 AnyCommand::Cluster(command) => command.run(invocation).await,
                 AnyCommand::Sandbox(command) => command.run(invocation).await,
                 AnyCommand::Mcp(flags) => flags.run(invocation).await,
+                AnyCommand::E2b(flags) => flags.run(invocation).await,
             }
         })
     });

@@ -103,7 +103,7 @@ impl Invocation {
             target,
             timeout_flag: global.timeout,
             is_verbose: global.verbose,
-            needs_space: matches!(command, ["test" | "mcp"] | ["sandbox", "up" | "run" | "batch" | "status"]),
+            needs_space: matches!(command, ["test" | "mcp" | "e2b"] | ["sandbox", "up" | "run" | "batch" | "status"]),
             format: global.format(),
         })
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod controller;
 mod daemons;
+mod e2b;
 pub(crate) mod entry;
 #[cfg(target_os = "linux")]
 mod gateway;
@@ -11,6 +12,7 @@ mod invocation;
 mod mcp;
 mod page;
 mod report;
+mod router;
 mod sandbox;
 mod target_flags;
 #[cfg(test)]

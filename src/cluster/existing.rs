@@ -1,6 +1,6 @@
 //! The cluster of a given name on this machine: whose it is, whether it runs, its logs, and imports into it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -18,7 +18,7 @@ use crate::{
     daemons::node::folder::Folder,
     finding::{Reason, reworded},
     image::archive,
-    sys::{child, child::Limit, invocation, progress::say, state::read_text},
+    sys::{child, child::Limit, invocation, progress::say, state, state::read_text},
 };
 
 /// A cluster that exists on this machine.
@@ -128,6 +128,25 @@ pub(crate) fn kubeconfig_of(name: &str) -> Result<String> {
         Found::Granted(grant) => read_text(&grant.kubeconfig()),
         Found::Nothing => Err(missing(name)),
     }
+}
+
+/// It writes none, since a k3d cluster's file also shows that the cluster is ours.
+pub(crate) fn kubeconfig_file(name: &str) -> Result<PathBuf> {
+    let file = match Found::look_up(name, Limit::Query)? {
+        Found::Managed(Existing::Local(folder)) => folder.read_kubeconfig().map(|_| folder.kubeconfig())?,
+        Found::Managed(of_k3d) => {
+            let file = k3d::files::kubeconfig_path(name)?;
+            ensure!(
+                state::read_trusted(&file)? == Some(of_k3d.kubeconfig()?),
+                "k3d-gpu has no current kubeconfig file for cluster {name}; write one with `{} > FILE`",
+                invocation::as_now("kubeconfig", name)
+            );
+            file
+        }
+        Found::Granted(grant) => grant.kubeconfig(),
+        Found::Nothing => return Err(missing(name)),
+    };
+    Ok(std::path::absolute(file)?)
 }
 
 pub(crate) fn logs_of(name: &str, service: Option<&str>, lines: usize) -> Result<String> {

@@ -18,8 +18,8 @@ use crate::{
         observe::{Install, core_ids, observe},
         up::refusal::working_approach,
     },
-    k8s::{Connection, Detail, Meta, View, health, is_served, pods_of},
-    ownership::{InstallOwner, Installation, image_of},
+    k8s::{Connection, Detail, Meta, Object, View, health, is_served, pods_of},
+    ownership::{InstallOwner, Installation, Verdict, image_of},
     sys::signal::Stop,
 };
 
@@ -35,7 +35,7 @@ pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut
 
 pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report> {
     let cluster = &install.cluster;
-    let ids = core_ids();
+    let ids = [core_ids(), vec![api::router_deployment(), api::router_service()]].concat();
     // The inner failure counts only if the CRDs are sound.
     let of_profile = async {
         let abilities = Abilities::read(cluster).await?;
@@ -55,6 +55,7 @@ pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report>
     let mut report = Report::default().with("owner", live.owner());
     report.add_checks([Check::ok("owner", live.owner())]);
     report.add_checks(of_controllers);
+    report.add_checks(router(cluster, &live).await?);
     // Where nothing is installed, the controller's row has said so.
     if live.holder() != InstallOwner::Nobody || !live.crds().is_empty() {
         report.add_checks(of_crds);
@@ -71,16 +72,28 @@ pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report>
 async fn controllers(cluster: &Connection, live: &Installation) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for (controller, verdict) in live.controllers() {
-        let pods = cluster.list_whole(&pods_of(controller)).await?;
-        let view: View = pods.into_iter().chain([controller.clone()]).collect();
-        let about = |health: String| format!("{}; runs {}; {health}", verdict.summary(), image_of(controller));
-        let health = health::rollout(&controller.id, &view).health("rolled out").map(about).map_err(about);
-        checks.push(Check::of(&controller.id, health).fix(format!("kubectl describe {}", controller.id.kubectl())));
+        checks.push(workload(cluster, controller, verdict).await?);
     }
     if checks.is_empty() {
         checks.push(Check::new(State::Fail, "controller", format!("there is none on {}", cluster.name)).fix(UP));
     }
     Ok(checks)
+}
+
+/// Only ours has a row, and only while the SDK's Service leads to it.
+async fn router(cluster: &Connection, live: &Installation) -> Result<Option<Check>> {
+    match live.title(&api::router_service()).and(live.get(&api::router_deployment())) {
+        Some((deployment, verdict)) => workload(cluster, deployment, verdict).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+async fn workload(cluster: &Connection, workload: &Object, verdict: &Verdict) -> Result<Check> {
+    let pods = cluster.list_whole(&pods_of(workload)).await?;
+    let view: View = pods.into_iter().chain([workload.clone()]).collect();
+    let about = |health: String| format!("{}; runs {}; {health}", verdict.summary(), image_of(workload));
+    let health = health::rollout(&workload.id, &view).health("rolled out").map(about).map_err(about);
+    Ok(Check::of(&workload.id, health).fix(format!("kubectl describe {}", workload.id.kubectl())))
 }
 
 fn crd(live: &Installation, kind: &Kind, is_served: bool) -> Check {

@@ -39,6 +39,10 @@ pub(crate) fn is_runtime(image: &str) -> bool {
     image.split(':').next() == Some(RUNTIME)
 }
 
+pub(crate) fn is_of_this_release(image: &str) -> bool {
+    image.starts_with(&format!("{RUNTIME}:{}-", crate::VERSION))
+}
+
 impl Builtin {
     /// The tag changes with the binary and with the machine's programs, so that `up` after an upgrade loads new images.
     pub(crate) fn of_this_binary() -> Result<Self> {

@@ -21,7 +21,7 @@ const PROGRAMS: &str = "sh bash git curl grep egrep fgrep sed awk find xargs dif
     [ b2sum base32 base64 basename cat chgrp chmod chown cksum comm cp csplit cut date dd df dirname du echo env expand \
     expr false fmt fold groups head id install join link ln ls md5sum mkdir mkfifo mktemp mv nice nl nohup nproc numfmt \
     od paste pr printenv printf pwd readlink realpath rm rmdir seq sha1sum sha224sum sha256sum sha384sum sha512sum shuf \
-    sleep sort split stat stty sum sync tac tail tee test timeout touch tr true truncate tsort tty uname unexpand uniq \
+    sleep sort split stat stty sum sync tac tail tee test timeout touch tput tr true truncate tsort tty uname unexpand uniq \
     unlink wc whoami yes";
 /// What a manylinux wheel may link without bringing it along.
 const MANYLINUX: &str = "libstdc++.so.6 libgcc_s.so.1 libz.so.1 libexpat.so.1 libatomic.so.1 libGL.so.1 libX11.so.6 \

@@ -63,6 +63,14 @@ impl Manifest {
         self.objects.iter().map(|object| object.id.clone()).chain(api::KINDS.iter().map(api::crd_id)).collect()
     }
 
+    /// The router comes and goes with the controller. A manifest of the user's may have a Service of that name itself.
+    pub(crate) fn ids_with_router(&self) -> Vec<Id> {
+        let mut ids = self.ids();
+        ids.retain(|id| !api::router_ids().contains(id));
+        ids.extend(api::router_ids());
+        ids
+    }
+
     /// What `share/agent-sandbox.yml` must hold.
     pub(crate) fn text() -> Result<String> {
         api::crds::all()

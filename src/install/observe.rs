@@ -21,9 +21,9 @@ pub(crate) struct Install {
 }
 
 impl Install {
-    /// All that the manifest and the profile may consist of.
+    /// All that the manifest, the router and the profile may consist of.
     pub(super) fn ids(&self) -> Vec<Id> {
-        [self.manifest.ids(), self.profile.ids()].concat()
+        [self.manifest.ids_with_router(), self.profile.ids()].concat()
     }
 
     /// `none`, `k3d-gpu` or `other`, with the evidence for `other` as what is kept.

@@ -21,6 +21,7 @@ pub(crate) const STATEFUL_SET: Kind = Kind::new("apps", "v1", "StatefulSet", "st
 pub(crate) const DAEMON_SET: Kind = Kind::new("apps", "v1", "DaemonSet", "daemonsets");
 pub(crate) const CRD: Kind =
     Kind::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub(crate) const CLUSTER_ROLE: Kind = Kind::new(RBAC, "v1", "ClusterRole", "clusterroles");
 pub(crate) const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
 pub(crate) const ROLE: Kind = Kind::new(RBAC, "v1", "Role", "roles");
 pub(crate) const ROLE_BINDING: Kind = Kind::new(RBAC, "v1", "RoleBinding", "rolebindings");

@@ -126,7 +126,7 @@ pub(crate) fn mark_volumes(objects: &mut [ObjectSummary]) {
 pub(crate) struct ClaimSummary {
     pub(crate) pool: String,
     pub(crate) has_volume: bool,
-    /// For the claim of a `run` or an `mcp`, which renew it for as long as they live.
+    /// For the claim of a `run`, an `mcp` or an `e2b`, which renew it for as long as they live.
     pub(crate) renewed_until: Option<Timestamp>,
 }
 
@@ -136,8 +136,8 @@ impl ObjectSummary {
         let declared = Declared::read(&object).unwrap_or_else(|_| Declared::unknown(&object.id.kind));
         let Object { id, meta, .. } = object;
         let (command, maker) = meta.annotation(keys::MADE_BY).and_then(|mark| mark.split_once(" by ")).unzip();
-        let is_renewed =
-            verdict.title().is_some() && (command == Some("mcp") || meta.annotation(keys::KEPT_POD).is_none());
+        let is_renewed = verdict.title().is_some()
+            && (matches!(command, Some("mcp" | "e2b")) || meta.annotation(keys::KEPT_POD).is_none());
         let claim = ClaimSummary {
             pool: declared.pool.unwrap_or_default(),
             has_volume: declared.volume,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Container;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     managers,
@@ -45,8 +45,13 @@ impl Installation {
     pub(crate) fn judge(objects: Vec<Object>, others: Vec<Object>, manifest: &[Id], pins: &[String]) -> Self {
         let mut all = Self { judged: BTreeMap::new(), others: others.iter().map(|other| other.id.clone()).collect() };
         for object in objects {
-            let is_controller = object.id == api::controller_id();
-            let verdict = if is_controller { judge_controller(&object, pins) } else { judge(&object) };
+            let verdict = if object.id == api::controller_id() {
+                judge_controller(&object, pins)
+            } else if object.id == api::router_service() && !manifest.contains(&object.id) {
+                judge_router_service(&object)
+            } else {
+                judge(&object)
+            };
             all.judged.insert(object.id.clone(), (object, verdict));
         }
         for other in others {
@@ -292,6 +297,19 @@ fn judge_controller(controller: &Object, pins: &[String]) -> Verdict {
             })
         }
         _ => verdict,
+    }
+}
+
+/// kubectl and Ansible leave our label on it when they apply another router's Service over ours.
+fn judge_router_service(service: &Object) -> Verdict {
+    match judge(service) {
+        Verdict::Ours(_) if *service.at("/spec/selector") != json!({"app": api::ROUTER}) => Verdict::Foreign(Owner {
+            name: "whoever changed its selector".into(),
+            evidence: "it selects other pods than k3d-gpu's router".into(),
+            kind: EvidenceKind::Takeover,
+            removal: None,
+        }),
+        verdict => verdict,
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{
-        LENT_TOOLS, SHARED_MEMORY_VOLUME, WORK_FOLDERS, WORKDIR_VOLUME,
+        E2B_HOME, LENT_TOOLS, SHARED_MEMORY_VOLUME, WORK_FOLDERS, WORKDIR_VOLUME,
         abilities::{DISK, KEEPS_FILES},
         keys,
     },
@@ -139,6 +139,9 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
     let mut folders = unmounted(template, &WORK_FOLDERS);
     let workdir = own_workdir(wanted).map(|path| (path, WORKDIR_VOLUME));
     folders.extend(unmounted(template, workdir.as_slice()));
+    let is_in_volume = wanted.volumes.iter().any(|volume| Path::new(E2B_HOME.0).starts_with(&volume.path));
+    let is_workdir = workdir.is_some_and(|(path, _)| Path::new(E2B_HOME.0).starts_with(path));
+    let home = Some(E2B_HOME).filter(|_| uid_of(template) != Some(0) && !is_in_volume && !is_workdir);
     // What a setup writes must lie in the image's own folders.
     if wanted.sets_up.is_some() {
         folders.clear();
@@ -152,6 +155,9 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
         Server::BuiltIn => wanted.is_from_file() && is_changed,
         Server::Upstreams => false,
     };
+    if can_fill && wanted.sets_up.is_none() {
+        folders.extend(unmounted(template, home.as_slice()));
+    }
     if can_fill {
         add_fillers(template, wanted, &folders, abilities);
     }
@@ -166,6 +172,7 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
         mount_empty_dirs(template, &FRAMEWORKS_FOLDERS, &json!({}));
     }
     if server == Server::Upstreams {
+        mount_empty_dirs(template, home.as_slice(), &json!({}));
         // It has no account for its user, and Python asks this first.
         set_default_variable(template, "USER", "sandbox");
     }

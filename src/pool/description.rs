@@ -205,7 +205,7 @@ fn network_of(object: &Object, template: &SandboxTemplate) -> String {
     .into()
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ListedPool {
     pub(crate) name: String,

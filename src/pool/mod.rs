@@ -12,6 +12,6 @@ pub(crate) mod setup;
 mod template;
 #[cfg(test)]
 mod tests;
-mod user;
+pub(crate) mod user;
 pub(crate) mod volumes;
 pub(crate) mod wanted;

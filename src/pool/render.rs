@@ -207,6 +207,10 @@ impl Renderer<'_> {
         }
         if wanted.gpu {
             set_variable(template, "NVIDIA_VISIBLE_DEVICES", None);
+            // A claim could now set that, and so take the GPUs of others.
+            if template.text("/spec/envVarsInjectionPolicy") == "Allowed" {
+                template.merge(&json!({"spec": {"envVarsInjectionPolicy": "Disallowed"}}));
+            }
             merge_at(template, CONTAINER, &json!({"resources": {"requests": {GPU: "1"}, "limits": {GPU: "1"}}}));
             let tolerations = json!([{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]);
             let class = abilities.has_class(NVIDIA_CLASS).then_some(NVIDIA_CLASS);

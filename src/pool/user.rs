@@ -14,8 +14,8 @@ use crate::{cluster::abilities::Abilities, k8s::Object};
 const CAPABILITIES_OF_ROOT: &str =
     "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
 /// Where the server behind the SDK works.
-pub(super) const ROOT_VARIABLE: &str = "SANDBOX_BASE_DIR";
-pub(super) const GIT_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
+pub(crate) const ROOT_VARIABLE: &str = "SANDBOX_BASE_DIR";
+pub(crate) const GIT_VARIABLE: &str = "GIT_CONFIG_SYSTEM";
 
 pub(super) fn parse_user(text: &str) -> Result<RunAs> {
     let id = text.parse::<i32>().ok().and_then(|id| id.try_into().ok()).or((text == "root").then_some(0));

@@ -46,6 +46,7 @@ pub(crate) enum MadeBy {
     Run,
     Batch,
     Mcp,
+    E2b,
 }
 
 #[derive(Default)]
@@ -143,6 +144,7 @@ impl Claim {
             MadeBy::Run => "run",
             MadeBy::Batch => "batch",
             MadeBy::Mcp => "mcp",
+            MadeBy::E2b => "e2b",
         };
         claim.meta.set_annotation(keys::MADE_BY, &format!("{command} by {}", invocation::user_name()));
         let is_taken =

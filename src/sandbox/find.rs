@@ -18,6 +18,11 @@ use crate::{
 #[error("{0} is warm and must stay unused for whoever claims it; `k3d-gpu sandbox run --keep` gives you one")]
 pub(crate) struct StillWarm(String);
 
+/// Holds a sentence for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct FilesGone(pub(super) String);
+
 pub(crate) struct KeptSandbox {
     pub(crate) handle: Handle,
     /// A sentence for the user, if a part of its files is gone.
@@ -46,7 +51,7 @@ pub(crate) async fn named(cluster: &Connection, name: &str) -> Result<KeptSandbo
     };
     let handle = found.as_ref().and_then(|found| found.handle.as_ref());
     let loss = match claim.and_then(|claim| handle::loss_of(&claim.metadata, handle)) {
-        Some(Loss::All(message)) => bail!(message),
+        Some(Loss::All(message)) => bail!(FilesGone(message)),
         Some(Loss::Part(message)) => Some(message),
         None => None,
     };

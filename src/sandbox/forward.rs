@@ -13,6 +13,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    find::FilesGone,
     handle,
     handle::{Handle, Loss},
 };
@@ -34,21 +35,20 @@ impl Drop for Forward {
     }
 }
 
-/// Holds a sentence for the user.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct FilesGone(String);
-
 /// Fails if what answers on the pod's ports is not the sandbox that was claimed.
 pub(crate) async fn require_reachable(cluster: &Connection, sandbox: &Handle) -> Result<()> {
     let is_own = sandbox.pod.spec.as_ref().is_none_or(|spec| spec.host_network != Some(true));
     ensure!(is_own, "sandbox {} shares its node's network, so its ports are the node's", sandbox.pod.name());
-    let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(()) };
-    let Some(claim) = owner_of(cluster, &owner, &api::CLAIM).await? else { return Ok(()) };
+    let Some(claim) = claim_of(cluster, sandbox).await? else { return Ok(()) };
     if let Some(Loss::All(why)) = handle::loss_of(&claim, Some(sandbox)) {
         bail!(FilesGone(why));
     }
     Ok(())
+}
+
+pub(crate) async fn claim_of(cluster: &Connection, sandbox: &Handle) -> Result<Option<ObjectMeta>> {
+    let Some(owner) = owner_of(cluster, &sandbox.pod.metadata, &api::SANDBOX).await? else { return Ok(None) };
+    owner_of(cluster, &owner, &api::CLAIM).await
 }
 
 async fn owner_of(cluster: &Connection, object: &ObjectMeta, kind: &Kind) -> Result<Option<ObjectMeta>> {

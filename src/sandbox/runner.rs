@@ -11,7 +11,10 @@ use super::{
     wrapper,
     wrapper::{Command, Exit, KEPT_VARIABLES, NotStarted},
 };
-use crate::{api::LENT_TOOLS, daemons::node::requests::Usage};
+use crate::{
+    api::LENT_TOOLS,
+    daemons::node::requests::{ExceededLimit, Usage},
+};
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(15);
 const LONGEST_ANSWER: usize = 64 << 10;
@@ -73,6 +76,14 @@ pub(crate) async fn capture(runner: &impl Runner, words: &[&str], stdin: &[u8]) 
     Ok((exit.code, String::from_utf8_lossy(written(&stdout)).into_owned()))
 }
 
+/// It ran, and ended with another exit code than 0.
+#[derive(Debug, thiserror::Error)]
+#[error("{said}")]
+pub(crate) struct ScriptFailed {
+    pub(crate) said: String,
+    pub(crate) is_disk_full: bool,
+}
+
 /// `script` gets `arguments` from `$1` on. If it fails, its stderr is the error.
 pub(crate) async fn run_script(
     runner: &impl Runner,
@@ -87,11 +98,13 @@ pub(crate) async fn run_script(
         Err(error) if error.is::<NotStarted>() => bail!("the image needs sh and tar"),
         outcome => outcome?,
     };
-    match (exit.code, String::from_utf8_lossy(written(&stderr)).trim()) {
-        (0, _) => Ok(()),
-        (code, "") => bail!("it ended with exit code {code}"),
-        (_, said) => bail!("{said}"),
-    }
+    let said = match String::from_utf8_lossy(written(&stderr)).trim() {
+        "" => format!("it ended with exit code {}", exit.code),
+        said => said.into(),
+    };
+    let is_disk_full = exit.code == wrapper::FILE_TOO_LARGE || exit.exceeded == Some(ExceededLimit::Disk);
+    ensure!(exit.code == 0, ScriptFailed { said, is_disk_full });
+    Ok(())
 }
 
 /// The same for a script that prints at most `most_bytes`, which it returns.

@@ -3,21 +3,32 @@
 use std::{
     cell::{Cell, RefCell},
     io::Cursor,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use tokio::{
-    io::{AsyncReadExt, duplex},
+    io::{AsyncReadExt, duplex, empty, sink},
     sync::Mutex,
+    task::spawn_local,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    exec::{Socket, connect, exchange, messages},
+    exec::{Ending, Socket, connect, exchange, messages},
     handle::Handle,
-    runner::{Runner, Streams, capture, save_script, with_lent_tools},
+    runner::{Runner, Streams, capture, run_script, save_script, with_lent_tools},
     wrapper,
     wrapper::{Command, Exit},
 };
+
+const MOST_IDLE: usize = 4;
+/// One that has been idle for longer must first show that it still answers.
+const TRUSTED_FOR: Duration = Duration::from_millis(250);
+
+/// The shells of one sandbox that wait for a command. It needs a `LocalSet`.
+#[derive(Default)]
+pub(crate) struct Shells(RefCell<Vec<AbortOnDropHandle<Option<(Shell, Instant)>>>>);
 
 /// Its commands have no terminal, and get their whole input as text. Dropping it ends the shell.
 pub(crate) struct Shell {
@@ -27,22 +38,69 @@ pub(crate) struct Shell {
     mark: String,
     /// What it must read before its first command.
     functions: Cell<String>,
-    last_command: RefCell<String>,
+    /// The mark of a user's command, which may have left processes.
+    users_command: Cell<Option<String>>,
+    /// A command was given up, so its output may still come.
+    is_out_of_step: Cell<bool>,
+}
+
+impl Shells {
+    /// Lends a shell to the `work`. `find` gives the sandbox, if one must be started.
+    pub(crate) async fn lend<T>(
+        &self,
+        find: impl Future<Output = Result<Handle>>,
+        work: impl AsyncFnOnce(&Shell) -> T,
+    ) -> Result<T> {
+        let shell = match self.take().await {
+            Some(shell) => shell,
+            None => Shell::start(find.await?).await?,
+        };
+        let outcome = work(&shell).await;
+        if !shell.is_out_of_step.get() {
+            let has_room = self.0.borrow().len() < MOST_IDLE;
+            let checking =
+                spawn_local(async move { Some((shell.once_free().await?, Instant::now())).filter(|_| has_room) });
+            if has_room {
+                self.0.borrow_mut().push(AbortOnDropHandle::new(checking));
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn take(&self) -> Option<Shell> {
+        loop {
+            let checking = self.0.borrow_mut().pop()?;
+            let Ok(Some((shell, since))) = checking.await else { continue };
+            if since.elapsed() < TRUSTED_FOR || capture(&shell, &["sh", "-c", ":"], &[]).await.is_ok() {
+                return Some(shell);
+            }
+        }
+    }
 }
 
 impl Shell {
-    pub(crate) async fn start(sandbox: Handle) -> Result<Self> {
+    async fn start(sandbox: Handle) -> Result<Self> {
         let mark = wrapper::new_mark();
         let socket = connect(&sandbox, &["sh", "-s", &wrapper::process_name(&mark)], false).await?.into();
-        Ok(Self { sandbox, socket, mark, functions: wrapper::functions().into(), last_command: RefCell::default() })
+        let functions = wrapper::functions().into();
+        Ok(Self { sandbox, socket, mark, functions, users_command: Cell::default(), is_out_of_step: Cell::default() })
     }
 
-    /// Whether it still answers, and its last command has left no process, whose output the next would get.
-    pub(crate) async fn is_reusable(&self) -> bool {
-        let mark = self.last_command.take();
-        let found = capture(self, &["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark], &[]).await;
+    /// `None` if the user's command has left processes, whose output the next would get. The shell then takes that output for
+    /// as long as they run, since a server dies of a closed pipe.
+    async fn once_free(self) -> Option<Self> {
+        let Some(mark) = self.users_command.take() else { return Some(self) };
+        let found = capture(&self, &["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark], &[]).await;
         // Any other code is not that of a grep that has found nothing.
-        matches!(found, Ok((1 | 2, processes)) if processes.is_empty())
+        if matches!(found, Ok((1 | 2, processes)) if processes.is_empty()) {
+            return Some(self);
+        }
+        spawn_local(async move {
+            let script = r#"while [ -n "$(sh -c "$1" "$2")" ]; do sleep 5; done"#;
+            // It fails when the sandbox goes.
+            let _ = run_script(&self, script, &[wrapper::FIND_PROCESSES, &mark], empty(), sink()).await;
+        });
+        None
     }
 }
 
@@ -58,12 +116,20 @@ impl Runner for Shell {
         // The shell's own input must not end with this call.
         let (_held_open, never_ends) = duplex(1);
         streams.stdin = Box::new(Cursor::new(self.functions.take() + &command.as_call(&input)).chain(never_ends));
-        self.last_command.replace(command.mark.clone());
-        exchange(messages(&mut *self.socket.lock().await), &mut streams, command, false).await?.exit()
+        if command.limits.is_some() {
+            self.users_command.set(Some(command.mark.clone()));
+        }
+        let was_out_of_step = self.is_out_of_step.replace(true);
+        let ending = exchange(messages(&mut *self.socket.lock().await), &mut streams, command, false).await?;
+        let has_ended_itself = matches!(ending, Ending::Kubernetes(_));
+        let exit = ending.exit()?;
+        self.is_out_of_step.set(was_out_of_step || has_ended_itself);
+        Ok(exit)
     }
 
     /// The shell goes too, as it may be stuck on a full pipe.
     async fn kill(&self, mark: &str) -> Result<()> {
+        self.is_out_of_step.set(true);
         tokio::try_join!(self.sandbox.kill(mark), self.sandbox.kill(&self.mark)).map(drop)
     }
 }

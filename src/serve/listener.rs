@@ -52,21 +52,34 @@ impl Listener {
     }
 }
 
-/// Fails unless the other end is known to be this process's user, whoever ran it through sudo, or root.
-pub(crate) async fn require_own_user(stream: &TcpStream) -> Result<()> {
-    let (client, server) = (stream.peer_addr()?, stream.local_addr()?);
-    let look_up = if cfg!(target_os = "linux") { owner_by_proc } else { owner_by_lsof };
-    let owner = tokio::task::spawn_blocking(move || look_up(client, server)).await?;
-    let owner = owner.context("cannot tell which user is calling")?;
-    let owner =
-        owner.context("a caller was refused, since it is another user's or has closed its connection already")?;
-    ensure!(
-        owner.is_root() || owner == geteuid() || Some(owner) == sudo_caller(),
-        "port {} serves only {} and root, not user {owner}, who can run k3d-gpu on another port",
-        server.port(),
-        user_name()
-    );
-    Ok(())
+/// The two addresses of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Ends {
+    client: SocketAddr,
+    server: SocketAddr,
+}
+
+impl Ends {
+    pub(crate) fn of(stream: &TcpStream) -> io::Result<Self> {
+        Ok(Self { client: stream.peer_addr()?, server: stream.local_addr()? })
+    }
+
+    /// Fails unless the other end is known to be this process's user, whoever ran it through sudo, or root.
+    pub(crate) async fn require_own_user(self) -> Result<()> {
+        let Self { client, server } = self;
+        let look_up = if cfg!(target_os = "linux") { owner_by_proc } else { owner_by_lsof };
+        let owner = tokio::task::spawn_blocking(move || look_up(client, server)).await?;
+        let owner = owner.context("cannot tell which user is calling")?;
+        let owner =
+            owner.context("a caller was refused, since it is another user's or has closed its connection already")?;
+        ensure!(
+            owner.is_root() || owner == geteuid() || Some(owner) == sudo_caller(),
+            "port {} serves only {} and root, not user {owner}, who can run k3d-gpu on another port",
+            server.port(),
+            user_name()
+        );
+        Ok(())
+    }
 }
 
 fn owner_by_proc(client: SocketAddr, server: SocketAddr) -> Result<Option<Uid>> {

@@ -1,8 +1,8 @@
-//! The router's protocol on loopback, carried to each sandbox by a port-forward.
+//! The router's protocol on loopback, carried to each sandbox by a port-forward: `sandbox proxy`, and the router's pod.
 
 use std::{convert::Infallible, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use axum::{
     Json,
     body::Body,
@@ -15,17 +15,36 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpStream;
 
-use super::listener::{Listener, require_own_user};
+use super::{
+    listener::{Ends, Listener},
+    relay::relay,
+};
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, SandboxClaim},
     k8s::{Connection, names::is_dns_label},
-    sandbox::{find, find::StillWarm, forward, forward::FilesGone, handle::Handle},
+    sandbox::{
+        find,
+        find::{FilesGone, StillWarm},
+        forward,
+        handle::Handle,
+    },
 };
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(180);
 const REFUSE_WITHIN: Duration = Duration::from_secs(2);
-const NOT_PASSED_ON: [&str; 6] = ["host", "authorization", "proxy-authorization", "connection", "keep-alive", "expect"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It has its user's rights, and serves only that user.
+    Proxy,
+    /// It has rights of its own, and serves whoever may forward a port to its pod. So it reaches only claimed sandboxes.
+    Router,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("Sandbox {0} has no claim, so the router does not reach it; `k3d-gpu sandbox proxy` does")]
+struct NotClaimed(String);
 
 struct Refusal(StatusCode, String);
 
@@ -35,15 +54,18 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub(crate) async fn serve(cluster: Connection, mut listener: Listener) -> Infallible {
+pub(crate) async fn serve(cluster: Connection, mut listener: Listener, role: Role) -> Infallible {
     loop {
-        tokio::spawn(serve_caller(cluster.clone(), listener.accept().await));
+        tokio::spawn(serve_caller(cluster.clone(), listener.accept().await, role));
     }
 }
 
 /// A caller may go when it likes, so the end of its connection is no news.
-async fn serve_caller(cluster: Connection, stream: TcpStream) {
-    if let Err(error) = require_own_user(&stream).await {
+async fn serve_caller(cluster: Connection, stream: TcpStream, role: Role) {
+    let Ok(ends) = Ends::of(&stream) else { return };
+    if role == Role::Proxy
+        && let Err(error) = ends.require_own_user().await
+    {
         let refuse = service_fn(|_| {
             let refusal = Refusal(StatusCode::FORBIDDEN, format!("{error:#}"));
             std::future::ready(Ok::<_, Infallible>(refusal.into_response()))
@@ -53,7 +75,7 @@ async fn serve_caller(cluster: Connection, stream: TcpStream) {
         return;
     }
     let answer = service_fn(move |request: Request<Incoming>| {
-        let routing = route(cluster.clone(), request.map(Body::new));
+        let routing = route(cluster.clone(), request.map(Body::new), role);
         async { Ok::<_, Infallible>(routing.await.into_response()) }
     });
     let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), answer).with_upgrades().await;
@@ -78,7 +100,7 @@ fn field<T>(
         .ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("the header X-Sandbox-{name} is missing or malformed")))
 }
 
-async fn route(cluster: Connection, request: Request) -> Result<Response, Refusal> {
+async fn route(cluster: Connection, request: Request, role: Role) -> Result<Response, Refusal> {
     let headers = request.headers();
     if !is_local(headers) {
         return Err(Refusal(
@@ -96,8 +118,16 @@ async fn route(cluster: Connection, request: Request) -> Result<Response, Refusa
     let limit =
         field(headers, "Timeout", Some(DEFAULT_LIMIT), |text| Duration::try_from_secs_f64(text.parse().ok()?).ok())?;
     let cluster = cluster.afresh();
-    match tokio::time::timeout(limit, pass_on(&cluster, namespace.as_deref(), &name, port, request)).await {
-        Ok(Err(error)) if error.is::<StillWarm>() => Err(Refusal(StatusCode::FORBIDDEN, error.to_string())),
+    let passing = async {
+        let sandbox = locate(&cluster, namespace.as_deref(), &name).await?;
+        let is_served = role == Role::Proxy || forward::claim_of(&cluster, &sandbox).await?.is_some();
+        ensure!(is_served, NotClaimed(name.clone()));
+        relay(&sandbox, port, addressed_to(&name, port, request)?).await
+    };
+    match tokio::time::timeout(limit, passing).await {
+        Ok(Err(error)) if error.is::<StillWarm>() || error.is::<NotClaimed>() => {
+            Err(Refusal(StatusCode::FORBIDDEN, error.to_string()))
+        }
         Ok(Err(error)) if error.is::<FilesGone>() => Err(Refusal(StatusCode::GONE, error.to_string())),
         Ok(answer) => answer.map_err(|error| Refusal(StatusCode::BAD_GATEWAY, format!("{error:#}"))),
         Err(_) => Err(Refusal(StatusCode::GATEWAY_TIMEOUT, format!("sandbox {name} did not answer within {limit:?}"))),
@@ -121,41 +151,13 @@ async fn locate(cluster: &Connection, namespace: Option<&str>, name: &str) -> Re
     anyhow::bail!("there is no Sandbox {name} in namespace {}", namespaces.join(" or "))
 }
 
-async fn pass_on(
-    cluster: &Connection,
-    namespace: Option<&str>,
-    name: &str,
-    port: u16,
-    mut request: Request,
-) -> Result<Response> {
-    let (forward, stream) = forward::open(cluster, &locate(cluster, namespace, name).await?, port).await?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    // A failure here also fails the request or its body, where the caller sees it.
-    let driver = tokio::spawn(connection.with_upgrades());
-    let callers_end = hyper::upgrade::on(&mut request);
-    *request.uri_mut() = request.uri().path_and_query().map_or("/", |path| path.as_str()).parse()?;
+fn addressed_to(name: &str, port: u16, mut request: Request) -> Result<Request> {
     let headers = request.headers_mut();
-    for name in NOT_PASSED_ON {
-        headers.remove(name);
-    }
-    if headers.contains_key(header::UPGRADE) {
-        headers.insert(header::CONNECTION, "upgrade".parse()?);
-    }
+    headers.remove(header::AUTHORIZATION);
     // `is_local` has checked it, and a server may compare it with the host below.
     if headers.contains_key(header::ORIGIN) {
         headers.insert(header::ORIGIN, format!("http://{name}:{port}").parse()?);
     }
     headers.insert(header::HOST, format!("{name}:{port}").parse()?);
-    let mut answer =
-        sender.send_request(request).await.with_context(|| format!("sandbox {name} does not answer on port {port}"))?;
-    let sandboxs_end = hyper::upgrade::on(&mut answer);
-    tokio::spawn(async move {
-        if let Ok((near, far)) = tokio::try_join!(callers_end, sandboxs_end) {
-            // Either side may go when it likes.
-            let _ = forward::join(TokioIo::new(near), TokioIo::new(far)).await;
-        }
-        let _ = driver.await;
-        drop(forward);
-    });
-    Ok(answer.map(Body::new))
+    Ok(request)
 }

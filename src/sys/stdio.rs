@@ -1,13 +1,17 @@
 //! This process's own streams. Whoever shares one may have made it non-blocking, and that is not ours to undo.
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io,
     io::{ErrorKind, Read, Write},
-    os::{fd::AsFd, unix::fs::FileTypeExt},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileTypeExt, PermissionsExt},
+    },
     time::Duration,
 };
 
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures::Stream;
 use tokio::{io::AsyncWrite, task::spawn_blocking};
@@ -73,4 +77,22 @@ pub(crate) fn output(stream: impl AsFd) -> io::Result<impl AsyncWrite + Unpin> {
         spawn_blocking(move || file.write_all(&piece).map(|()| file)).await?
     });
     Ok(SinkWriter::new(CopyToBytes::new(Box::pin(sink))))
+}
+
+/// The shell makes the file behind a `>`, and usually lets everyone read it.
+pub(crate) fn make_stdout_private(why: &str) -> Result<()> {
+    const GROUP_AND_OTHER_BITS: u32 = 0o077;
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let metadata = stdout.metadata()?;
+    if !metadata.is_file() {
+        return Ok(());
+    }
+    // Some file systems ignore this without an error, so the mode itself is checked.
+    let _ = stdout.set_permissions(Permissions::from_mode(metadata.permissions().mode() & !GROUP_AND_OTHER_BITS));
+    ensure!(
+        stdout.metadata()?.permissions().mode() & GROUP_AND_OTHER_BITS == 0,
+        "{why}, and the file on stdout cannot be made unreadable to other users; \
+         write it to a file of your own, on a file system that has permissions"
+    );
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     k8s::Connection,
     sandbox::{find, forward},
-    serve::listener::{Listener, require_own_user},
+    serve::listener::{Ends, Listener},
     sys::{progress::say, signal::Stop},
 };
 
@@ -71,7 +71,7 @@ impl Flags {
     async fn carry(&self, cluster: &Connection, caller: TcpStream) -> Result<()> {
         let Self { name, ports: Ports { remote, .. } } = self;
         let cluster = cluster.afresh();
-        require_own_user(&caller).await?;
+        Ends::of(&caller)?.require_own_user().await?;
         let (forward, far) = forward::open(&cluster, &find::named(&cluster, name).await?.handle, *remote).await?;
         // A caller may go when it likes.
         let _ = forward::join(caller, far).await;

@@ -7,7 +7,10 @@ use crate::{
     api::PROFILE_NAMESPACE,
     cli::invocation::{Invocation, Output},
     sandbox::claim::only_pool,
-    serve::{listener::Listener, proxy::serve},
+    serve::{
+        listener::Listener,
+        proxy::{Role, serve},
+    },
     sys::{progress::say, signal::Stop},
 };
 
@@ -25,7 +28,7 @@ pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
         std::future::pending().await
     };
     tokio::select! {
-        never = serve(cluster.clone(), listener) => match never {},
+        never = serve(cluster.clone(), listener, Role::Proxy) => match never {},
         never = advising => never,
         _ = stop.received() => say("the proxy is stopped; sandboxes are left as they are"),
     }
@@ -34,7 +37,7 @@ pub(super) async fn run(port: u16, invocation: &Invocation) -> Result<Output> {
 
 fn python_for(url: &str, pool: &str) -> String {
     format!(
-        r#"# In Python, with KUBECONFIG naming this cluster, as `k3d-gpu kubeconfig` prints it:
+        r#"# In Python, with KUBECONFIG naming this cluster, as `k3d-gpu kubeconfig --path` prints it:
 from k8s_agent_sandbox import SandboxClient
 from k8s_agent_sandbox.models import SandboxDirectConnectionConfig
 client = SandboxClient(connection_config=SandboxDirectConnectionConfig(api_url="{url}"))

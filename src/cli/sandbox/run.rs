@@ -33,7 +33,7 @@ use crate::{
 
 const ADVICE_WITHIN: Duration = Duration::from_secs(2);
 /// How long a sandbox waits for a run that Ctrl-Z has stopped.
-const SUSPENSION: Duration = Duration::from_secs(60 * 60);
+pub(crate) const SUSPENSION: Duration = Duration::from_secs(60 * 60);
 /// Starts its arguments in the background, prints the process id, and says where the output goes.
 const DETACH: &str = r#"command -v -- "$1" >/dev/null || { echo "error: $1: the sandbox has no such command" >&2; exit 127; }
 log=/tmp/k3d-gpu-$K3D_GPU_EXEC.log; : >"$log" || exit 125

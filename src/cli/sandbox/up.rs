@@ -44,7 +44,7 @@ pub(crate) struct Flags {
     /// Create or update the pools in this pool file; other pools are left alone
     #[arg(short, long, value_name = "FILE", conflicts_with_all = DEFAULT_POOL_FLAGS)]
     file: Option<PathBuf>,
-    /// The built-in image in your registry, for pools with a network on a cluster that is neither local nor k3d
+    /// The built-in image in your registry, for the router and for pools with a network, on a cluster that is neither local nor k3d
     #[arg(long, value_name = "REF", value_parser = values::image)]
     gateway_image: Option<String>,
     /// Replace another project's pool of the same name, or another user's remote mode
@@ -127,6 +127,7 @@ impl Flags {
             allow_open_network: self.allow_open_network,
             controller: self.controller_image.map(Controller::Image).or(chosen),
             gateway_image: self.gateway_image,
+            loaded_image: None,
             pool: PoolFlags {
                 replicas: self.replicas,
                 cpu: self.cpu.map(|cpu| cpu.text),

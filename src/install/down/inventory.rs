@@ -74,7 +74,7 @@ pub(crate) async fn take(install: &Install) -> Result<Snapshot> {
     profile.extend(api::gateway_ids().into_iter().filter(|_| has_gateway(&policies)));
     let profile = Vec::from_iter(profile);
     if profile.len() > install.profile.ids().len() {
-        live = observe(install, &[install.manifest.ids(), profile.clone()].concat(), Detail::Whole).await?;
+        live = observe(install, &[install.manifest.ids_with_router(), profile.clone()].concat(), Detail::Whole).await?;
     }
     Ok(Snapshot { live, inventory, profile })
 }

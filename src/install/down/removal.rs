@@ -24,7 +24,7 @@ pub(crate) struct Removal {
     /// What those need until they are gone: templates, policies, keys and the gateway.
     pub(crate) parts: Vec<Title>,
     pub(crate) crds: Vec<Title>,
-    /// The controller and its rights.
+    /// The controller and the router, with their rights.
     pub(crate) rest: Vec<Title>,
     pub(crate) namespaces: Vec<Title>,
     pub(crate) kept: Vec<Finding>,
@@ -250,7 +250,11 @@ impl Removal {
         }
     }
 
-    fn keep_manifest(&mut self, live: &Installation, titles: Vec<Title>, reason: Reason, why: &str) {
+    /// The router stays with it, unless its Service has become another's.
+    fn keep_manifest(&mut self, live: &Installation, mut titles: Vec<Title>, reason: Reason, why: &str) {
+        if live.title(&api::router_service()).is_none() {
+            (self.rest, titles) = titles.into_iter().partition(|title| api::router_ids().contains(title.id()));
+        }
         let namespace = self.title_or_keep(live, &kinds::NAMESPACE.named(SYSTEM_NAMESPACE));
         self.keep(titles.into_iter().chain(namespace), reason, why);
     }

@@ -19,7 +19,7 @@ impl Install {
             }
             None => {
                 let snapshot = inventory::take(self).await?;
-                Ok(plan::plan_down(&cluster.name, &self.manifest.ids(), &snapshot, &options()))
+                Ok(plan::plan_down(&cluster.name, &self.manifest.ids_with_router(), &snapshot, &options()))
             }
         };
         converge(cluster, mode, stop, planner).await

@@ -20,7 +20,7 @@ use crate::{
         destination::MACHINE,
     },
     finding::{Finding, Reason},
-    k8s::{ContainerExt, Object, Workload, items, kinds, text},
+    k8s::{Object, items, kinds, text},
     ownership::Installation,
     pool::wanted::WantedPool,
 };
@@ -36,14 +36,9 @@ pub(super) fn address(live: &Installation) -> Option<IpAddr> {
     live.ours(&api::gateway_id(&kinds::SERVICE))?.text("/spec/clusterIP").parse().ok()
 }
 
-pub(super) fn image_of(deployment: &Object) -> Option<String> {
-    Workload::of_live(deployment).pod.containers.first().map(|container| container.image().into())
-}
-
-/// The one that an earlier run named stays until another is.
 fn image(options: &Options, live: &Installation, abilities: &Abilities) -> Option<String> {
     let on_nodes = abilities.builtin().filter(|_| abilities.is_k3d()).map(|images| images.runtime);
-    options.gateway_image.clone().or(on_nodes).or_else(|| image_of(live.ours(&api::gateway_id(&kinds::DEPLOYMENT))?))
+    options.builtin_image(on_nodes, live.ours(&api::gateway_id(&kinds::DEPLOYMENT)))
 }
 
 pub(super) fn refusal(
@@ -85,7 +80,7 @@ pub(super) fn refusal(
 
 pub(super) fn warnings(pools: &[WantedPool], options: &Options, abilities: &Abilities) -> Vec<String> {
     let mut warnings = Vec::new();
-    if options.gateway_image.is_some() && !runs_as_pod(pools, abilities) {
+    if options.gateway_image.is_some() && options.adopt && !runs_as_pod(pools, abilities) {
         let why = if abilities.is_local() { "a local cluster has its own" } else { "no pool asks for a network" };
         warnings.push(format!("--gateway-image is not used, as {why}"));
     }

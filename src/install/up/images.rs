@@ -1,4 +1,4 @@
-//! Makes the images of pools with packages or a setup, and loads them and the gateway's into the cluster, before any of
+//! Makes the images of pools with packages or a setup, and loads them and the built-in one into the cluster, before any of
 //! their objects is written.
 
 use std::fs::File;
@@ -6,18 +6,20 @@ use std::fs::File;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
 
-use super::{gateway, loader::Loader, options::Options, setup, setup::Setup, snapshot::Snapshot, validate, volumes};
+use super::{loader::Loader, options::Options, setup, setup::Setup, snapshot::Snapshot, validate, volumes};
 use crate::{
     api,
     api::{PROFILE_NAMESPACE, SandboxTemplate, keys},
     apply::{Mode, Plan, Report},
     cluster::abilities::Abilities,
     finding::{Finding, Reason, reworded},
-    image::{archive, archive::Image, builtin, builtin::Builtin, cache, derived, packages},
+    id::Id,
+    image::{archive, archive::Image, builtin::Builtin, cache, derived, packages},
     install::observe::Install,
-    k8s::{Connection, ContainerExt, ContainerStatusExt, Detail, Meta, Object, PodExt, Source, View, kinds},
+    k8s::{Connection, ContainerExt, ContainerStatusExt, Object, PodExt, Source, View, kinds},
+    ownership::image_of,
     pool,
-    pool::{file::PoolFile, profile::Remote, wanted::WantedPool},
+    pool::{file::PoolFile, wanted::WantedPool},
     sandbox::{
         changes::{Changes, Listing},
         handle::Handle,
@@ -30,11 +32,11 @@ use crate::{
 
 const UNCHANGED: &str = "no pool was changed";
 
-/// The built-in images, if the gateway needs them on a k3d cluster that runs upstream's. Its nodes are not marked, so its
-/// pools go on running those.
-pub(super) async fn for_gateway(install: &Install, options: &Options) -> Result<Option<Builtin>> {
+/// The built-in images, if the gateway or the router needs them on a k3d cluster that runs upstream's. Its nodes are not
+/// marked, so its pools go on running those.
+pub(super) async fn for_daemons(install: &Install, options: &Options) -> Result<Option<Builtin>> {
     let cluster = &install.cluster;
-    if options.gateway_image.is_some() || !cfg!(target_os = "linux") || !needs_gateway(install, options).await? {
+    if options.gateway_image.is_some() || !cfg!(target_os = "linux") {
         return Ok(None);
     }
     let abilities = Abilities::read(cluster).await?;
@@ -42,10 +44,16 @@ pub(super) async fn for_gateway(install: &Install, options: &Options) -> Result<
         return Ok(None);
     }
     let builtin = Builtin::of_this_binary()?;
-    let running = cluster.get(&api::gateway_id(&kinds::DEPLOYMENT), Detail::Whole).await?;
-    let running = running.as_ref().and_then(gateway::image_of);
-    let stays = running.is_some_and(|image| image == builtin.runtime || !builtin::is_runtime(&image));
-    Ok(Some(builtin).filter(|_| !stays))
+    let options = Options { loaded_image: Some(builtin.runtime.clone()), ..options.clone() };
+    let Snapshot { live, plan, .. } = Snapshot::of(install, &options).await?;
+    let gets_it = |id: Id| {
+        let runs_it = |deployment: &Object| deployment.id == id && image_of(deployment) == builtin.runtime;
+        validate::written(&plan).any(runs_it) && !live.object(&id).is_some_and(runs_it)
+    };
+    // Nobody has asked for the router, so a machine that cannot make the image goes without.
+    let is_needed =
+        gets_it(api::gateway_id(&kinds::DEPLOYMENT)) || (gets_it(api::router_deployment()) && builtin.images().is_ok());
+    Ok(Some(builtin).filter(|_| is_needed))
 }
 
 /// Names the image of each pool that has a setup. That depends on the cluster, which may have imported another base.
@@ -66,14 +74,14 @@ pub(super) async fn name_images(install: &mut Install) -> Result<()> {
 pub(super) async fn load(
     install: &Install,
     options: &Options,
-    for_gateway: Option<Builtin>,
+    for_daemons: Option<Builtin>,
     mode: Mode,
     stop: &mut Stop,
 ) -> Result<Report> {
     let (cluster, pools) = (&install.cluster, install.profile.file_pools());
     let (mut missing, new_folders) =
         tokio::try_join!(missing_images(cluster, pools), volumes::new_folders(cluster, pools))?;
-    if missing.is_empty() && new_folders.is_empty() && for_gateway.is_none() {
+    if missing.is_empty() && new_folders.is_empty() && for_daemons.is_none() {
         return Ok(Report::default());
     }
     // Installing may take minutes, so a refusal comes first.
@@ -98,7 +106,7 @@ pub(super) async fn load(
             return Ok(Report::default());
         }
         let mut images = Vec::from_iter(builds.iter().filter_map(|build| build.made_here.clone()));
-        images.extend(for_gateway.map(|builtin| builtin.images()).transpose()?.map(|[_, _, runtime]| runtime));
+        images.extend(for_daemons.map(|builtin| builtin.images()).transpose()?.map(|[_, _, runtime]| runtime));
         if !images.is_empty() {
             stop.or_interrupted(load_with(&loader, |file| archive::write(&images, file)), UNCHANGED).await?;
         }
@@ -208,21 +216,6 @@ pub(crate) async fn build(
     };
     let report = setup.in_sandbox(&install, &options, stop, export).await?;
     Ok(image.ok_or(report))
-}
-
-async fn needs_gateway(install: &Install, options: &Options) -> Result<bool> {
-    match (&install.profile.file, &options.pool.remote) {
-        (Some(file), _) => Ok(file.pools.iter().any(|pool| !pool.network.is_empty())),
-        (None, Remote::On(_)) => Ok(true),
-        (None, Remote::Off) => Ok(false),
-        (None, Remote::AsStored) => {
-            let template =
-                install.cluster.get(&api::TEMPLATE.at(PROFILE_NAMESPACE, api::CPU_POOL), Detail::Metadata).await?;
-            let is_remote =
-                |it: Object| [keys::NETWORK, keys::OLD_REMOTE_HOST].iter().any(|key| it.meta.annotation(key).is_some());
-            Ok(template.is_some_and(is_remote))
-        }
-    }
 }
 
 /// An image was loaded before any template named it, and `image rm` leaves it while one does. A pod shows if it is gone

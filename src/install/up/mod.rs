@@ -8,6 +8,7 @@ pub(crate) mod options;
 pub(crate) mod plan;
 mod pool_checks;
 pub(crate) mod refusal;
+mod router;
 mod run;
 mod setup;
 mod snapshot;

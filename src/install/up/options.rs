@@ -2,7 +2,9 @@
 
 use crate::{
     cluster::advice::Approach,
-    ownership::Installation,
+    image::builtin,
+    k8s::Object,
+    ownership::{Installation, image_of},
     pool::{
         profile::{PoolFlags, Profile},
         wanted::WantedPool,
@@ -26,8 +28,10 @@ pub(crate) struct Options {
     /// `None` keeps what each pool has.
     pub(crate) allow_open_network: Option<bool>,
     pub(crate) controller: Option<Controller>,
-    /// For a cluster where the gateway runs as a pod.
+    /// The built-in image in a registry, for the gateway and the router.
     pub(crate) gateway_image: Option<String>,
+    /// The built-in image that this run loads for them.
+    pub(crate) loaded_image: Option<String>,
     pub(crate) pool: PoolFlags,
     pub(crate) user: String,
 }
@@ -35,6 +39,13 @@ pub(crate) struct Options {
 impl Options {
     pub(crate) fn pools(&self, profile: &Profile, live: &Installation) -> Vec<WantedPool> {
         profile.pools(&self.pool, &self.user, self.allow_open_network, live)
+    }
+
+    /// For the gateway or the router, given its live Deployment. One that an earlier run named stays until another is.
+    pub(super) fn builtin_image(&self, on_nodes: Option<String>, deployment: Option<&Object>) -> Option<String> {
+        let running = deployment.map(image_of);
+        let is_named = running.as_ref().is_some_and(|image| !builtin::is_runtime(image));
+        self.gateway_image.clone().or(on_nodes).or(self.loaded_image.clone().filter(|_| !is_named)).or(running)
     }
 
     pub(crate) fn command(&self) -> String {

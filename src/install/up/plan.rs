@@ -9,7 +9,8 @@ use super::{
     gateway,
     key_holders::KeyHolders,
     options::{Controller, Options},
-    pool_checks, refusal,
+    pool_checks, refusal, router,
+    router::Router,
 };
 use crate::{
     api,
@@ -36,8 +37,8 @@ use crate::{
 
 const CONTAINERS: &str = "/spec/template/spec/containers";
 
-/// Refuses, or waits for what is terminating. Otherwise labels, applies the manifest unless it adopts, waits for the
-/// controller, applies the profile, and waits for the pools.
+/// Refuses, or waits for what is terminating. Otherwise labels, applies the manifest and the router unless it adopts,
+/// waits for the controller, applies the profile, and waits for the pools.
 pub(crate) fn plan_up(
     cluster: &str,
     manifest: &Manifest,
@@ -68,7 +69,9 @@ pub(crate) fn plan_up(
     if gateway::runs_as_pod(&wanted, abilities) {
         of_profile.extend(api::gateway_ids());
     }
-    let ids = [manifest.ids(), of_profile.clone()].concat();
+    let router = Router::of(manifest, options, &live, abilities);
+    let of_system = if matches!(router, Router::Runs { .. }) { manifest.ids_with_router() } else { manifest.ids() };
+    let ids = [of_system, of_profile.clone()].concat();
     if let Some(waiting) = await_terminating(&ids, &live) {
         return Ok(waiting);
     }
@@ -81,6 +84,7 @@ pub(crate) fn plan_up(
     } else {
         planner.apply_manifest(manifest)?
     };
+    let router = planner.apply_router(router)?;
     planner.await_crds();
     let pools = if is_first_builtin(&controller, &live) {
         let pools = planner.apply_profile(profile, wanted)?;
@@ -94,6 +98,7 @@ pub(crate) fn plan_up(
     let mut plan = planner.plan;
     if options.wait {
         plan.wait(readiness::filled(pools));
+        plan.wait(router.map(|deployment| health::rolled_out("the router", &deployment)));
     }
     if !plan.problems.is_empty() {
         let summary = format!("agent-sandbox cannot be installed on {cluster} without harming what is there");
@@ -210,6 +215,32 @@ impl Planner<'_> {
         // The controller comes last: its pod needs the rest, and its record ends the shell k3d-gpu's claim to them.
         self.apply([controller.clone()]);
         Ok(controller)
+    }
+
+    /// Returns its Deployment, if it is to run.
+    fn apply_router(&mut self, router: Router) -> Result<Option<Object>> {
+        let Self { live, abilities, .. } = *self;
+        let image = match router {
+            Router::Runs { image } => image,
+            Router::LeftOut => return Ok(None),
+            Router::GivesWay(finding) => {
+                self.plan.kept.push(finding);
+                self.plan.warnings.extend(router::warning_of_leftover(live));
+                self.plan.write(api::router_ids().iter().filter_map(|id| live.title(id)).cloned().map(Write::Delete));
+                return Ok(None);
+            }
+        };
+        let mut objects = share::parse(share::ROUTER.text, "the router")?;
+        let mut deployment = objects.pop().context("the router has no Deployment")?;
+        let container =
+            deployment.body.pointer_mut(&format!("{CONTAINERS}/0")).context("the router has no container")?;
+        json_patch::merge(container, &left_to_limit_ranges(live));
+        json_patch::merge(container, &json!({"imagePullPolicy": abilities.pull_policy(&image), "image": image}));
+        let (bindings, others): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|it| it.id.kind == kinds::CLUSTER_ROLE_BINDING);
+        self.apply(others);
+        self.apply(bindings.into_iter().chain([deployment.clone()]));
+        Ok(Some(deployment))
     }
 
     /// The CRDs, and all else that is in no namespace.

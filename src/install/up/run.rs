@@ -36,18 +36,16 @@ struct Planner<'a> {
 
 impl Install {
     /// In this order:
-    /// 1. loads the images that the gateway and the pools need (`images.rs`), which may take a sandbox (`setup.rs`);
+    /// 1. loads the images that the gateway, the router and the pools need (`images.rs`), which may take a sandbox (`setup.rs`);
     /// 2. observes the cluster (`snapshot.rs`), and plans or refuses (`plan.rs`);
     /// 3. validates what the API server cannot yet (`validate.rs`), and tries a pod of each changed pool (`trial.rs`);
     /// 4. has `apply` execute the plan, and goes back to 2 whenever the cluster has changed;
     /// 5. adds the ways out of a failure.
     pub(crate) async fn up(&mut self, mut options: Options, mode: Mode, stop: &mut Stop) -> Result<Report> {
-        let for_gateway = images::for_gateway(self, &options).await?;
-        if let Some(builtin) = &for_gateway {
-            options.gateway_image = Some(builtin.runtime.clone());
-        }
+        let for_daemons = images::for_daemons(self, &options).await?;
+        options.loaded_image = for_daemons.as_ref().map(|builtin| builtin.runtime.clone());
         images::name_images(self).await?;
-        let mut report = images::load(self, &options, for_gateway, mode, stop).await?;
+        let mut report = images::load(self, &options, for_daemons, mode, stop).await?;
         // That may have taken minutes.
         self.cluster = self.cluster.afresh();
         if report.succeeded() {

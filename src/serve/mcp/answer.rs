@@ -1,10 +1,11 @@
 //! What a tool answers, in a form and a size that clients take.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+use crate::serve::interpreter::Image;
 
 /// Of each stream, at each end. The whole answer then fits what clients pass to a model.
 pub(super) const KEPT: usize = 12 << 10;
@@ -30,13 +31,6 @@ impl Control {
             self.last_line.send_replace(String::from_utf8_lossy(line).into());
         }
     }
-}
-
-#[derive(Deserialize)]
-pub(super) struct Image {
-    /// In base64.
-    pub(super) data: String,
-    pub(super) mime_type: String,
 }
 
 pub(super) struct Answer {

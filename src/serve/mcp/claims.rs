@@ -1,7 +1,7 @@
 //! The sandboxes that this server made. A model gets no other.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::RefCell,
     collections::{BTreeMap, HashMap},
     rc::Rc,
     time::Duration,
@@ -10,48 +10,38 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::future::join_all;
 use serde_json::{Value, json};
-use tokio::{
-    sync::{Mutex, oneshot},
-    time::sleep,
-};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::interpreter::Interpreter;
+use super::answer::KEPT;
 use crate::{
     api,
-    api::{PROFILE_NAMESPACE, SandboxClaim},
-    apply::delete_own,
-    id::Id,
+    api::PROFILE_NAMESPACE,
     k8s::{Connection, Object, PodExt, health, names},
     ownership::{LABEL, judge},
     sandbox::{
-        claim::{Claim, ClaimOptions, MadeBy},
-        find,
+        claim::{ClaimOptions, MadeBy},
         handle::Handle,
-        shell::Shell,
         snapshot::Snapshot,
+    },
+    serve::{
+        claimed::Claimed,
+        interpreter::{Audience, Interpreter},
     },
     sys::progress::say,
 };
 
-const RELEASE_WITHIN: Duration = Duration::from_secs(10);
 /// A shorter one could run out between two renewals.
 pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(10);
-const RENEWALS_IN_A_LIFE: u32 = 5;
 pub(super) const LASTS: &str = "it lasts until you delete it or this session ends";
 
-pub(super) struct Claimed {
-    pub(super) name: String,
-    /// The one that it was made on, even if a later call finds another cluster.
-    cluster: Connection,
-    /// Ends the renewals.
-    is_given_up: CancellationToken,
+pub(super) struct Sandbox {
+    pub(super) claimed: Claimed,
     pub(super) interpreter: Mutex<Interpreter>,
-    pub(super) idle_shell: Cell<Option<Shell>>,
 }
 
 #[derive(Default)]
-pub(super) struct Claims(RefCell<HashMap<String, Rc<Claimed>>>);
+pub(super) struct Claims(RefCell<HashMap<String, Rc<Sandbox>>>);
 
 pub(super) struct NewSandbox {
     pub(super) pool: String,
@@ -77,76 +67,32 @@ fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
-/// Claims a sandbox, sends its name, and renews it until it is given up. So it expires only once this process is gone.
-async fn claim_and_renew(
-    cluster: Connection,
-    wanted: NewSandbox,
-    cancelled: CancellationToken,
-    name: oneshot::Sender<Result<String>>,
-    is_given_up: CancellationToken,
-) {
-    let options = ClaimOptions {
-        pool: Some(wanted.pool),
-        labels: wanted.labels,
-        maker: MadeBy::Mcp,
-        from: wanted.from,
-        ..ClaimOptions::default()
-    };
-    let claim = Claim::new(&cluster, options);
-    let making = async {
-        claim.acquire().await?;
-        claim.keep_for(Some(wanted.life)).await
-    };
-    if let Err(error) = cancelled.run_until_cancelled(making).await.context("cancelled").flatten() {
-        // One that cannot be released expires.
-        let _ = claim.release().await;
-        let _ = name.send(Err(error));
-        return;
-    }
-    if name.send(Ok(claim.name())).is_err() {
-        return;
-    }
-    while is_given_up.run_until_cancelled(sleep(wanted.life / RENEWALS_IN_A_LIFE)).await.is_some() {
-        // If all tries in its life fail, the next call tells the model.
-        let _ = claim.keep_for(Some(wanted.life)).await;
-    }
-}
-
 impl Claims {
     pub(super) async fn create(
         &self,
         cluster: &Connection,
         wanted: NewSandbox,
         cancelled: &CancellationToken,
-    ) -> Result<Rc<Claimed>> {
+    ) -> Result<Rc<Sandbox>> {
         check_labels(&wanted.labels)?;
-        let (name, named) = oneshot::channel();
-        let is_given_up = CancellationToken::new();
-        let queueing = cluster.within(wanted.wait);
-        tokio::task::spawn_local(claim_and_renew(queueing, wanted, cancelled.clone(), name, is_given_up.clone()));
-        let name = named.await?.map_err(|error| {
+        let NewSandbox { pool, labels, wait, life, from } = wanted;
+        let options = ClaimOptions { pool: Some(pool), labels, maker: MadeBy::Mcp, from, ..ClaimOptions::default() };
+        let (claimed, _) = Claimed::create(&cluster.within(wait), options, life, cancelled).await.map_err(|error| {
             anyhow!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room")
         })?;
-        let claimed = Rc::new(Claimed {
-            name: name.clone(),
-            cluster: cluster.clone(),
-            is_given_up,
-            interpreter: Mutex::default(),
-            idle_shell: Cell::default(),
-        });
-        self.0.borrow_mut().insert(name, claimed.clone());
-        Ok(claimed)
+        let interpreter = Interpreter::new(Audience::Model { kept: KEPT }, None).into();
+        let sandbox = Rc::new(Sandbox { claimed, interpreter });
+        self.0.borrow_mut().insert(sandbox.claimed.name.clone(), sandbox.clone());
+        Ok(sandbox)
     }
 
-    pub(super) fn get(&self, name: &str) -> Result<Rc<Claimed>> {
-        let claimed = self.0.borrow().get(name).cloned();
-        claimed.with_context(|| format!("this server has no sandbox {name:.80}; create_sandbox gives you one"))
+    pub(super) fn get(&self, name: &str) -> Result<Rc<Sandbox>> {
+        let sandbox = self.0.borrow().get(name).cloned();
+        sandbox.with_context(|| format!("this server has no sandbox {name:.80}; create_sandbox gives you one"))
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<()> {
-        let claimed = self.get(name)?;
-        claimed.is_given_up.cancel();
-        delete_own(&claimed.cluster.within(RELEASE_WITHIN), &claimed.id()).await?;
+        self.get(name)?.claimed.delete().await?;
         self.0.borrow_mut().remove(name);
         Ok(())
     }
@@ -159,36 +105,27 @@ impl Claims {
     }
 }
 
-impl Claimed {
-    fn id(&self) -> Id {
-        api::CLAIM.at(PROFILE_NAMESPACE, &self.name)
-    }
-
-    pub(super) fn cluster(&self) -> Connection {
-        self.cluster.afresh()
-    }
-
-    async fn claim(&self) -> Result<Option<SandboxClaim>> {
-        self.cluster().get_as(&self.id()).await
-    }
-
+impl Sandbox {
     pub(super) async fn find(&self) -> Result<Handle> {
-        let error = match find::named(&self.cluster(), &self.name).await {
-            Ok(kept) => return Ok(kept.handle),
+        let error = match self.claimed.find().await {
+            Ok(handle) => return Ok(handle),
             Err(error) => error,
         };
-        if self.claim().await?.is_none() {
-            bail!("sandbox {} has expired or was deleted, with its files; create_sandbox gives you another", self.name);
+        if !self.claimed.exists().await? {
+            bail!(
+                "sandbox {} has expired or was deleted, with its files; create_sandbox gives you another",
+                self.claimed.name
+            );
         }
         bail!("{error:#}. Try again in a moment, or else call create_sandbox")
     }
 
     pub(super) async fn status(&self) -> Result<Value> {
-        let claim = self.claim().await?;
+        let exists = self.claimed.exists().await?;
         let (status, message) = match self.find().await {
             Ok(sandbox) if sandbox.pod.is_ready() => ("SandboxReady", LASTS.into()),
             Ok(sandbox) => ("SandboxNotReady", health::of_pod(&sandbox.pod).reason()),
-            Err(error) if claim.is_some() => ("SandboxNotReady", format!("{error:#}")),
+            Err(error) if exists => ("SandboxNotReady", format!("{error:#}")),
             Err(error) => ("SandboxNotFound", format!("{error:#}")),
         };
         Ok(json!({"status": status, "ready": status == "SandboxReady", "message": message}))

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::answer::{LARGEST_SIZE, USUAL_SIZE, size_of};
 use crate::sandbox::{
     copy::transfer::anchored,
+    files::{Encoding, NewFile},
     handle::Handle,
     runner::{expand_home, read_script},
 };
@@ -21,18 +22,7 @@ const USUAL_ENTRIES: usize = 1000;
 const MAX_ENTRIES: usize = 10_000;
 const ANSWERS_WITHIN: Duration = Duration::from_secs(120);
 
-/// Each gets the path as `$1`. Here `$2` is the length. Only a whole file takes the place of the old one, and gets its mode.
-/// A link stays, and its target is replaced; the dot keeps a line end in that name.
-const WRITE: &str = r#"set -e; to=$1
-[ ! -L "$to" ] || { to=$(readlink -f "$to" && echo .) || { echo "it is a link that leads nowhere" >&2; exit 1; }; to=${to%??}; }
-[ ! -e "$to" ] || [ -f "$to" ] || { echo "it is a folder or a device" >&2; exit 1; }
-[ ! -e "$to" ] || [ -w "$to" ] || { echo "it is read-only" >&2; exit 1; }
-mkdir -p "${to%/*}/"; part=${to%/*}/.k3d-gpu-$$; trap 'rm -f "$part"' EXIT; trap 'exit 1' HUP TERM PIPE
-[ ! -e "$to" ] || umask 077
-cat >"$part"; [ "$(stat -c %s "$part")" = "$2" ]
-if [ -e "$to" ]; then chown "$(stat -c %u:%g "$to")" "$part" 2>/dev/null || true; chmod "$(stat -c %a "$to")" "$part"; fi
-mv -f "$part" "$to""#;
-/// Prints the size on a line, and then `$3` bytes after the first `$2`.
+/// Each gets the path as `$1`. This prints the size on a line, and then `$3` bytes after the first `$2`.
 const READ: &str = r#"[ ! -d "$1" ] || { echo "it is a folder" >&2; exit 1; }
 [ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }
 [ -r "$1" ] || { echo "it may not be read" >&2; exit 1; }
@@ -56,14 +46,21 @@ pub(super) struct SandboxPath<'a> {
 }
 
 impl SandboxPath<'_> {
-    /// Returns what the script printed, which fails past `room`.
-    async fn run(&self, script: &str, numbers: &[u64], stdin: &[u8], room: usize) -> Result<Vec<u8>> {
+    /// The `work` gets the path as the sandbox's programs take it.
+    async fn with_path<T>(&self, work: impl AsyncFnOnce(&str) -> Result<T>) -> Result<T> {
         ensure!(!self.path.contains('\0') && self.path.len() < 4096, "that is no path");
-        let mut arguments = vec![anchored(&expand_home(self.sandbox, self.path).await?)];
-        arguments.extend(numbers.iter().map(u64::to_string));
-        let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
-        let running = read_script(self.sandbox, script, &arguments, stdin, room);
-        tokio::time::timeout(ANSWERS_WITHIN, running).await.context("the sandbox does not answer")?
+        let path = anchored(&expand_home(self.sandbox, self.path).await?);
+        tokio::time::timeout(ANSWERS_WITHIN, work(&path)).await.context("the sandbox does not answer")?
+    }
+
+    /// Returns what the script printed, which fails past `room`.
+    async fn run(&self, script: &str, numbers: &[u64], room: usize) -> Result<Vec<u8>> {
+        let numbers = Vec::from_iter(numbers.iter().map(u64::to_string));
+        self.with_path(async |path| {
+            let arguments = Vec::from_iter([path].into_iter().chain(numbers.iter().map(String::as_str)));
+            read_script(self.sandbox, script, &arguments, &[], room).await
+        })
+        .await
     }
 
     fn failure(&self, verb: &str, error: &anyhow::Error, next_step: &str) -> anyhow::Error {
@@ -79,7 +76,10 @@ impl SandboxPath<'_> {
         };
         ensure!(bytes.len() <= MAX_BYTES, "content is over the limit of 16 MiB; write it in parts, and join them");
         ensure!(!self.path.is_empty() && !self.path.ends_with('/'), "path must name a file, such as main.py");
-        let written = self.run(WRITE, &[bytes.len() as u64], &bytes, 0).await;
+        let encoding = Encoding::Plain { length: bytes.len() as u64 };
+        let written = self
+            .with_path(async |path| NewFile { path, encoding, last_step: &[] }.write(self.sandbox, &bytes[..]).await)
+            .await;
         written.map_err(|error| {
             self.failure("write", &error, "name a file below /app or /tmp, and check that the disk has room")
         })?;
@@ -90,7 +90,7 @@ impl SandboxPath<'_> {
         let most = most.unwrap_or(USUAL_READ);
         ensure!(READS.contains(&most), "max_bytes must be from {} to {}; call again", READS.start(), READS.end());
         ensure!(offset < 1 << 62, "offset is past the end of any file; call again");
-        let read = self.run(READ, &[offset, most as u64 + 1], &[], most + 32).await;
+        let read = self.run(READ, &[offset, most as u64 + 1], most + 32).await;
         let printed = read.map_err(|error| self.failure("read", &error, "list_files shows what is there"))?;
         let (size, rest) = printed.split_at(memchr::memchr(b'\n', &printed).map_or(0, |end| end + 1));
         let size: u64 = String::from_utf8_lossy(size).trim().parse().context("the sandbox gave no size")?;
@@ -114,7 +114,7 @@ impl SandboxPath<'_> {
     pub(super) async fn list(&self, most: Option<usize>) -> Result<Value> {
         let most = most.unwrap_or(USUAL_ENTRIES);
         ensure!((1..=MAX_ENTRIES).contains(&most), "max_entries must be from 1 to {MAX_ENTRIES}; call again");
-        let listed = self.run(LIST, &[most as u64], &[], 320 * (most + 1)).await;
+        let listed = self.run(LIST, &[most as u64], 320 * (most + 1)).await;
         let printed = listed.map_err(|error| self.failure("list", &error, "list the folder above it"))?;
         let printed = String::from_utf8_lossy(&printed);
         let mut parts = printed.split("//\n");
@@ -129,7 +129,7 @@ impl SandboxPath<'_> {
     }
 
     pub(super) async fn exists(&self) -> Result<Value> {
-        let answer = self.run(EXISTS, &[], &[], 16).await;
+        let answer = self.run(EXISTS, &[], 16).await;
         Ok(json!({"exists": !answer.map_err(|error| self.failure("look for", &error, "try again"))?.is_empty()}))
     }
 }

@@ -1,9 +1,9 @@
 //! The MCP server and its tools. Start at `server.rs`.
 
 mod answer;
+mod cell;
 mod claims;
 mod files;
-mod interpreter;
 pub(crate) mod server;
 pub(crate) mod session;
 mod tools;

@@ -8,7 +8,8 @@ use tokio_util::{io::InspectWriter, sync::CancellationToken};
 
 use super::{
     answer::{Answer, Control, KEPT},
-    claims::{Claimed, Claims, LASTS, NewSandbox, SHORTEST_LIFE},
+    cell::answer_to,
+    claims::{Claims, LASTS, NewSandbox, SHORTEST_LIFE, Sandbox},
     files::SandboxPath,
     tools::{Request, seconds},
 };
@@ -23,9 +24,9 @@ use crate::{
         job::{Caller, Job},
         result::EndReason,
         runner::{Streams, with_lent_tools},
-        shell::Shell,
         snapshot::Snapshot,
     },
+    serve::interpreter::{Cell, Outcome},
 };
 
 const USUAL_WAIT: f64 = 180.0;
@@ -71,9 +72,9 @@ impl<'a> Session<'a> {
                 let life = life.max(SHORTEST_LIFE);
                 let pool = self.choose_pool(warmpool).await?;
                 let wanted = NewSandbox { pool: pool.clone(), labels, wait, life, from: self.from.clone() };
-                let claimed = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
+                let sandbox = self.claims.create(&self.cluster()?, wanted, cancelled).await?;
                 Ok(Answer::from(json!({
-                    "sandbox_claim_name": claimed.name,
+                    "sandbox_claim_name": sandbox.claimed.name,
                     "warmpool": pool,
                     "expires_in_seconds": life.as_secs(),
                     "note": format!("{LASTS}; it expires only if this server is killed"),
@@ -86,8 +87,8 @@ impl<'a> Session<'a> {
                 self.claims.get(&sandbox_claim_name)?.status().await.map(Answer::from)
             }
             Request::ExecuteCommand { sandbox_claim_name, command, timeout } => {
-                let claimed = self.claims.get(&sandbox_claim_name)?;
-                execute(&claimed, &command, time_limit(timeout)?, control).await.map(Answer::from)
+                let sandbox = self.claims.get(&sandbox_claim_name)?;
+                execute(&sandbox, &command, time_limit(timeout)?, control).await.map(Answer::from)
             }
             Request::RunCode { code, sandbox_claim_name: Some(name), timeout, .. } => {
                 run_code(&*self.claims.get(&name)?, &code, time_limit(timeout)?, control).await
@@ -118,8 +119,8 @@ impl<'a> Session<'a> {
         cancelled: &CancellationToken,
         work: impl AsyncFnOnce(SandboxPath<'_>) -> Result<Value>,
     ) -> Result<Answer> {
-        let claimed = self.claims.get(name)?;
-        let working = async { work(SandboxPath { sandbox: &claimed.find().await?, path }).await };
+        let sandbox = self.claims.get(name)?;
+        let working = async { work(SandboxPath { sandbox: &sandbox.find().await?, path }).await };
         cancelled.run_until_cancelled(working).await.context("cancelled")?.map(Answer::from)
     }
 
@@ -177,10 +178,10 @@ impl<'a> Session<'a> {
         let pool = self.choose_pool(pool).await?;
         let wait = Duration::from_secs_f64(USUAL_WAIT);
         let wanted = NewSandbox { pool, labels: BTreeMap::new(), wait, life: SHORT_LIFE, from: self.from.clone() };
-        let claimed = self.claims.create(&self.cluster()?, wanted, &control.cancelled).await?;
-        let cell = run_code(&claimed, code, time_limit, control).await;
+        let sandbox = self.claims.create(&self.cluster()?, wanted, &control.cancelled).await?;
+        let cell = run_code(&sandbox, code, time_limit, control).await;
         // One that cannot be deleted expires.
-        let _ = self.claims.delete(&claimed.name).await;
+        let _ = self.claims.delete(&sandbox.claimed.name).await;
         cell
     }
 }
@@ -199,30 +200,25 @@ fn default_of(pools: &[ListedPool]) -> Option<&str> {
 }
 
 /// The cells of one sandbox take turns.
-async fn run_code(claimed: &Claimed, code: &str, time_limit: Duration, control: &Control) -> Result<Answer> {
+async fn run_code(sandbox: &Sandbox, code: &str, time_limit: Duration, control: &Control) -> Result<Answer> {
     let mut interpreter =
-        control.cancelled.run_until_cancelled(claimed.interpreter.lock()).await.context("cancelled")?;
-    interpreter.run(claimed.find(), code, time_limit, control).await
+        control.cancelled.run_until_cancelled(sandbox.interpreter.lock()).await.context("cancelled")?;
+    let cell = Cell { code, time_limit, variables: &BTreeMap::new() };
+    let note = async |outcome: &Outcome| control.note(outcome.progress.as_deref().unwrap_or_default().as_bytes());
+    interpreter.run(sandbox.find(), &cell, &control.cancelled, note).await.map(answer_to)
 }
 
-async fn shell_of(claimed: &Claimed) -> Result<Shell> {
-    match claimed.idle_shell.take() {
-        Some(shell) if shell.is_reusable().await => Ok(shell),
-        _ => Shell::start(claimed.find().await?).await.map_err(|error| anyhow!("{error:#}; {CHECK_STATUS}")),
-    }
-}
-
-async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, control: &Control) -> Result<Value> {
+async fn execute(sandbox: &Sandbox, line: &str, time_limit: Duration, control: &Control) -> Result<Value> {
     let cancelled = &control.cancelled;
     // By stdin, a line has no limit on its length.
     let run_stdin = format!(r#"exec "$(command -v bash || command -v sh)" -c 'eval "$({})"'"#, with_lent_tools("cat"));
     let words = vec!["sh".into(), "-c".into(), run_stdin];
     let job =
         Job { words, limits: TimeLimits { wall: Some(time_limit), cpu: None }, keeps_sandbox: true, ..Job::default() };
-    let shell = cancelled.run_until_cancelled(shell_of(claimed)).await.context("cancelled")??;
     let (mut stdout, mut stderr) = (Capped::keeping(KEPT), Capped::keeping(KEPT));
     let [out, err] = [&mut stdout, &mut stderr].map(|it| InspectWriter::new(it.writer(), |data| control.note(data)));
-    let result = job.run(&shell, Caller::quiet(Streams::new(line.as_bytes(), out, err), cancelled)).await;
+    let caller = Caller::quiet(Streams::new(line.as_bytes(), out, err), cancelled);
+    let result = sandbox.claimed.shells.lend(sandbox.find(), async |shell| job.run(shell, caller).await).await?;
     if let Some(error) = result.error {
         bail!("{error:#}; {CHECK_STATUS}");
     }
@@ -230,10 +226,7 @@ async fn execute(claimed: &Claimed, line: &str, time_limit: Duration, control: &
         EndReason::NotStarted => bail!("this pool's image has no sh; choose another from list_pools"),
         EndReason::Timeout if result.may_still_run.is_some() => Some("it may still run".into()),
         EndReason::Timeout => Some("it was stopped; raise timeout, or run it in the background".into()),
-        _ => {
-            claimed.idle_shell.set(Some(shell));
-            result.note
-        }
+        _ => result.note,
     };
     let mut answer = json!({
         "exit_code": result.exit_code,

@@ -14,6 +14,7 @@ sys.path[:] = [folder for folder in sys.path if folder]
 import ast
 import base64
 import builtins
+import codecs
 import importlib
 import io
 import linecache
@@ -24,6 +25,7 @@ import shlex
 import signal
 import site
 import subprocess
+import textwrap
 import time
 import traceback
 import types
@@ -33,12 +35,28 @@ from typing import Any
 # The functions below see this copy, whatever a cell does to the real ones.
 BUILTINS = globals()["__builtins__"] = dict(vars(builtins))
 KEPT = int(sys.argv[1])
+# Otherwise it is for a model. `Audience` in interpreter.rs has the difference.
+IS_FOR_PROGRAM = sys.argv[2] == "program"
 GRACE_SECONDS = 3
-PROGRESS_SECONDS = 1
+# How long output waits for more, so that what one `print` writes stays together.
+PROGRESS_SECONDS = 0.05 if IS_FOR_PROGRAM else 1
 MOST_PICTURES = 8
 # In base64, and with the text beside them, they then fit an answer.
 BYTES_OF_PICTURES = 600_000
 SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8"}
+# E2B's name for each form that a value may offer through a method such as `_repr_html_`.
+FORMATS = {
+    "text/plain": "text",
+    "text/html": "html",
+    "text/markdown": "markdown",
+    "text/latex": "latex",
+    "image/svg+xml": "svg",
+    "image/png": "png",
+    "image/jpeg": "jpeg",
+    "application/pdf": "pdf",
+    "application/json": "json",
+    "application/javascript": "javascript",
+}
 BACKEND = "k3d_gpu_figures"
 CAN_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 MAGIC_LINE = re.compile(r"(\s*(?:[\w, ]+=\s*)?)([!%].*)", re.DOTALL)
@@ -79,6 +97,13 @@ class Pictures:
         elif data:
             self.left_out += 1
         return bool(data)
+
+    def show_last(self, value: Any, answer: dict[str, Any]) -> None:
+        Capped(repr(value)).put(answer, "value")
+        self.show(value)
+
+    def show_error(self, error: BaseException, report: str, answer: dict[str, Any]) -> None:
+        Capped(report).put(answer, "traceback")
 
     @staticmethod
     def picture_of(value: Any) -> tuple[str, bytes]:
@@ -139,6 +164,61 @@ class Pictures:
         answer = {"images": images, "figures_left_out": self.left_out + len(self.shown) - len(images)}
         self.shown, self.left_out = [], 0
         return answer
+
+
+class Events(Pictures):
+    """What one cell shows or raises, as E2B's SDK reads it."""
+
+    def __init__(self) -> None:
+        self.events: list[dict[str, Any]] = []
+
+    def show(self, value: Any, is_last: bool = False) -> bool:
+        forms = {"text": repr(value)[1:-1] if type(value) is str else repr(value), **self.data_of(value)}
+        for name in FORMATS.values():
+            if hasattr(type(value), f"_repr_{name}_") and name not in SIGNATURES:
+                form = getattr(value, f"_repr_{name}_")()
+                forms[name] = form[0] if isinstance(form, tuple) else form
+        kind, picture = self.picture_of(value)
+        self.add({**forms, kind: picture} if picture else forms, is_last)
+        return True
+
+    @staticmethod
+    def data_of(value: Any) -> dict[str, Any]:
+        if getattr(sys.modules.get("pandas"), "DataFrame", None) in type(value).__mro__:
+            return {"data": value.to_dict(orient="list")}
+        return {"json": value} if type(value) in (dict, list) else {}
+
+    def add(self, forms: dict[str, Any], is_last: bool) -> None:
+        event: dict[str, Any] = {"type": "result", "is_main_result": is_last}
+        for name, form in forms.items():
+            try:
+                form = base64.b64encode(form).decode() if isinstance(form, bytes) else form
+                event[name] = loads(dumps(form, default=str), parse_constant=lambda _: None)
+            except (TypeError, ValueError, RecursionError):
+                # JSON has no such form, and the text still stands for the value.
+                pass
+        self.events.append(event)
+
+    def display(self, *values: Any, **options: object) -> None:
+        for value in values:
+            if options.get("raw"):
+                self.add({name: value[kind] for kind, name in FORMATS.items() if kind in value}, False)
+            else:
+                self.show(value)
+
+    def show_last(self, value: Any, answer: dict[str, Any]) -> None:
+        self.show(value, True)
+
+    def show_error(self, error: BaseException, report: str, answer: dict[str, Any]) -> None:
+        try:
+            text = str(error)
+        except Exception:  # noqa: BLE001 - the traceback says so
+            text = ""
+        self.events.append({"type": "error", "name": type(error).__name__, "value": text, "traceback": report})
+
+    def take(self) -> dict[str, Any]:
+        events, self.events = self.events, []
+        return {"events": events}
 
 
 class ImportHook:
@@ -305,7 +385,7 @@ class Cells:
     def __init__(self) -> None:
         self.module = types.ModuleType("__main__")
         vars(self.module)["__builtins__"] = builtins
-        self.pictures = Pictures()
+        self.pictures = Events() if IS_FOR_PROGRAM else Pictures()
         self.streams = Streams()
         self.builtins = {**BUILTINS, "display": self.pictures.display, "_magics": Magics(self)}
         self.loop: Any = None
@@ -332,6 +412,8 @@ class Cells:
 
     def evaluate(self, code: str) -> object:
         self.count += 1
+        if code.lstrip("\r\n").startswith((" ", "\t")):
+            code = textwrap.dedent(code)
         name = f"<cell {self.count}>"
         linecache.cache[name] = (len(code), None, code.splitlines(True), name)
         tree = Magics.translate(code, name)
@@ -339,8 +421,10 @@ class Cells:
         self.execute(tree, name, "exec")
         return last and self.execute(ast.Expression(last.value), name, "eval")
 
-    def run(self, code: str) -> dict[str, Any]:
+    def run(self, code: str, variables: dict[str, str]) -> dict[str, Any]:
         answer: dict[str, Any] = {}
+        hidden = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
         signal.signal(signal.SIGINT, self.interrupt)
         try:
             self.is_running = True
@@ -351,8 +435,7 @@ class Cells:
                     vars(builtins).update(self.builtins)
                 if value is not None:
                     vars(self.module)["_"] = value
-                    Capped(repr(value)).put(answer, "value")
-                    self.pictures.show(value)
+                    self.pictures.show_last(value, answer)
             finally:
                 self.pictures.show_figures()
                 self.is_running = False
@@ -360,7 +443,10 @@ class Cells:
             self.is_running = False
             report = traceback.TracebackException.from_exception(error)
             report.stack[:] = [frame for frame in report.stack if frame.filename != "<string>"]
-            Capped("".join(report.format())).put(answer, "traceback")
+            self.pictures.show_error(error, "".join(report.format()), answer)
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(hidden)
         self.streams.restore()
         return {**answer, **self.pictures.take()}
 
@@ -372,7 +458,7 @@ class Cells:
         own_id = os.getpid()
         with open(requests) as lines, open(answers, "w") as outlet:
             for line in lines:
-                answer = self.run(loads(line))
+                answer = self.run(*loads(line))
                 # A child that the code forked.
                 if os.getpid() != own_id:
                     return
@@ -413,7 +499,10 @@ class Worker:
         self.requests, self.answers = requests[1], answers[0]
         self.streams = {stdout[0]: "stdout", stderr[0]: "stderr"}
         self.printed = {"stdout": Capped(), "stderr": Capped()}
+        # Output that is passed on in pieces must not be cut within a letter.
+        self.decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in self.streams}
         self.last_output = b""
+        self.unreported_since = 0.0
         self.status: int | None = None
 
     def has_ended(self) -> bool:
@@ -427,12 +516,28 @@ class Worker:
         ready = select.select([*others, *self.streams], [], [], seconds)[0]
         for stream in set(ready) & set(self.streams):
             data = os.read(stream, 1 << 20)
-            self.printed[self.streams[stream]].add(data)
+            self.printed[self.streams[stream]].add(self.decoders[stream].decode(data).encode() if IS_FOR_PROGRAM else data)
+            if not self.last_output:
+                self.unreported_since = time.monotonic()
             self.last_output = (self.last_output + data)[-200:]
             if not data:
                 os.close(stream)
                 del self.streams[stream]
         return ready
+
+    def take_output(self) -> dict[str, Any]:
+        output: dict[str, Any] = {}
+        for name, printed in self.printed.items():
+            printed.put(output, name)
+        self.printed = {name: Capped() for name in self.printed}
+        return output
+
+    def report_progress(self) -> None:
+        is_much = IS_FOR_PROGRAM and any(printed.total > KEPT // 2 for printed in self.printed.values())
+        if is_much or (self.last_output and time.monotonic() > self.unreported_since + PROGRESS_SECONDS):
+            output = self.take_output() if IS_FOR_PROGRAM else {}
+            print(dumps({**output, "progress": self.last_output.decode(errors="replace")}), flush=True)
+            self.last_output = b""
 
     def signal_cell(self, number: int, earlier: set[int]) -> None:
         """Spares what an earlier cell has started, such as a server, with its children."""
@@ -446,12 +551,11 @@ class Worker:
                 except ProcessLookupError:
                     pass
 
-    def run(self, code: str, seconds: float) -> dict[str, Any]:
+    def run(self, code: str, variables: dict[str, str], seconds: float) -> dict[str, Any]:
         earlier = processes()
         self.last_output = b""
-        reported = time.monotonic()
         with open(self.requests, "w", closefd=False) as outlet:
-            print(dumps(code), file=outlet)
+            print(dumps([code, variables]), file=outlet)
         deadline = time.monotonic() + seconds
         reason = "exited"
         received = bytearray()
@@ -465,18 +569,13 @@ class Worker:
                 if not sys.stdin.readline():
                     self.end()
                 deadline = 0 if reason == "exited" else deadline
-            if self.last_output and time.monotonic() > reported + PROGRESS_SECONDS:
-                print(dumps({"progress": self.last_output.decode(errors="replace")}), flush=True)
-                self.last_output, reported = b"", time.monotonic()
+            self.report_progress()
             if time.monotonic() > deadline:
                 self.signal_cell(signal.SIGINT if reason == "exited" else signal.SIGKILL, earlier)
                 reason, deadline = "timeout", time.monotonic() + GRACE_SECONDS
         answer: dict[str, Any] = loads(received) if received.endswith(b"\n") else {"died": self.status}
         self.wait([], 0)
-        for name, printed in self.printed.items():
-            printed.put(answer, name)
-        self.printed = {name: Capped() for name in self.printed}
-        return {**answer, "timed_out": reason == "timeout"}
+        return {**answer, **self.take_output(), "timed_out": reason == "timeout"}
 
     def end(self) -> None:
         if not self.has_ended():
@@ -496,7 +595,7 @@ def main() -> None:
         if line.strip():
             request = loads(line)
             print(dumps({"started": True}), flush=True)
-            print(dumps(worker.run(request["code"], request["seconds"])), flush=True)
+            print(dumps(worker.run(request["code"], request["variables"], request["seconds"])), flush=True)
 
 
 main()
