@@ -40,6 +40,12 @@ impl<'a> Engine<'a> {
         format!("docker run --rm {LIMITS} {image} {WORK}")
     }
 
+    /// Returns its id.
+    pub fn start_container(&self) -> String {
+        let line = format!("docker run --detach {LIMITS} {} sleep 3600", self.image);
+        run(self.command("in").args(line.split(' '))).ok().stdout.trim().into()
+    }
+
     fn command(&self, verb: &str) -> Command {
         let mut command = Command::new(self.program);
         // The engine is to find its distribution's runc, and not the cluster's.

@@ -1,12 +1,13 @@
 //! Sets k3d-gpu beside what a user would run instead. `docs/reference/performance.md` has the method.
 //!
 //! usage: cargo bench --bench compare -- [commands] [scale] [start] [pools] [gateway] [agent] [stream] [batch]
-//!        [controller] [--peer 'PROGRAM FLAGS'] [--engine PROGRAM]
+//!        [e2b] [controller] [--peer 'PROGRAM FLAGS'] [--engine PROGRAM]
 
 mod agent;
 mod batch;
 mod commands;
 mod controller;
+mod e2b;
 mod engine;
 mod gateway;
 mod pools;
@@ -25,7 +26,7 @@ fn main() {
     }
     let engine = arguments.iter().skip_while(|word| *word != "--engine").nth(1);
     let peer = arguments.iter().skip_while(|word| *word != "--peer").nth(1);
-    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "batch", "controller"];
+    let parts = ["commands", "scale", "start", "pools", "gateway", "agent", "stream", "batch", "e2b", "controller"];
     let named = Vec::from_iter(parts.into_iter().filter(|part| arguments.iter().any(|word| word == part)));
     for part in if named.is_empty() { &parts[..] } else { &named } {
         println!("{part}\n");
@@ -37,8 +38,9 @@ fn main() {
             ("pools", _) => pools::compare(&mut table),
             ("gateway", _) => gateway::compare(&mut table),
             ("agent", _) => agent::compare(&mut table),
-            ("stream" | "batch", _) => match engine {
+            ("stream" | "batch" | "e2b", _) => match engine {
                 Some(program) if *part == "batch" => batch::compare(&mut table, program.as_ref()),
+                Some(program) if *part == "e2b" => e2b::compare(&mut table, program.as_ref()),
                 Some(program) => stream::compare(&mut table, program.as_ref()),
                 None => {
                     eprintln!("runs are not set against Docker's: name a program that starts an engine with --engine");

@@ -12,14 +12,14 @@ use crate::{
         advice,
         advice::{Approach, UP},
     },
-    finding::{Check, State},
+    finding::{Check, State, unless_forbidden},
     id::Kind,
     install::{
         observe::{Install, core_ids, observe},
         up::refusal::working_approach,
     },
     k8s::{Connection, Detail, Meta, Object, View, health, is_served, pods_of},
-    ownership::{InstallOwner, Installation, Verdict, image_of},
+    ownership::{InstallOwner, Installation, Verdict, image_of, judge},
     sys::signal::Stop,
 };
 
@@ -35,7 +35,7 @@ pub(crate) async fn with_checks(mut of_up: Report, install: &Install, stop: &mut
 
 pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report> {
     let cluster = &install.cluster;
-    let ids = [core_ids(), vec![api::router_deployment(), api::router_service()]].concat();
+    let ids = core_ids();
     // The inner failure counts only if the CRDs are sound.
     let of_profile = async {
         let abilities = Abilities::read(cluster).await?;
@@ -55,7 +55,7 @@ pub(crate) async fn status(install: &Install, time: CheckTime) -> Result<Report>
     let mut report = Report::default().with("owner", live.owner());
     report.add_checks([Check::ok("owner", live.owner())]);
     report.add_checks(of_controllers);
-    report.add_checks(router(cluster, &live).await?);
+    report.add_checks(router(cluster).await?);
     // Where nothing is installed, the controller's row has said so.
     if live.holder() != InstallOwner::Nobody || !live.crds().is_empty() {
         report.add_checks(of_crds);
@@ -80,12 +80,11 @@ async fn controllers(cluster: &Connection, live: &Installation) -> Result<Vec<Ch
     Ok(checks)
 }
 
-/// Only ours has a row, and only while the SDK's Service leads to it.
-async fn router(cluster: &Connection, live: &Installation) -> Result<Option<Check>> {
-    match live.title(&api::router_service()).and(live.get(&api::router_deployment())) {
-        Some((deployment, verdict)) => workload(cluster, deployment, verdict).await.map(Some),
-        None => Ok(None),
-    }
+/// Another installer's has another name, and no row.
+async fn router(cluster: &Connection) -> Result<Option<Check>> {
+    let deployment = unless_forbidden(cluster.get(&api::router_deployment(), Detail::Whole).await)?;
+    let Some(deployment) = deployment else { return Ok(None) };
+    workload(cluster, &deployment, &judge(&deployment)).await.map(Some)
 }
 
 async fn workload(cluster: &Connection, workload: &Object, verdict: &Verdict) -> Result<Check> {

@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     io::Cursor,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use tokio::{
     io::{AsyncReadExt, duplex, empty, sink},
     sync::Mutex,
     task::spawn_local,
+    time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,12 +24,11 @@ use super::{
 };
 
 const MOST_IDLE: usize = 4;
-/// One that has been idle for longer must first show that it still answers.
-const TRUSTED_FOR: Duration = Duration::from_millis(250);
+const ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
 /// The shells of one sandbox that wait for a command. It needs a `LocalSet`.
 #[derive(Default)]
-pub(crate) struct Shells(RefCell<Vec<AbortOnDropHandle<Option<(Shell, Instant)>>>>);
+pub(crate) struct Shells(RefCell<Vec<AbortOnDropHandle<Option<Shell>>>>);
 
 /// Its commands have no terminal, and get their whole input as text. Dropping it ends the shell.
 pub(crate) struct Shell {
@@ -57,10 +57,9 @@ impl Shells {
         };
         let outcome = work(&shell).await;
         if !shell.is_out_of_step.get() {
-            let has_room = self.0.borrow().len() < MOST_IDLE;
-            let checking =
-                spawn_local(async move { Some((shell.once_free().await?, Instant::now())).filter(|_| has_room) });
-            if has_room {
+            let checking = spawn_local(shell.once_free());
+            // One too many is checked all the same, and then ends.
+            if self.0.borrow().len() < MOST_IDLE {
                 self.0.borrow_mut().push(AbortOnDropHandle::new(checking));
             }
         }
@@ -70,8 +69,9 @@ impl Shells {
     async fn take(&self) -> Option<Shell> {
         loop {
             let checking = self.0.borrow_mut().pop()?;
-            let Ok(Some((shell, since))) = checking.await else { continue };
-            if since.elapsed() < TRUSTED_FOR || capture(&shell, &["sh", "-c", ":"], &[]).await.is_ok() {
+            if let Ok(Some(shell)) = checking.await
+                && shell.answers().await
+            {
                 return Some(shell);
             }
         }
@@ -84,6 +84,26 @@ impl Shell {
         let socket = connect(&sandbox, &["sh", "-s", &wrapper::process_name(&mark)], false).await?.into();
         let functions = wrapper::functions().into();
         Ok(Self { sandbox, socket, mark, functions, users_command: Cell::default(), is_out_of_step: Cell::default() })
+    }
+
+    /// It may have been killed while it was idle, or have lost its connection.
+    async fn answers(&self) -> bool {
+        let command = Command::own(&[""]);
+        let calling = self.call(command.as_ping(), &command, Streams::new(empty(), sink(), sink()));
+        timeout(ANSWERS_WITHIN, calling).await.is_ok_and(|exit| exit.is_ok() && !self.is_out_of_step.get())
+    }
+
+    /// Sends the `line`, and passes output on until the `command` ends.
+    async fn call(&self, line: String, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
+        // The shell's own input must not end with this call.
+        let (_held_open, never_ends) = duplex(1);
+        streams.stdin = Box::new(Cursor::new(self.functions.take() + &line).chain(never_ends));
+        let was_out_of_step = self.is_out_of_step.replace(true);
+        let ending = exchange(messages(&mut *self.socket.lock().await), &mut streams, command, false).await?;
+        let has_ended_itself = matches!(ending, Ending::Kubernetes(_));
+        let exit = ending.exit()?;
+        self.is_out_of_step.set(was_out_of_step || has_ended_itself);
+        Ok(exit)
     }
 
     /// `None` if the user's command has left processes, whose output the next would get. The shell then takes that output for
@@ -113,18 +133,10 @@ impl Runner for Shell {
         save_script(self, &command.script, &command.script_file()).await?;
         let mut input = String::new();
         streams.stdin.read_to_string(&mut input).await?;
-        // The shell's own input must not end with this call.
-        let (_held_open, never_ends) = duplex(1);
-        streams.stdin = Box::new(Cursor::new(self.functions.take() + &command.as_call(&input)).chain(never_ends));
         if command.limits.is_some() {
             self.users_command.set(Some(command.mark.clone()));
         }
-        let was_out_of_step = self.is_out_of_step.replace(true);
-        let ending = exchange(messages(&mut *self.socket.lock().await), &mut streams, command, false).await?;
-        let has_ended_itself = matches!(ending, Ending::Kubernetes(_));
-        let exit = ending.exit()?;
-        self.is_out_of_step.set(was_out_of_step || has_ended_itself);
-        Ok(exit)
+        self.call(command.as_call(&input), command, streams).await
     }
 
     /// The shell goes too, as it may be stuck on a full pipe.

@@ -135,6 +135,11 @@ impl Command {
         let words = Vec::from_iter([input].into_iter().chain(self.arguments()).map(quoted));
         format!("k3d_run_and_stay {}\n", words.join(" "))
     }
+
+    /// The line at which such a shell only reports its end.
+    pub(super) fn as_ping(&self) -> String {
+        format!("k3d_mark={}; k3d_write_both E 0\n", self.mark)
+    }
 }
 
 /// The wrapper also makes it a limit in KiB, which must be far above any memory.

@@ -26,34 +26,59 @@ use crate::{
     },
     sys::{
         invocation::{quoted, user_name},
+        progress::say,
         signal::Stop,
     },
 };
 
 const UNCHANGED: &str = "no pool was changed";
 
-/// The built-in images, if the gateway or the router needs them on a k3d cluster that runs upstream's. Its nodes are not
-/// marked, so its pools go on running those.
-pub(super) async fn for_daemons(install: &Install, options: &Options) -> Result<Option<Builtin>> {
+/// Loads the built-in image if the gateway or the router needs it on a k3d cluster that runs upstream's, and returns its
+/// name. The nodes are not marked, so the pools go on running upstream's. A dry run loads nothing.
+pub(super) async fn load_builtin(
+    install: &Install,
+    options: &Options,
+    mode: Mode,
+    stop: &mut Stop,
+) -> Result<Option<String>> {
     let cluster = &install.cluster;
     if options.gateway_image.is_some() || !cfg!(target_os = "linux") {
         return Ok(None);
     }
     let abilities = Abilities::read(cluster).await?;
-    if abilities.builtin().is_some() || !abilities.is_k3d() || Loader::of(cluster, &abilities).is_none() {
-        return Ok(None);
-    }
+    let lacks_it = abilities.builtin().is_none() && abilities.is_k3d();
+    let Some(loader) = lacks_it.then(|| Loader::of(cluster, &abilities)).flatten() else { return Ok(None) };
     let builtin = Builtin::of_this_binary()?;
     let options = Options { loaded_image: Some(builtin.runtime.clone()), ..options.clone() };
     let Snapshot { live, plan, .. } = Snapshot::of(install, &options).await?;
-    let gets_it = |id: Id| {
+    let is_new_to = |id: Id| {
         let runs_it = |deployment: &Object| deployment.id == id && image_of(deployment) == builtin.runtime;
         validate::written(&plan).any(runs_it) && !live.object(&id).is_some_and(runs_it)
     };
-    // Nobody has asked for the router, so a machine that cannot make the image goes without.
-    let is_needed =
-        gets_it(api::gateway_id(&kinds::DEPLOYMENT)) || (gets_it(api::router_deployment()) && builtin.images().is_ok());
-    Ok(Some(builtin).filter(|_| is_needed))
+    let is_for_gateway = is_new_to(api::gateway_id(&kinds::DEPLOYMENT));
+    // A plan that refuses is to give the same reasons again.
+    let is_refused = plan.steps.is_empty() && !plan.problems.is_empty();
+    if is_refused || mode == Mode::DryRun {
+        return Ok(options.loaded_image);
+    } else if !is_for_gateway && !is_new_to(api::router_deployment()) {
+        return Ok(None);
+    }
+    let loading = async {
+        let [_, _, runtime] = builtin.images()?;
+        load_with(&loader, |file| archive::write(&[runtime], file)).await
+    };
+    let loaded = stop.or_interrupted(loading, UNCHANGED).await;
+    loader.close().await?;
+    match loaded {
+        // Nobody has asked for the router, so all else goes on without it.
+        Err(error) if !is_for_gateway && Reason::of(&error) != Reason::Interrupted => {
+            say(format!(
+                "warning: the SDK's router is not installed, but `k3d-gpu sandbox proxy` can stand in: {error:#}"
+            ));
+            Ok(None)
+        }
+        loaded => loaded.map(|()| options.loaded_image),
+    }
 }
 
 /// Names the image of each pool that has a setup. That depends on the cluster, which may have imported another base.
@@ -71,17 +96,11 @@ pub(super) async fn name_images(install: &mut Install) -> Result<()> {
 
 /// The report has what had to be installed for a setup to run, or else why the run cannot go on. A dry run installs wheels
 /// on this machine too, runs no setup, and loads nothing.
-pub(super) async fn load(
-    install: &Install,
-    options: &Options,
-    for_daemons: Option<Builtin>,
-    mode: Mode,
-    stop: &mut Stop,
-) -> Result<Report> {
+pub(super) async fn load(install: &Install, options: &Options, mode: Mode, stop: &mut Stop) -> Result<Report> {
     let (cluster, pools) = (&install.cluster, install.profile.file_pools());
     let (mut missing, new_folders) =
         tokio::try_join!(missing_images(cluster, pools), volumes::new_folders(cluster, pools))?;
-    if missing.is_empty() && new_folders.is_empty() && for_daemons.is_none() {
+    if missing.is_empty() && new_folders.is_empty() {
         return Ok(Report::default());
     }
     // Installing may take minutes, so a refusal comes first.
@@ -105,8 +124,7 @@ pub(super) async fn load(
         if mode == Mode::DryRun {
             return Ok(Report::default());
         }
-        let mut images = Vec::from_iter(builds.iter().filter_map(|build| build.made_here.clone()));
-        images.extend(for_daemons.map(|builtin| builtin.images()).transpose()?.map(|[_, _, runtime]| runtime));
+        let images = Vec::from_iter(builds.iter().filter_map(|build| build.made_here.clone()));
         if !images.is_empty() {
             stop.or_interrupted(load_with(&loader, |file| archive::write(&images, file)), UNCHANGED).await?;
         }

@@ -42,11 +42,11 @@ impl Install {
     /// 4. has `apply` execute the plan, and goes back to 2 whenever the cluster has changed;
     /// 5. adds the ways out of a failure.
     pub(crate) async fn up(&mut self, mut options: Options, mode: Mode, stop: &mut Stop) -> Result<Report> {
-        let for_daemons = images::for_daemons(self, &options).await?;
-        options.loaded_image = for_daemons.as_ref().map(|builtin| builtin.runtime.clone());
         images::name_images(self).await?;
-        let mut report = images::load(self, &options, for_daemons, mode, stop).await?;
-        // That may have taken minutes.
+        options.loaded_image = images::load_builtin(self, &options, mode, stop).await?;
+        // Each load may have taken minutes.
+        self.cluster = self.cluster.afresh();
+        let mut report = images::load(self, &options, mode, stop).await?;
         self.cluster = self.cluster.afresh();
         if report.succeeded() {
             let applied = self.apply(&options, mode, stop).await;

@@ -140,7 +140,10 @@ impl Sender {
                 Some((frame, goes_on.then_some(receiver)))
             }
         });
-        (Self(sender), ([(header::CONTENT_TYPE, "application/connect+json")], body_of(frames, ended, Ok(killed))).into_response())
+        (
+            Self(sender),
+            ([(header::CONTENT_TYPE, "application/connect+json")], body_of(frames, ended, Ok(killed))).into_response(),
+        )
     }
 
     pub(super) async fn line(&self, json: impl std::fmt::Display) {
@@ -164,7 +167,11 @@ impl Sender {
     }
 }
 
-fn body_of(pieces: impl Stream<Item = Bytes> + Send + 'static, ended: &CancellationToken, if_ended: io::Result<Bytes>) -> Body {
+fn body_of(
+    pieces: impl Stream<Item = Bytes> + Send + 'static,
+    ended: &CancellationToken,
+    if_ended: io::Result<Bytes>,
+) -> Body {
     let pieces = pieces.take_until(ended.clone().cancelled_owned()).map(Ok);
     let ended = ended.clone();
     Body::from_stream(pieces.chain(futures::stream::iter([if_ended]).filter(move |_| ready(ended.is_cancelled()))))

@@ -22,8 +22,10 @@ END
 
 user=$(stat -c '%u
 %U' /proc/self/.)
+is_root() { [ "${user%%[!0-9]*}" = 0 ]; }
+if is_root; then mkdir -p /root; fi
 # They call sudo for what root can do without it. A package of that name replaces this one.
-if [ "${user%%[!0-9]*}" = 0 ] && ! command -v sudo >/dev/null; then
+if is_root && ! command -v sudo >/dev/null; then
   cat >/usr/bin/sudo <<'END' && chmod 755 /usr/bin/sudo
 #!/bin/sh
 while :; do

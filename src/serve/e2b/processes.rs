@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader, DuplexStream, duplex, empty},
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex, empty},
     sync::Mutex,
     task::spawn_local,
 };
@@ -38,6 +38,7 @@ use crate::{
 const PIPE: usize = 64 << 10;
 /// Linux takes no longer argument or variable.
 const LONGEST_WORD: usize = 128 << 10;
+const LONGEST_ID: u64 = 16;
 const KILLED: u8 = 137;
 
 pub(super) struct Processes {
@@ -129,11 +130,11 @@ impl Start {
     /// A shell prints its process id on a line, and becomes the program.
     fn words(&self) -> Vec<String> {
         let before = match &self.pty {
-            Some(terminal) => terminal.resize(),
+            Some(terminal) => format!("{} 2>/dev/null", terminal.resize()),
             None => format!(r#"[ -n "$BASH_ENV" ] || export K3D_GPU_PATH="$PATH" BASH_ENV={AFTER_LOGIN}"#),
         };
         let script = format!(r#"{before}; echo $$; exec "$@"{}"#, if self.has_input() { "" } else { " </dev/null" });
-        let own = ["sh", "-c", &script, "sh", &self.process.cmd].map(String::from);
+        let own = ["/bin/sh", "-c", &script, "sh", &self.process.cmd].map(String::from);
         own.into_iter().chain(self.process.args.clone()).collect()
     }
 }
@@ -324,8 +325,9 @@ impl Process {
     async fn pass_on(&self, stdout: DuplexStream, stderr: DuplexStream) {
         let mut stdout = BufReader::new(stdout);
         let mut line = String::new();
+        let read = (&mut stdout).take(LONGEST_ID).read_line(&mut line).await;
         // With no id, it has not started, and its job says why.
-        let Some(pid) = stdout.read_line(&mut line).await.ok().and_then(|_| line.trim().parse().ok()) else { return };
+        let Some(pid) = read.ok().and_then(|_| line.trim().parse().ok()) else { return };
         self.pid.set(Some(pid));
         self.tell(json!({"start": {"pid": pid}})).await;
         let name = if self.start.pty.is_some() { "pty" } else { "stdout" };

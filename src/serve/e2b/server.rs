@@ -193,8 +193,7 @@ fn refusal_of(method: &Method, segments: &[&str]) -> Refusal {
 
 /// An address from `get_host` is `PORT-ID.localhost:N`.
 fn named_by_host(request: &Request) -> Option<(String, u16)> {
-    let (name, _) = header(request, "host")?.split_once(".localhost")?;
-    let (port, id) = name.split_once('-')?;
+    let (port, id) = header(request, "host")?.split(':').next()?.strip_suffix(".localhost")?.split_once('-')?;
     Some((id.into(), port.parse().ok()?))
 }
 
@@ -237,9 +236,7 @@ async fn to_port(served: &Served, port: u16, mut request: Request, ends: Ends) -
         ensure!(is_public, forbidden(format!("port {port} needs the sandbox's token in the header {TRAFFIC_TOKEN}")));
         ends.require_own_user().await.map_err(|error| forbidden(format!("{error:#}")))?;
     }
-    for name in [TRAFFIC_TOKEN, "x-access-token"] {
-        request.headers_mut().remove(name);
-    }
+    request.headers_mut().remove(TRAFFIC_TOKEN);
     let relayed = async { relay(&served.sandbox.find().await?, port, request).await }.await;
     Ok(relayed.map_err(|error| Refusal(StatusCode::BAD_GATEWAY, format!("{error:#}")))?)
 }

@@ -1,19 +1,12 @@
-//! `sandbox proxy`, and the official Python SDK through it.
+//! `sandbox proxy`. `images.rs` takes the official Python SDK through it.
 
 use crate::support::{fixtures::*, *};
 
 #[test]
-fn the_documented_sdk_example_runs_and_the_proxy_reaches_nothing_but_sandboxes() {
+fn the_proxy_reaches_nothing_but_sandboxes() {
     let cluster = SharedCluster::with_sandboxes("");
     let mut proxy = Background::start(&mut cluster.command("sandbox proxy --port 0"));
     let url = proxy.first_line();
-
-    let example = repository().join("docs/sdk_example.py");
-    let python = tools().join("sdk/bin/python");
-    assert_eq!(run(cluster.tool(python, "").arg(&example).arg(&url)).ok().stdout, "42\nprint(6 * 7)\n['answer.py']\n");
-    assert!(cluster.list("sandboxclaim -A").is_empty());
-    let manual = std::fs::read_to_string(repository().join("docs/guides/python-sdk.md")).unwrap();
-    assert!(manual.contains(&std::fs::read_to_string(example).unwrap()));
 
     cluster.k3d("sandbox run --keep").ok();
     let sandbox =
