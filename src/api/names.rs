@@ -41,8 +41,8 @@ pub(crate) const PROFILE_NAMESPACE: &str = "agent-sandbox";
 pub(crate) const WORK_FOLDERS: [(&str, &str); 2] = [("/app", "k3d-gpu-app"), ("/tmp", "k3d-gpu-tmp")];
 /// Holds a `workdir` that is none of those, for a user who may not write in the image.
 pub(crate) const WORKDIR_VOLUME: &str = "k3d-gpu-workdir";
-/// The home that programs written for E2B count on, and the name of the volume that lets any user write there.
-pub(crate) const E2B_HOME: (&str, &str) = ("/home/user", "k3d-gpu-home");
+/// Programs that are written for E2B count on writing there.
+pub(crate) const E2B_HOME: &str = "/home/user";
 /// The names of a pool file's `volumes` start so.
 pub(crate) const USERS_VOLUME: &str = "k3d-gpu-volume-";
 pub(crate) const SHARED_MEMORY_VOLUME: &str = "k3d-gpu-shm";

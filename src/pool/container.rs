@@ -139,9 +139,8 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
     let mut folders = unmounted(template, &WORK_FOLDERS);
     let workdir = own_workdir(wanted).map(|path| (path, WORKDIR_VOLUME));
     folders.extend(unmounted(template, workdir.as_slice()));
-    let is_in_volume = wanted.volumes.iter().any(|volume| Path::new(E2B_HOME.0).starts_with(&volume.path));
-    let is_workdir = workdir.is_some_and(|(path, _)| Path::new(E2B_HOME.0).starts_with(path));
-    let home = Some(E2B_HOME).filter(|_| uid_of(template) != Some(0) && !is_in_volume && !is_workdir);
+    let home = home_volume(template, wanted).filter(|_| server != Server::BuiltIn && !abilities.is_local());
+    folders.extend(unmounted(template, home.as_slice()));
     // What a setup writes must lie in the image's own folders.
     if wanted.sets_up.is_some() {
         folders.clear();
@@ -155,16 +154,13 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
         Server::BuiltIn => wanted.is_from_file() && is_changed,
         Server::Upstreams => false,
     };
-    if can_fill && wanted.sets_up.is_none() {
-        folders.extend(unmounted(template, home.as_slice()));
-    }
     if can_fill {
         add_fillers(template, wanted, &folders, abilities);
     }
     if can_fill || (server == Server::BuiltIn && (abilities.builtin().is_some() || wanted.is_from_file())) {
         mount_empty_dirs(template, &folders, &json!({}));
     } else if server == Server::Upstreams && !folders.is_empty() {
-        mount_empty_dirs(template, workdir.as_slice(), &json!({}));
+        mount_empty_dirs(template, &[workdir.as_slice(), home.as_slice()].concat(), &json!({}));
     }
     // Root makes its own, and a volume would hide what a setup has left there.
     let has_fixed_root = !abilities.is_local() && !wanted.may_be_root() && wanted.setup.is_empty();
@@ -172,7 +168,6 @@ pub(super) fn mount_volumes(template: &mut Object, wanted: &WantedPool, abilitie
         mount_empty_dirs(template, &FRAMEWORKS_FOLDERS, &json!({}));
     }
     if server == Server::Upstreams {
-        mount_empty_dirs(template, home.as_slice(), &json!({}));
         // It has no account for its user, and Python asks this first.
         set_default_variable(template, "USER", "sandbox");
     }
@@ -193,6 +188,13 @@ fn own_workdir(wanted: &WantedPool) -> Option<&str> {
     let is_in_volume = wanted.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.path));
     let is_usual = path == "/" || WORK_FOLDERS.iter().any(|(folder, _)| folder == path);
     (!wanted.may_be_root() && !is_in_volume && !is_usual).then_some(path)
+}
+
+/// For a user who could not make E2B's home. A local node makes it, and in the built-in image anyone can.
+fn home_volume(template: &Object, wanted: &WantedPool) -> Option<(&'static str, &'static str)> {
+    let mut above = wanted.volumes.iter().map(|volume| volume.path.as_str()).chain(own_workdir(wanted));
+    let is_covered = above.any(|folder| Path::new(E2B_HOME).starts_with(folder));
+    (uid_of(template) != Some(0) && !is_covered).then_some((E2B_HOME, "k3d-gpu-home"))
 }
 
 fn uid_of(template: &Object) -> Option<u32> {

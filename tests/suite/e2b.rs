@@ -69,6 +69,11 @@ fn root_works_where_the_pool_has_it_and_any_image_with_bash_has_the_home() {
     let small = json!({"replicas": 0, "cpuRequest": "100m"});
     cluster.up_pools("p.yaml", merged(pools, json!({"root": small, "debian": small, "bare": small})), "").ok();
     run_program(&cluster, "", "images");
+
+    // There a volume stands in for the folder that a local node makes.
+    cluster.disguise();
+    cluster.k3d("sandbox up -f p.yaml").ok();
+    assert_eq!(cluster.shell_in("debian", "touch /home/user/a; grep -c ' /home/user ' /proc/mounts"), "1\n");
 }
 
 #[test]

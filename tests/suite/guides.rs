@@ -8,7 +8,9 @@ use crate::support::{internet::*, *};
 fn follow(cluster: &Cluster, page: &str) {
     let page = fs::read_to_string(repository().join(page)).unwrap();
     let parts = Vec::from_iter(page.split("```"));
-    let typed = |line: &str| cluster.paste(&cluster.command(""), &format!("set -e\n{line}")).ok().stdout;
+    // Its `python3` has E2B's packages.
+    let start = format!("set -e; PATH={}/e2b/bin:$PATH", tools().display());
+    let typed = |line: &str| cluster.paste(&cluster.command(""), &format!("{start}\n{line}")).ok().stdout;
     for [text, block] in parts.as_chunks().0 {
         match block.split_once('\n').unwrap() {
             ("sh", lines) => drop(typed(lines)),
@@ -64,4 +66,9 @@ fn a_coding_task_works_for_c_node_and_a_package_with_no_wheel() {
 #[test]
 fn grading_gives_each_submission_its_verdict() {
     follow(&SharedCluster::with_controller(), "docs/guides/grading.md");
+}
+
+#[test]
+fn a_program_for_e2b_runs_as_the_guide_shows() {
+    follow(&SharedCluster::with_sandboxes(""), "docs/guides/frameworks.md");
 }

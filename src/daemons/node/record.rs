@@ -13,7 +13,7 @@ use crate::sys::cpus::CpuSet;
 
 pub(super) const FORMAT: u64 = 1;
 /// Raised whenever a running cluster must be restarted to get a change to its services.
-pub(crate) const NODE_REVISION: u32 = 7;
+pub(crate) const NODE_REVISION: u32 = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,7 +2,7 @@
 # Gives a new sandbox what programs written for E2B count on. $1 is their home, and $2 the file for a login shell.
 # It prints the user's id, the user's name, the working folder, PATH, and any settings of git's in the usual home, on a line each.
 if ! mkdir -p "$1" 2>/dev/null || [ ! -w "$1" ]; then
-  echo "$1 cannot be written; \`k3d-gpu sandbox up\` gives each of its pools such a folder" >&2
+  echo "$1 cannot be written; give the pool \`workdir: $1\` or \`user: root\` in a pool file" >&2
   exit 1
 fi
 if [ ! -x /bin/bash ]; then

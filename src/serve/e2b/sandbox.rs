@@ -25,7 +25,6 @@ use crate::{
     serve::claimed::Claimed,
 };
 
-const HOME: &str = E2B_HOME.0;
 /// E2B's name for the account that commands run as.
 pub(super) const USER: &str = "user";
 /// bash reads it after the login profile. `prepare.sh` writes it.
@@ -92,14 +91,14 @@ pub(super) fn check_variables(variables: &BTreeMap<String, String>) -> Result<()
 impl Setting {
     /// Prepares a new sandbox, and gives all its commands the `variables`.
     pub(super) async fn prepare(shell: &Shell, variables: &BTreeMap<String, String>) -> Result<Self> {
-        let printed = read_script(shell, include_str!("prepare.sh"), &[HOME, AFTER_LOGIN], &[], 64 << 10).await?;
+        let printed = read_script(shell, include_str!("prepare.sh"), &[E2B_HOME, AFTER_LOGIN], &[], 64 << 10).await?;
         let printed = String::from_utf8_lossy(&printed);
         let [user_id, user_name, workdir, path, git_settings @ ..] = &Vec::from_iter(printed.lines())[..] else {
             bail!("the sandbox does not say who its user is; its image needs stat");
         };
         let container = own_container(shell.sandbox().pod.containers());
         let states_workdir = container.is_some_and(|container| container.variable(ROOT_VARIABLE).is_some());
-        let mut all = vec![("HOME".into(), HOME.into()), ("PATH".into(), format!("{HOME}/.local/bin:{path}"))];
+        let mut all = vec![("HOME".into(), E2B_HOME.into()), ("PATH".into(), format!("{E2B_HOME}/.local/bin:{path}"))];
         all.extend(git_settings.first().map(|file| (GIT_VARIABLE.into(), (*file).into())));
         all.extend(variables.clone());
         Job { variables: all, keeps_sandbox: true, ..Job::default() }.copy_inputs(shell, &|_| {}).await?;
@@ -125,7 +124,7 @@ impl Sandbox {
                 let our_way = "leave the user out, or use `su` in a pool that has `user: root`";
                 bail!(unsupported(&format!("act as {name:.80}"), our_way))
             }
-            _ => HOME,
+            _ => E2B_HOME,
         };
         Ok(Account { home, workdir: workdir.as_deref().unwrap_or(home) })
     }
@@ -156,7 +155,7 @@ impl Sandbox {
 
 impl Account<'_> {
     pub(super) fn has_usual_home(&self) -> bool {
-        self.home == HOME
+        self.home == E2B_HOME
     }
 
     /// The absolute path, with no `.`, `..` or second slash in it.
@@ -183,7 +182,7 @@ impl Account<'_> {
 
 #[test]
 fn a_path_starts_in_the_working_folder_or_at_home() {
-    let account = Account { home: HOME, workdir: "/testbed" };
+    let account = Account { home: E2B_HOME, workdir: "/testbed" };
     for (given, expected) in [
         ("", "/testbed"),
         ("a//b/./c/", "/testbed/a/b/c"),

@@ -15,7 +15,7 @@ use super::{
     gpus, setuid,
 };
 use crate::{
-    api::abilities::NVIDIA_CLASS,
+    api::{E2B_HOME, abilities::NVIDIA_CLASS},
     daemons::node::{cgroups::hierarchy::mounts_in, folder::Folder, layout::INSIDE},
     k8s::text,
 };
@@ -36,6 +36,7 @@ async fn prepare(mut bundle: Bundle, has_gpus: bool) -> Result<()> {
             mount_overlay(&[&root], &folder, &root, "").context("cannot mount the sandbox's files")?;
         }
         prepare_root(&bundle, &root)?;
+        make_home(&bundle, &root)?;
         guard_volumes(&mut bundle)?;
     }
     if has_gpus && bundle.spec["annotations"]["io.kubernetes.cri.container-type"] == "container" {
@@ -61,6 +62,19 @@ pub(super) fn prepare_root(bundle: &Bundle, root: &Path) -> Result<()> {
     let is_root = bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0) == 0;
     chown(root, Some(bundle.first_id()), Some(bundle.first_id()))?;
     Ok(fs::set_permissions(root, fs::Permissions::from_mode(if is_root { 0o755 } else { 0o1777 }))?)
+}
+
+/// Only root could make it. What the image or the sandbox has there stays, and no link is followed.
+fn make_home(bundle: &Bundle, root: &Path) -> Result<()> {
+    let user = u32::try_from(bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0))?;
+    let home = root.join(E2B_HOME.trim_start_matches('/'));
+    let is_in_folder = home.parent().is_some_and(|parent| parent.is_dir() && !parent.is_symlink());
+    if user != 0 && is_in_folder && fs::create_dir(&home).is_ok() {
+        let id = Some(bundle.first_id() + user);
+        chown(&home, id, id)?;
+        fs::set_permissions(&home, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(())
 }
 
 fn guard_volumes(bundle: &mut Bundle) -> Result<()> {
