@@ -3,7 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{fields::FIELDS, file, profile::Profile, render::Addresses};
-use crate::{cluster::abilities::Abilities, fixtures::*, k8s::items, ownership::Installation};
+use crate::{
+    cluster::abilities::Abilities,
+    fixtures::*,
+    k8s::{items, text},
+    ownership::Installation,
+};
 
 const EVERY_FIELD: &str = r#"project: 2.50
 pools:
@@ -286,6 +291,13 @@ fn off_a_local_cluster_a_sandbox_gets_its_folders_and_proxy_settings_from_its_po
     assert!(variable("a", "JAVA_TOOL_OPTIONS").contains("-Dhttps.proxyHost=10.43.0.9 -Dhttps.proxyPort=3128"));
     assert_eq!(variable("b", "JAVA_TOOL_OPTIONS"), r#""own""#);
     let mounted = Vec::from_iter(items(&pod("a")["containers"][0]["volumeMounts"]).iter().map(|it| &it["mountPath"]));
-    assert_eq!(mounted, ["/workspace", "/large_tool_results", "/conversation_history", "/dev/shm"]);
-    assert_eq!(pod("a")["volumes"][3]["emptyDir"], json!({"medium": "Memory", "sizeLimit": "7168Ki"}));
+    assert_eq!(mounted, ["/home/user", "/workspace", "/large_tool_results", "/conversation_history", "/dev/shm"]);
+    assert_eq!(pod("a")["volumes"][4]["emptyDir"], json!({"medium": "Memory", "sizeLimit": "7168Ki"}));
+}
+
+#[test]
+fn a_claim_may_add_variables_unless_one_could_choose_its_gpus() {
+    let objects = objects("pools: {plain: {}, with-gpu: {gpu: true}}").unwrap();
+    let policy = |pool| text(&find(&objects, "SandboxTemplate", pool)["spec"]["envVarsInjectionPolicy"]);
+    assert_eq!([policy("plain"), policy("with-gpu")], ["Allowed", "Disallowed"]);
 }

@@ -150,7 +150,7 @@ impl Job {
         JobResult { sandbox: name, wait_seconds, ..result }
     }
 
-    pub(crate) async fn copy_inputs(&self, runner: &impl Runner, tell: &dyn Fn(&str)) -> Result<()> {
+    pub(super) async fn copy_inputs(&self, runner: &impl Runner, tell: &dyn Fn(&str)) -> Result<()> {
         if self.keeps_sandbox {
             save_script(runner, &self.exports(), wrapper::KEPT_VARIABLES).await?;
         }

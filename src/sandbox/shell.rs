@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     exec::{Ending, Socket, connect, exchange, messages},
     handle::Handle,
-    runner::{Runner, Streams, capture, run_script, save_script, with_lent_tools},
+    runner::{Runner, Streams, run_script, with_lent_tools},
     wrapper,
     wrapper::{Command, Exit},
 };
@@ -70,7 +70,7 @@ impl Shells {
         loop {
             let checking = self.0.borrow_mut().pop()?;
             if let Ok(Some(shell)) = checking.await
-                && shell.answers().await
+                && shell.check(&[":"]).await.is_some()
             {
                 return Some(shell);
             }
@@ -86,11 +86,13 @@ impl Shell {
         Ok(Self { sandbox, socket, mark, functions, users_command: Cell::default(), is_out_of_step: Cell::default() })
     }
 
-    /// It may have been killed while it was idle, or have lost its connection.
-    async fn answers(&self) -> bool {
-        let command = Command::own(&[""]);
-        let calling = self.call(command.as_ping(), &command, Streams::new(empty(), sink(), sink()));
-        timeout(ANSWERS_WITHIN, calling).await.is_ok_and(|exit| exit.is_ok() && !self.is_out_of_step.get())
+    /// Returns the exit code, or `None` if the shell has been killed, has lost its connection, or has printed anything.
+    async fn check(&self, words: &[&str]) -> Option<u8> {
+        let command = Command::own(words);
+        let no_room = Cursor::new(Box::<[u8]>::default());
+        let calling = self.call(command.as_bare_call(), &command, Streams::new(empty(), no_room, sink()));
+        let exit = timeout(ANSWERS_WITHIN, calling).await.ok()?.ok()?;
+        (!self.is_out_of_step.get()).then_some(exit.code)
     }
 
     /// Sends the `line`, and passes output on until the `command` ends.
@@ -110,9 +112,9 @@ impl Shell {
     /// as long as they run, since a server dies of a closed pipe.
     async fn once_free(self) -> Option<Self> {
         let Some(mark) = self.users_command.take() else { return Some(self) };
-        let found = capture(&self, &["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark], &[]).await;
+        let found = self.check(&["sh", "-c", &with_lent_tools(wrapper::FIND_PROCESSES), &mark]).await;
         // Any other code is not that of a grep that has found nothing.
-        if matches!(found, Ok((1 | 2, processes)) if processes.is_empty()) {
+        if matches!(found, Some(1 | 2)) {
             return Some(self);
         }
         spawn_local(async move {
@@ -130,7 +132,6 @@ impl Runner for Shell {
     }
 
     async fn exec(&self, command: &Command, mut streams: Streams<'_>) -> Result<Exit> {
-        save_script(self, &command.script, &command.script_file()).await?;
         let mut input = String::new();
         streams.stdin.read_to_string(&mut input).await?;
         if command.limits.is_some() {

@@ -70,7 +70,7 @@ pub(crate) struct Command {
     pub(super) workdir: Option<String>,
     /// Only a command of the user's has them. No other gets the variables of a kept sandbox, such as a PATH.
     pub(super) limits: Option<TimeLimits>,
-    /// The wrapper runs it first. It goes by a file, since a command's words end up in the API server's logs.
+    /// The wrapper runs it first. It goes by a file or by stdin, since a command's words end up in the API server's logs.
     pub(super) script: String,
     /// Cancelled when the program starts.
     pub(super) started: CancellationToken,
@@ -132,13 +132,14 @@ impl Command {
 
     /// The line that runs it in a shell that has read the `functions`.
     pub(super) fn as_call(&self, input: &str) -> String {
-        let words = Vec::from_iter([input].into_iter().chain(self.arguments()).map(quoted));
+        let words = Vec::from_iter([input, &self.script].into_iter().chain(self.arguments()).map(quoted));
         format!("k3d_run_and_stay {}\n", words.join(" "))
     }
 
-    /// The line at which such a shell only reports its end.
-    pub(super) fn as_ping(&self) -> String {
-        format!("k3d_mark={}; k3d_write_both E 0\n", self.mark)
+    /// The same for a quick check of our own, with no input, limits or measurements.
+    pub(super) fn as_bare_call(&self) -> String {
+        let words = Vec::from_iter(self.words.iter().map(|word| quoted(word)));
+        format!("k3d_mark={}; {} </dev/null; k3d_write_both E $?\n", self.mark, words.join(" "))
     }
 }
 

@@ -3,6 +3,7 @@
 # The names have a prefix, since a variable that the command inherits must keep its value.
 # shellcheck disable=SC2030,SC2031 # The command itself gets PATH as it was.
 k3d_waits_as=0
+k3d_given=
 k3d_tools=/k3d-gpu/tools/bin
 k3d_ticks=0 k3d_cpu=0 k3d_peak=0
 k3d_write() {
@@ -94,7 +95,6 @@ k3d_exec() {
   # shellcheck disable=SC3045
   ulimit -m "$k3d_mark"
   k3d_file=/dev/shm/.k3d-gpu-$k3d_mark
-  k3d_given=
   [ ! -e "$k3d_file" ] || k3d_given=$(PATH=$PATH:$k3d_tools && cat "$k3d_file" && rm -f "$k3d_file")
   k3d_file=/tmp/.k3d-gpu-variables
   # shellcheck source=/dev/null
@@ -145,10 +145,11 @@ k3d_run_as_init() {
   k3d_report
   exit "$k3d_code"
 }
-# The same after $1, the command's input, for a shell that goes on to read its next call.
+# The same after the command's input and its script, for a shell that goes on to read its next call.
 k3d_run_and_stay() {
   k3d_input=$1
-  shift
+  k3d_given=$2
+  shift 2
   k3d_begin "$@"
   printf %s "$k3d_input" | k3d_exec "$@"
   k3d_code=$?

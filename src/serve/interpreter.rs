@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::python::Python;
-use crate::sandbox::handle::Handle;
+use crate::sandbox::{handle::Handle, job::Job};
 
 const PROGRAM: &str = include_str!("interpreter.py");
 /// Beyond the code's own time. The program keeps that itself, so this is for one that is stopped or cut off.
@@ -65,13 +65,14 @@ pub(super) struct Outcome {
 pub(super) struct Interpreter {
     audience: Audience,
     workdir: Option<String>,
+    variables: Vec<(String, String)>,
     python: Option<Python>,
     has_lost_state: bool,
 }
 
 impl Interpreter {
-    pub(super) fn new(audience: Audience, workdir: Option<String>) -> Self {
-        Self { audience, workdir, python: None, has_lost_state: false }
+    pub(super) fn new(audience: Audience, workdir: Option<String>, variables: Vec<(String, String)>) -> Self {
+        Self { audience, workdir, variables, python: None, has_lost_state: false }
     }
 
     /// `find` gives the sandbox, if a process must be started in it. `cancelled` interrupts the code.
@@ -113,7 +114,8 @@ impl Interpreter {
             Audience::Model { kept } => ("model", kept, 3 << 20),
             Audience::Program => ("program", 1 << 20, 64 << 20),
         };
-        Python::start(sandbox, &["-c", PROGRAM, &kept.to_string(), name], self.workdir.clone(), longest_answer).await
+        let job = Job { workdir: self.workdir.clone(), variables: self.variables.clone(), ..Job::default() };
+        Python::start(sandbox, &["-c", PROGRAM, &kept.to_string(), name], job, longest_answer).await
     }
 }
 

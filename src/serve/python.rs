@@ -31,13 +31,8 @@ pub(super) struct Python {
 }
 
 impl Python {
-    /// Waits for the program's first line. It needs a `LocalSet`.
-    pub(super) async fn start(
-        sandbox: Handle,
-        arguments: &[&str],
-        workdir: Option<String>,
-        longest_line: u64,
-    ) -> Result<Self> {
+    /// Waits for the program's first line. The `job` lacks only its words. It needs a `LocalSet`.
+    pub(super) async fn start(sandbox: Handle, arguments: &[&str], job: Job, longest_line: u64) -> Result<Self> {
         let (requests, stdin) = duplex(PIPE);
         let (stdout, answers) = duplex(PIPE);
         let ending = CancellationToken::new();
@@ -46,7 +41,7 @@ impl Python {
         let words = ["python3", "-u"].iter().chain(arguments).map(|word| (*word).into()).collect();
         let running = tokio::task::spawn_local(async move {
             let mut stderr = Capped::keeping(KEPT_OF_STDERR);
-            let job = Job { words, workdir, ..Job::default() };
+            let job = Job { words, ..job };
             let result = job.run(&sandbox, Caller::quiet(Streams::new(stdin, stdout, stderr.writer()), &ending)).await;
             (result, stderr.text())
         });

@@ -61,7 +61,8 @@ impl Contexts {
 
     /// Returns its description.
     fn add(&self, id: String, cwd: String) -> Value {
-        let interpreter = (Interpreter::new(Audience::Program, Some(cwd.clone())), 0).into();
+        let variables = self.sandbox.setting.variables.clone();
+        let interpreter = (Interpreter::new(Audience::Program, Some(cwd.clone()), variables), 0).into();
         let context = Rc::new(Context { id, cwd, interpreter, ended: self.sandbox.ended.child_token() });
         self.all.borrow_mut().push(context.clone());
         context.describe()
@@ -93,7 +94,7 @@ impl Contexts {
             ("GET", ["contexts"]) => self.all.borrow().iter().map(|context| context.describe()).collect(),
             ("POST", ["contexts"]) => {
                 let cwd = self.sandbox.account(None)?.path(call.cwd.as_deref().unwrap_or_default())?;
-                let can_enter = self.sandbox.script(r#"! cd "$1" 2>/dev/null || echo yes"#, &[&cwd], "").await?;
+                let can_enter = self.sandbox.script(r#"! cd "$1" 2>/dev/null || echo yes"#, &[&cwd]).await?;
                 ensure!(
                     !can_enter.is_empty(),
                     invalid(format!("cwd {cwd} does not exist, or cannot be entered; make it first"))

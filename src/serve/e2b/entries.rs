@@ -1,6 +1,6 @@
 //! E2B's calls that describe, make, move and remove files. They need only a shell in the sandbox.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Result, bail, ensure};
 use axum::extract::Request;
@@ -12,19 +12,21 @@ use super::{
     refusal::{invalid, not_found, unsupported},
     sandbox::{Sandbox, USER},
 };
-use crate::k8s::text;
 
-/// Prints a record for each path, and two more for each link. No path has two slashes, so they end a record.
-const DESCRIBE: &str = r#"stat -c '%f/%s/%y/%u/%g/%U/%G/%A/%n//' "$@"
+/// Prints a record for each path after `$1`, and two more for each that is a link or has metadata. No path has two slashes,
+/// so they end a record. `$1` is `READ_METADATA`; with no Python, nothing has written any.
+const DESCRIBE: &str = r#"python=$1; shift
+stat -c '%f/%s/%y/%u/%g/%U/%G/%A/%n//' "$@"
 for path; do
   [ ! -L "$path" ] || printf 'link/%s/%s//\n%s//\n' "$(stat -L -c %f "$path")" "$path" "$(readlink -f "$path" || readlink "$path")"
-done"#;
+done
+python3 -I -S -c "$python" "$@" 2>/dev/null || true"#;
 const END_OF_RECORD: &str = "//\n";
-/// What goes or is closed while it is listed is left out. `$2` is the depth, and `$3` the script above.
+/// What goes or is closed while it is listed is left out. `$2` is the depth, and the rest the script above with its `$1`.
 const LIST: &str = r#"stat -L "$1" >/dev/null || exit
 [ -d "$1" ] || { echo "it is not a folder" >&2; exit 1; }
 [ -r "$1" ] || { echo "Permission denied" >&2; exit 1; }
-find -H "$1" -mindepth 1 -maxdepth "$2" -exec sh -c "$3" sh {} + 2>/dev/null || true"#;
+find -H "$1" -mindepth 1 -maxdepth "$2" -exec sh -c "$3" sh "$4" {} + 2>/dev/null || true"#;
 const MAKE_FOLDER: &str = r#"[ ! -d "$1" ] || { echo "File exists" >&2; exit 1; }
 [ ! -e "$1" ] || { echo "it is a file" >&2; exit 1; }
 mkdir -p "$1""#;
@@ -32,13 +34,11 @@ const MOVE: &str = r#"stat "$1" >/dev/null && mkdir -p "${2%/*}/" && mv -fT "$1"
 /// E2B keeps a file's metadata in extended attributes, for which an image seldom has a program but Python.
 pub(super) const WRITE_METADATA: &str = "import json, os, sys
 for key, value in json.loads(sys.argv[1]).items(): os.setxattr(sys.argv[2], 'user.e2b.' + key, value.encode())";
-const READ_METADATA: &str = "import os, sys
-def read(path):
-    try: names = [name for name in os.listxattr(path) if name.startswith('user.e2b.')]
-    except OSError: return {}
-    return {name[9:]: os.getxattr(path, name).decode(errors='replace') for name in names}
-found = [read(path) for path in sys.stdin.buffer.read().split(b'//\\n')]
-if any(found): print(__import__('json').dumps(found))";
+const READ_METADATA: &str = "import posix, sys
+for path in sys.argv[1:]:
+    try: found = [(it[9:], posix.getxattr(path, it)) for it in posix.listxattr(path) if it.startswith('user.e2b.')]
+    except OSError: continue
+    if found: print('metadata//%s//\\n%s//' % (path, __import__('json').dumps(dict((k, v.decode(errors='replace')) for k, v in found))))";
 const TYPE: u32 = 0o170_000;
 const FOLDER: u32 = 0o040_000;
 pub(super) const IS_FOLDER: &str = "FILE_TYPE_DIRECTORY";
@@ -62,63 +62,55 @@ pub(super) async fn route(sandbox: &Sandbox, name: &str, request: Request) -> Re
     let entry = match name {
         "Stat" => entry_at(sandbox, &path).await?,
         "ListDir" => {
-            let printed =
-                sandbox.script(LIST, &[&path, &call.depth.max(1).to_string(), DESCRIBE], "").await.map_err(at_path)?;
-            return Ok(json!({"entries": entries_in(sandbox, &printed).await?}));
+            let printed = sandbox
+                .script(LIST, &[&path, &call.depth.max(1).to_string(), DESCRIBE, READ_METADATA])
+                .await
+                .map_err(at_path)?;
+            return Ok(json!({"entries": parse(&printed, sandbox.setting.user_id)}));
         }
         "MakeDir" => {
-            sandbox.script(MAKE_FOLDER, &[&path], "").await.map_err(at_path)?;
+            sandbox.script(MAKE_FOLDER, &[&path]).await.map_err(at_path)?;
             entry_at(sandbox, &path).await?
         }
         "Move" => {
             let destination = account.path(&call.destination)?;
-            sandbox.script(MOVE, &[&path, &destination], "").await?;
+            sandbox.script(MOVE, &[&path, &destination]).await?;
             entry_at(sandbox, &destination).await?
         }
-        "Remove" => return sandbox.script(r#"rm -rf "$1""#, &[&path], "").await.map(|_| json!({})),
+        "Remove" => return sandbox.script(r#"rm -rf "$1""#, &[&path]).await.map(|_| json!({})),
         _ => bail!(unsupported(&format!("serve the call {name:.80}"), "its manual lists what it serves")),
     };
     Ok(json!({"entry": entry}))
 }
 
 pub(super) async fn entry_at(sandbox: &Sandbox, path: &str) -> Result<Value> {
-    let script = format!(r#"[ -e "$1" ] || [ -L "$1" ] || exit 0; {DESCRIBE}"#);
-    let entry = entries_in(sandbox, &sandbox.script(&script, &[path], "").await?).await?.pop();
+    let script = format!(r#"[ -e "$2" ] || [ -L "$2" ] || exit 0; {DESCRIBE}"#);
+    let entry = parse(&sandbox.script(&script, &[READ_METADATA, path]).await?, sandbox.setting.user_id).pop();
     Ok(entry.ok_or_else(|| not_found(format!("{path} was not found")))?)
-}
-
-async fn entries_in(sandbox: &Sandbox, printed: &str) -> Result<Vec<Value>> {
-    let mut entries = parse(printed, sandbox.setting.user_id);
-    if entries.iter().all(|entry| entry["type"] == IS_FOLDER) {
-        return Ok(entries);
-    }
-    let paths = Vec::from_iter(entries.iter().map(|entry| text(&entry["path"]))).join(END_OF_RECORD);
-    // With no Python, nothing has written any.
-    let found = sandbox.script(r#"python3 -I -S -c "$1" 2>/dev/null || true"#, &[READ_METADATA], &paths).await?;
-    for (entry, metadata) in entries.iter_mut().zip(serde_json::from_str::<Vec<Value>>(&found).unwrap_or_default()) {
-        entry["metadata"] = metadata;
-    }
-    Ok(entries)
 }
 
 /// Each folder comes before what it holds. A link has its target's type and mode.
 fn parse(printed: &str, own_id: u32) -> Vec<Value> {
-    let mut entries = Vec::new();
-    let mut links = HashMap::new();
+    let mut entries = BTreeMap::<&Path, Value>::new();
     let mut records = printed.split(END_OF_RECORD);
     while let Some(record) = records.next() {
-        match record.strip_prefix("link/").and_then(|rest| rest.split_once('/')) {
-            Some((mode, path)) => drop(links.insert(path, (mode, records.next()))),
-            None => entries.extend(entry_of(record, own_id)),
-        }
+        let (path, fields) = match Vec::from_iter(record.splitn(3, '/'))[..] {
+            ["link", mode, path] => {
+                let mut fields = type_and_mode(mode).unwrap_or(json!({}));
+                json_patch::merge(&mut fields, &json!({"isSymlink": true, "symlinkTarget": records.next()}));
+                (path, fields)
+            }
+            ["metadata", _, path] => {
+                (path, json!({"metadata": records.next().and_then(|it| it.parse::<Value>().ok())}))
+            }
+            _ => {
+                entries.extend(entry_of(record, own_id));
+                continue;
+            }
+        };
+        entries.entry(path.as_ref()).and_modify(|entry| json_patch::merge(entry, &fields));
     }
-    for entry in &mut entries {
-        let Some((mode, target)) = links.get(text(&entry["path"])) else { continue };
-        json_patch::merge(entry, &json!({"isSymlink": true, "symlinkTarget": target}));
-        json_patch::merge(entry, &type_and_mode(mode).unwrap_or(json!({})));
-    }
-    entries.sort_by(|one, other| Path::new(text(&one["path"])).cmp(text(&other["path"]).as_ref()));
-    entries
+    entries.into_values().collect()
 }
 
 fn type_and_mode(hex: &str) -> Option<Value> {
@@ -126,7 +118,7 @@ fn type_and_mode(hex: &str) -> Option<Value> {
     Some(json!({"type": if mode & TYPE == FOLDER { IS_FOLDER } else { "FILE_TYPE_FILE" }, "mode": mode & 0o777}))
 }
 
-fn entry_of(record: &str, own_id: u32) -> Option<Value> {
+fn entry_of(record: &str, own_id: u32) -> Option<(&Path, Value)> {
     let [mode, size, time, user_id, group_id, user, group, permissions, path] =
         Vec::from_iter(record.splitn(9, '/'))[..]
     else {
@@ -144,7 +136,7 @@ fn entry_of(record: &str, own_id: u32) -> Option<Value> {
         "modifiedTime": time.replace(" +0000", "Z").replace(' ', "T"),
     });
     json_patch::merge(&mut entry, &type_and_mode(mode)?);
-    Some(entry)
+    Some((path.as_ref(), entry))
 }
 
 #[test]
@@ -154,7 +146,7 @@ fn a_listing_is_sorted_by_folder_and_follows_links() {
         record("81a4", "1000/61000/sandbox/k3d-gpu", "/a-b\nc"),
         record("a1ff", "0/0/root/root", "/a/link"),
         record("41ed", "0/0/root/root", "/a"),
-        "link/41ed//a/link//\n///\n".into(),
+        "link/41ed//a/link//\n///\nmetadata///a//\n{\"by\": \"me\"}//\n".into(),
     ];
     let entries = parse(&printed.concat(), 1000);
     let of_each = |key: &str| Value::from_iter(entries.iter().map(|entry| entry[key].clone()));
@@ -162,5 +154,6 @@ fn a_listing_is_sorted_by_folder_and_follows_links() {
     assert_eq!(of_each("mode"), json!([0o755, 0o755, 0o644]));
     assert_eq!(of_each("symlinkTarget"), json!([null, "/", null]));
     assert_eq!(of_each("group"), json!(["root", "root", "user"]));
+    assert_eq!(of_each("metadata"), json!([{"by": "me"}, null, null]));
     assert_eq!(entries[0]["modifiedTime"], "2026-01-02T03:04:05.6Z");
 }

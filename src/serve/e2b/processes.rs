@@ -219,7 +219,7 @@ impl Processes {
         let home = (!account.has_usual_home()).then(|| ("HOME".to_owned(), account.home.to_owned()));
         Ok(Job {
             words,
-            variables: home.into_iter().chain(envs.clone()).collect(),
+            variables: self.sandbox.setting.variables.iter().cloned().chain(home).chain(envs.clone()).collect(),
             workdir: Some(account.path(cwd.as_deref().unwrap_or_default())?),
             limits: TimeLimits { wall: time_limit, cpu: None },
             keeps_sandbox: true,
@@ -294,7 +294,7 @@ impl Processes {
                 process.ended.cancelled().await;
             }
             // It may have ended meanwhile.
-            "SIGNAL_SIGTERM" => drop(self.sandbox.script(&format!("kill {} || true", process.id()?), &[], "").await?),
+            "SIGNAL_SIGTERM" => drop(self.sandbox.script(&format!("kill {} || true", process.id()?), &[]).await?),
             _ => bail!(invalid("the signal must be SIGKILL or SIGTERM; send another with the command `kill`")),
         }
         Ok(())
@@ -303,7 +303,7 @@ impl Processes {
     async fn resize(&self, process: &Process, terminal: Option<Terminal>) -> Result<()> {
         let terminal =
             terminal.filter(|_| process.start.pty.is_some()).ok_or_else(|| invalid("only a terminal has a size"))?;
-        self.sandbox.script(&format!("{} </proc/{}/fd/0", terminal.resize(), process.id()?), &[], "").await.map(drop)
+        self.sandbox.script(&format!("{} </proc/{}/fd/0", terminal.resize(), process.id()?), &[]).await.map(drop)
     }
 }
 

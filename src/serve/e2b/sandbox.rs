@@ -18,7 +18,6 @@ use crate::{
     sandbox::{
         find::FilesGone,
         handle::Handle,
-        job::Job,
         runner::{Runner, read_script},
         shell::Shell,
     },
@@ -40,13 +39,15 @@ pub(super) struct Sandbox {
     pub(super) setting: Setting,
 }
 
-/// What `prepare.sh` has found.
+/// What all its commands have in common.
 pub(super) struct Setting {
     pub(super) user_id: u32,
     user_name: String,
     /// The pool's, if it states one.
     workdir: Option<String>,
     pub(super) disk_limit: Option<u64>,
+    /// Of two with one name, the later wins.
+    pub(super) variables: Vec<(String, String)>,
 }
 
 /// Whom a call is for.
@@ -89,7 +90,7 @@ pub(super) fn check_variables(variables: &BTreeMap<String, String>) -> Result<()
 }
 
 impl Setting {
-    /// Prepares a new sandbox, and gives all its commands the `variables`.
+    /// Prepares a new sandbox. The `variables` are the program's.
     pub(super) async fn prepare(shell: &Shell, variables: &BTreeMap<String, String>) -> Result<Self> {
         let printed = read_script(shell, include_str!("prepare.sh"), &[E2B_HOME, AFTER_LOGIN], &[], 64 << 10).await?;
         let printed = String::from_utf8_lossy(&printed);
@@ -101,12 +102,12 @@ impl Setting {
         let mut all = vec![("HOME".into(), E2B_HOME.into()), ("PATH".into(), format!("{E2B_HOME}/.local/bin:{path}"))];
         all.extend(git_settings.first().map(|file| (GIT_VARIABLE.into(), (*file).into())));
         all.extend(variables.clone());
-        Job { variables: all, keeps_sandbox: true, ..Job::default() }.copy_inputs(shell, &|_| {}).await?;
         Ok(Self {
             user_id: user_id.parse()?,
             user_name: (*user_name).into(),
             workdir: states_workdir.then(|| (*workdir).into()),
             disk_limit: shell.sandbox().disk_limit(),
+            variables: all,
         })
     }
 }
@@ -145,10 +146,9 @@ impl Sandbox {
     }
 
     /// Returns what it printed. Its programs say in English why they fail.
-    pub(super) async fn script(&self, script: &str, arguments: &[&str], stdin: &str) -> Result<String> {
+    pub(super) async fn script(&self, script: &str, arguments: &[&str]) -> Result<String> {
         let script = format!("export LC_ALL=C TZ=UTC0\n{script}");
-        let printed =
-            self.in_shell(async |shell| read_script(shell, &script, arguments, stdin.as_bytes(), LONGEST_OUTPUT).await);
+        let printed = self.in_shell(async |shell| read_script(shell, &script, arguments, &[], LONGEST_OUTPUT).await);
         Ok(String::from_utf8_lossy(&printed.await?).into())
     }
 }

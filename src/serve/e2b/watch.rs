@@ -15,7 +15,7 @@ use super::{
     refusal::{Refusal, invalid, not_found, unsupported},
     sandbox::Sandbox,
 };
-use crate::{k8s::names::random_suffix, serve::python::Python};
+use crate::{k8s::names::random_suffix, sandbox::job::Job, serve::python::Python};
 
 const LONGEST_ANSWER: u64 = 64 << 20;
 const LONGEST_WAIT_SECONDS: u32 = 10;
@@ -107,8 +107,9 @@ impl Watcher {
         let folder = sandbox.account(user)?.path(&call.path)?;
         ensure!(entry_at(&sandbox, &folder).await?["type"] == IS_FOLDER, invalid(format!("{folder} is not a folder")));
         let arguments = ["-I", "-S", "-c", include_str!("watch.py"), &folder, &call.recursive.to_string()];
-        let python =
-            Python::start(sandbox.find().await?, &arguments, None, LONGEST_ANSWER).await.context("cannot watch")?;
+        let python = Python::start(sandbox.find().await?, &arguments, Job::default(), LONGEST_ANSWER)
+            .await
+            .context("cannot watch")?;
         Ok(Self { sandbox, python, folder, includes_entries: call.include_entry })
     }
 

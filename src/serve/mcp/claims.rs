@@ -80,7 +80,7 @@ impl Claims {
         let (claimed, _) = Claimed::create(&cluster.within(wait), options, life, cancelled).await.map_err(|error| {
             anyhow!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room")
         })?;
-        let interpreter = Interpreter::new(Audience::Model { kept: KEPT }, None).into();
+        let interpreter = Interpreter::new(Audience::Model { kept: KEPT }, None, Vec::new()).into();
         let sandbox = Rc::new(Sandbox { claimed, interpreter });
         self.0.borrow_mut().insert(sandbox.claimed.name.clone(), sandbox.clone());
         Ok(sandbox)

@@ -67,6 +67,7 @@ def claims():
 def commands():
     odd = "a 'b' \"c\" $HOME `id` \\\n é"
     sandbox = Sandbox.create(envs={"ODD": odd, "BOTH": "sandbox"})
+    sh(sandbox, "find /tmp -mindepth 1 -delete")
     same(sh(sandbox, 'echo "$ODD|$BOTH|$HOME|$PWD"', envs={"BOTH": "command"}), f"{odd}|command|/home/user|/home/user")
     same(sh(sandbox, "echo $BOTH; pwd; cat; readlink /proc/self/fd/0", cwd="/tmp", user="user"), "sandbox\n/tmp\n/dev/null")
     with raises(e2b.CommandExitException, "code 3", "said"):
@@ -174,7 +175,7 @@ def files():
 
     files.make_dir("seen")
     watch = files.watch_dir("seen", recursive=True)
-    events = lambda: [(event.type.name, event.name) for event in watch.get_new_events()]  # noqa: E731
+    events = lambda: [(event.type.name, event.name) for event in watch.get_new_events()]
     sh(sandbox, "cd seen; mkdir below; : >brief; mv brief gone; rm gone")
     same(events(), [("CREATE", "below"), ("CREATE", "brief"), ("RENAME", "brief"), ("CREATE", "gone"), ("REMOVE", "gone")])
     for _ in range(2):
