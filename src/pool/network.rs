@@ -135,8 +135,6 @@ pub(super) fn check_at_start(template: &mut Object, wanted: &WantedPool, abiliti
         "image": image,
         "command": ["sh", "-c", literal(include_str!("check_network.sh"))],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        // A claim's `env` may name any container, but none that has an `envFrom`. Nothing makes this ConfigMap.
-        "envFrom": [{"prefix": "K3D_GPU_UNUSED_", "configMapRef": {"name": CHECK_CONTAINER, "optional": true}}],
     });
     append(template, POD_SPEC, "initContainers", [init_container(&container, check)]);
     if !abilities.is_local() {

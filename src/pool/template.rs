@@ -42,5 +42,8 @@ pub(super) fn init_container(container: &Value, mut init: Value) -> Value {
     for field in ["imagePullPolicy", "resources", "securityContext"] {
         json_patch::merge(&mut init, &json!({field: container[field]}));
     }
+    // A claim's `env` may name any container, but none that has an `envFrom`. Nothing makes this ConfigMap.
+    init["envFrom"] =
+        json!([{"prefix": "K3D_GPU_UNUSED_", "configMapRef": {"name": "k3d-gpu-none", "optional": true}}]);
     init
 }

@@ -33,14 +33,15 @@ pub(super) struct Claimed {
 }
 
 impl Claimed {
-    /// It waits for as long as the connection does. `life` is how long it would outlast a killed server. It needs a `LocalSet`.
+    /// `life` is how long it would outlast a killed server. It needs a `LocalSet`.
     pub(super) async fn create(
         cluster: &Connection,
         options: ClaimOptions,
+        wait: Duration,
         life: Duration,
         cancelled: &CancellationToken,
     ) -> Result<(Self, Handle)> {
-        let claim = Rc::new(Claim::new(cluster, options));
+        let claim = Rc::new(Claim::new(&cluster.within(wait), options));
         let making = async {
             let sandbox = claim.acquire().await?;
             claim.keep_for(Some(life)).await.map(|()| sandbox)

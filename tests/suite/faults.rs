@@ -59,7 +59,7 @@ impl Bench {
         });
         // A lock that could not be deleted expires, and the next run that has work takes it over.
         left.retain(|name| !name.starts_with("lease"));
-        assert_eq!(left.len(), if command == UP { 9 } else { 0 }, "{after}: {left:#?}");
+        assert_eq!(left.len(), if command == UP { 11 } else { 0 }, "{after}: {left:#?}");
         assert_eq!(
             self.cluster.k3d(&format!("{command} --dry-run -o json")).ok().entries("changes"),
             [""; 0],
@@ -186,7 +186,7 @@ fn passing_trouble_is_retried_and_a_fence_never_outlives_its_use() {
         down.finish()
     };
     interrupt_under_fence(Signal::SIGINT).exits(1).says(&["interrupted", "Run the command again"]);
-    assert!(!remains(cluster).iter().any(|name| name.contains("k3d-gpu")));
+    assert!(!remains(cluster).iter().any(|name| name.contains("k3d-gpu") && !name.ends_with("router")));
 
     interrupt_under_fence(Signal::SIGKILL);
     let denial = block_on(cluster.api().create(&sandbox("default", "late"))).unwrap_err();

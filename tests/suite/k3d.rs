@@ -98,7 +98,9 @@ fn stop_loses_no_kept_files_unless_forced_and_names_every_kind_of_kept_sandbox()
     };
     // The controller would put the annotation back.
     cluster.kubectl(&format!("scale {CONTROLLER} --replicas 0"));
-    eventually("no controller", || cluster.list("pod -n agent-sandbox-system").is_empty());
+    eventually("no controller", || {
+        cluster.list("pod -n agent-sandbox-system -l app=agent-sandbox-controller").is_empty()
+    });
     keeps_files(false);
     cluster.k3d("stop -o json").exits(1).lists("problems", &["in-use SandboxClaim for-an-hour"]);
     keeps_files(true);

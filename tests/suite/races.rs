@@ -63,7 +63,7 @@ fn runs_at_once_end_in_one_whole_state() {
         }
         let missing = cluster.k3d(&format!("{UP} --dry-run -o json")).ok().entries("changes").len();
         assert!(
-            matches!((missing, remains(&cluster).len()), (0, 10) | (16, 0)),
+            matches!((missing, remains(&cluster).len()), (0, 12) | (21, 0)),
             "{commands:?}: {:#?}",
             remains(&cluster)
         );

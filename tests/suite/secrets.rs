@@ -17,7 +17,9 @@ fn a_warm_sandbox_is_reached_by_no_command() {
 
     // A claim that no controller serves, whose status names it.
     cluster.kubectl(&format!("scale {CONTROLLER} --replicas 0"));
-    eventually("the controller's end", || cluster.list(&format!("pod -n {SYSTEM}")).is_empty());
+    eventually("the controller's end", || {
+        cluster.list(&format!("pod -n {SYSTEM} -l app=agent-sandbox-controller")).is_empty()
+    });
     cluster.apply(&[claim(PROFILE, "stale", "absent")]);
     let status = json!({"status": {"sandbox": {"name": warm}}});
     cluster.kubectl(&format!("patch sandboxclaim stale -n {PROFILE} --subresource status --type merge -p '{status}'"));

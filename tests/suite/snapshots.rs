@@ -8,7 +8,7 @@ const FILTERS: [(&str, &str); 10] = [
     (r"127\.0\.0\.1:\d+", "127.0.0.1:[port]"),
     (r"sb-[0-9a-z]{8}", "sb-[suffix]"),
     (r"python-ecores-[0-9a-z]{5}", "python-ecores-[abc]"),
-    (r"controller:\S+-[0-9a-f]{8}", "controller:[tag]"),
+    (r"(controller|runtime):\S+-[0-9a-f]{8}", "$1:[tag]"),
     (r"\d{4}-\d\d-\d\dT[0-9:]{8}Z", "[time]"),
     (r"\d+\.\d+ [KMG]iB", "[size]"),
     (r"(?m)^k3d-gpu \d+\.\d+\.\d+$", "k3d-gpu [version]"),

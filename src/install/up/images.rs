@@ -56,11 +56,11 @@ pub(super) async fn load_builtin(
         validate::written(&plan).any(runs_it) && !live.object(&id).is_some_and(runs_it)
     };
     let is_for_gateway = is_new_to(api::gateway_id(&kinds::DEPLOYMENT));
-    // A plan that refuses is to give the same reasons again.
+    // A plan with problems writes nothing. It refuses, and is to give the same reasons again; or it waits, and may then need it.
     let is_refused = plan.steps.is_empty() && !plan.problems.is_empty();
     if is_refused || mode == Mode::DryRun {
         return Ok(options.loaded_image);
-    } else if !is_for_gateway && !is_new_to(api::router_deployment()) {
+    } else if plan.problems.is_empty() && !is_for_gateway && !is_new_to(api::router_deployment()) {
         return Ok(None);
     }
     let loading = async {

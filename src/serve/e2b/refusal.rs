@@ -67,11 +67,11 @@ impl Refusal {
 /// A program tells why it failed only in words, with which its message ends.
 fn status_of_script(failure: &ScriptFailed) -> StatusCode {
     match failure.said.rsplit(": ").next().unwrap_or_default() {
-        _ if failure.is_disk_full => StatusCode::INSUFFICIENT_STORAGE,
         "No space left on device" | "File too large" => StatusCode::INSUFFICIENT_STORAGE,
         "No such file or directory" => StatusCode::NOT_FOUND,
         "Permission denied" | "Operation not permitted" | "Read-only file system" => StatusCode::FORBIDDEN,
         "File exists" => StatusCode::CONFLICT,
+        _ if failure.is_disk_full => StatusCode::INSUFFICIENT_STORAGE,
         _ => StatusCode::BAD_REQUEST,
     }
 }

@@ -165,7 +165,8 @@ impl Sandboxes {
     async fn make(&self, pool: String, options: Options, ended: CancellationToken) -> Result<Served> {
         let token = Secret::new("")?;
         let wanted = ClaimOptions { pool: Some(pool.clone()), maker: MadeBy::E2b, ..ClaimOptions::default() };
-        let (claimed, handle) = Claimed::create(&self.cluster.afresh(), wanted, api::RUN_TTL, &ended).await?;
+        let (claimed, handle) =
+            Claimed::create(&self.cluster, wanted, self.cluster.timeout(), api::RUN_TTL, &ended).await?;
         let limits = limits_of(&handle);
         let variables = options.env_vars.clone().unwrap_or_default();
         let preparing =

@@ -125,7 +125,7 @@ impl Server {
     /// A URL from `download_url` or `upload_url` names no sandbox.
     fn signer_of(&self, request: &Request) -> Result<Rc<Served>> {
         let [path, user] = ["path", "username"].map(|name| parameter(request, name).unwrap_or_default());
-        let operation = if request.method() == Method::POST { "write" } else { "read" };
+        let operation = if request.method() == "POST" { "write" } else { "read" };
         let expiry = parameter(request, "signature_expiration");
         let after = expiry.as_ref().map(|seconds| format!(":{seconds}")).unwrap_or_default();
         let signature = parameter(request, "signature");

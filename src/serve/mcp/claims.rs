@@ -77,7 +77,7 @@ impl Claims {
         check_labels(&wanted.labels)?;
         let NewSandbox { pool, labels, wait, life, from } = wanted;
         let options = ClaimOptions { pool: Some(pool), labels, maker: MadeBy::Mcp, from, ..ClaimOptions::default() };
-        let (claimed, _) = Claimed::create(&cluster.within(wait), options, life, cancelled).await.map_err(|error| {
+        let (claimed, _) = Claimed::create(cluster, options, wait, life, cancelled).await.map_err(|error| {
             anyhow!("no sandbox was made: {error:#}. list_pools shows what is ready, and delete_sandbox makes room")
         })?;
         let interpreter = Interpreter::new(Audience::Model { kept: KEPT }, None, Vec::new()).into();

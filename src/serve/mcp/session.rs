@@ -24,6 +24,7 @@ use crate::{
         job::{Caller, Job},
         result::EndReason,
         runner::{Streams, with_lent_tools},
+        shell::Shell,
         snapshot::Snapshot,
     },
     serve::interpreter::{Cell, Outcome},
@@ -218,7 +219,8 @@ async fn execute(sandbox: &Sandbox, line: &str, time_limit: Duration, control: &
     let (mut stdout, mut stderr) = (Capped::keeping(KEPT), Capped::keeping(KEPT));
     let [out, err] = [&mut stdout, &mut stderr].map(|it| InspectWriter::new(it.writer(), |data| control.note(data)));
     let caller = Caller::quiet(Streams::new(line.as_bytes(), out, err), cancelled);
-    let result = sandbox.claimed.shells.lend(sandbox.find(), async |shell| job.run(shell, caller).await).await?;
+    let run = async |shell: &Shell| if cancelled.is_cancelled() { None } else { Some(job.run(shell, caller).await) };
+    let result = sandbox.claimed.shells.lend(sandbox.find(), run).await?.context("cancelled")?;
     if let Some(error) = result.error {
         bail!("{error:#}; {CHECK_STATUS}");
     }

@@ -64,12 +64,14 @@ pub(super) fn prepare_root(bundle: &Bundle, root: &Path) -> Result<()> {
     Ok(fs::set_permissions(root, fs::Permissions::from_mode(if is_root { 0o755 } else { 0o1777 }))?)
 }
 
-/// Only root could make it. What the image or the sandbox has there stays, and no link is followed.
+/// Where only root could make it. What the image or the sandbox has there stays, and no link is followed.
 fn make_home(bundle: &Bundle, root: &Path) -> Result<()> {
+    const OTHERS_WRITE: u32 = 0o002;
     let user = u32::try_from(bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0))?;
     let home = root.join(E2B_HOME.trim_start_matches('/'));
-    let is_in_folder = home.parent().is_some_and(|parent| parent.is_dir() && !parent.is_symlink());
-    if user != 0 && is_in_folder && fs::create_dir(&home).is_ok() {
+    let parent = home.parent().and_then(|parent| parent.symlink_metadata().ok());
+    let is_closed = parent.is_some_and(|parent| parent.is_dir() && parent.permissions().mode() & OTHERS_WRITE == 0);
+    if user != 0 && is_closed && fs::create_dir(&home).is_ok() {
         let id = Some(bundle.first_id() + user);
         chown(&home, id, id)?;
         fs::set_permissions(&home, fs::Permissions::from_mode(0o755))?;
