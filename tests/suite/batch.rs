@@ -211,11 +211,17 @@ fn a_service_that_dies_costs_no_job_its_verdict() {
 #[test]
 fn a_pool_grows_while_claims_wait_and_shrinks_back() {
     let cluster = SharedCluster::with_sandboxes("");
-    let warm = || cluster.list("sandbox -n agent-sandbox").len() - cluster.list("sandboxclaim -n agent-sandbox").len();
+    let pool = || cluster.get("swp python-ecores -n agent-sandbox");
+    let node = cluster.node();
+    // A pool stays grown for only seconds, so the cordon keeps claims waiting until the test has seen it.
+    cluster.kubectl(&format!("cordon {}", fixtures::name(&node)));
     let runs = Vec::from_iter((0..5).map(|_| Background::start(&mut cluster.command("sandbox run -- true"))));
+    // The first run takes the sandbox that is warm.
+    eventually("a sandbox for each claim that waits", || pool()["status"]["replicas"] == 4);
+    assert_eq!(pool()["spec"]["replicas"], 1);
+
+    cluster.kubectl(&format!("uncordon {}", fixtures::name(&node)));
     runs.into_iter().for_each(|run| drop(run.finish().ok()));
-    eventually("more warm sandboxes", || warm() > 1);
     cluster.k3d("sandbox status").ok();
-    eventually("one again", || warm() == 1);
-    assert_eq!(cluster.get("swp python-ecores -n agent-sandbox")["spec"]["replicas"], 1);
+    eventually("one again", || cluster.list("sandbox -n agent-sandbox").len() == 1);
 }
