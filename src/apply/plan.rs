@@ -48,6 +48,10 @@ impl Plan {
         Self { summary: Some(summary.into()), problems, ..Self::default() }
     }
 
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.steps.is_empty() && !self.problems.is_empty()
+    }
+
     pub(crate) fn way_out(mut self, command: impl Into<String>, effect: impl Into<String>) -> Self {
         self.ways_out.push((command.into(), effect.into()));
         self

@@ -3,10 +3,9 @@
 use std::{
     ffi::OsString,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
-    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use ipnet::IpNet;
 
@@ -22,8 +21,6 @@ use crate::{
     k8s::Connection,
     sys::signal::Stop,
 };
-
-const API_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The sandboxes' way out
 #[derive(Parser)]
@@ -55,7 +52,6 @@ pub(super) async fn run(arguments: &[OsString]) -> Result<()> {
         limits: Limits::DEFAULT,
         tls: system_tls()?,
     };
-    let config = kube::Config::incluster().context("the gateway runs only in a pod")?;
-    let cluster = Connection::new("in-cluster".into(), config, API_TIMEOUT, API_TIMEOUT)?;
+    let cluster = Connection::in_cluster()?;
     Stop::catch()?.or_signal(serve(listeners, settings, cluster)).await.unwrap_or(Ok(()))
 }

@@ -53,6 +53,13 @@ impl Connection {
         Self::from_file(None, name, config, timeout, outage)
     }
 
+    /// For a daemon of ours in a pod, as its ServiceAccount. No command of the user's takes these credentials.
+    pub(crate) fn in_cluster() -> Result<Self> {
+        const TIMEOUT: Duration = Duration::from_secs(30);
+        let config = Config::incluster().context("this command runs only in a pod")?;
+        Self::new("in-cluster".into(), config, TIMEOUT, TIMEOUT)
+    }
+
     pub(crate) fn from_file(
         file: Option<&Path>,
         name: String,

@@ -24,7 +24,7 @@ use crate::{
     cluster::abilities::Abilities,
     daemons::gateway::rules::Rules,
     k8s::{Connection, ContainerExt, Detail, Meta, NodeExt, Object, Source, Typed, View, amount},
-    ownership::judge,
+    ownership::{US, judge},
     sandbox::claim::is_offered,
 };
 
@@ -212,6 +212,7 @@ pub(crate) struct ListedPool {
     pub(crate) owner: Option<String>,
     pub(crate) project: Option<String>,
     pub(crate) user: Option<String>,
+    /// Whether a server may give it to a client unless its user names it: it is k3d-gpu's, and `run` would take it too.
     #[serde(skip)]
     pub(crate) is_offered: bool,
     pub(crate) ready: i32,
@@ -242,10 +243,10 @@ fn listed(pool: &SandboxWarmPool, view: &View, abilities: &Abilities) -> ListedP
     description.processes.take_if(|_| !abilities.guards_processes());
     ListedPool {
         name: pool.name().into(),
+        is_offered: owner.as_deref() == Some(US) && is_offered(&pool.metadata),
         owner,
         project: pool.metadata.annotation(keys::PROJECT).map(String::from),
         user: pool.metadata.annotation(keys::APPLIED_BY).map(String::from),
-        is_offered: is_offered(&pool.metadata),
         ready: pool.ready_replicas(),
         replicas: pool.spec.replicas,
         in_use: view.every().filter(uses_it).count(),

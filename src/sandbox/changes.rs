@@ -20,6 +20,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{
     copy::transfer::PIPE,
+    file_type::{FILE, FOLDER, SOCKET, type_of},
     handle::Handle,
     runner::{read_script, run_script},
 };
@@ -38,10 +39,6 @@ const PACK: &str = r#"cd / && exec 3>&1 && ! LC_ALL=C xargs -0 tar --no-recursio
   grep -v -e ' as we read it$' -e ' before we read it$' -e 'No such file or directory$' -e 'previous errors$' >&2"#;
 const END_OF_LINE: &[u8] = b"//\n";
 const LONGEST_LISTING: usize = 256 << 20;
-/// The bits of a mode that tell a file's type, and two of their values.
-const TYPE: u32 = 0o170_000;
-const FOLDER: u32 = 0o040_000;
-const SOCKET: u32 = 0o140_000;
 
 /// All the files of a sandbox but for those of its pool's `volumes`, by their paths below `/`.
 #[derive(Default)]
@@ -97,11 +94,11 @@ impl Listing {
             let path = Path::new(OsStr::from_bytes(path));
             let is_recent = str::from_utf8(time).ok()?.parse::<i64>().ok()? >= since;
             let is_new = is_recent || work_folders.iter().any(|folder| path.starts_with(folder));
-            let is_users = user == b"0" || owner == user || (mode & TYPE == 0o100_000 && mode & 0o002 != 0);
+            let is_users = user == b"0" || owner == user || (type_of(mode) == FILE && mode & 0o002 != 0);
             if let Some(below) =
-                path.strip_prefix("/").ok().filter(|_| path.parent().is_some() && mode & TYPE != SOCKET)
+                path.strip_prefix("/").ok().filter(|_| path.parent().is_some() && type_of(mode) != SOCKET)
             {
-                entries.insert(below.into(), Entry { kind: mode & TYPE, is_changed: is_new && is_users });
+                entries.insert(below.into(), Entry { kind: type_of(mode), is_changed: is_new && is_users });
             }
         }
         Some(Self(entries))

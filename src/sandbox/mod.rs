@@ -6,6 +6,7 @@ pub(crate) mod changes;
 pub(crate) mod claim;
 pub(crate) mod copy;
 mod exec;
+pub(crate) mod file_type;
 pub(crate) mod files;
 pub(crate) mod find;
 pub(crate) mod forward;

@@ -57,8 +57,7 @@ pub(super) async fn load_builtin(
     };
     let is_for_gateway = is_new_to(api::gateway_id(&kinds::DEPLOYMENT));
     // A plan with problems writes nothing. It refuses, and is to give the same reasons again; or it waits, and may then need it.
-    let is_refused = plan.steps.is_empty() && !plan.problems.is_empty();
-    if is_refused || mode == Mode::DryRun {
+    if plan.is_refusal() || mode == Mode::DryRun {
         return Ok(options.loaded_image);
     } else if plan.problems.is_empty() && !is_for_gateway && !is_new_to(api::router_deployment()) {
         return Ok(None);
@@ -105,7 +104,7 @@ pub(super) async fn load(install: &Install, options: &Options, mode: Mode, stop:
     }
     // Installing may take minutes, so a refusal comes first.
     let Snapshot { plan, abilities, .. } = Snapshot::of(install, options).await?;
-    if plan.steps.is_empty() && !plan.problems.is_empty() {
+    if plan.is_refusal() {
         return Ok(Report::of_dry_run(plan));
     }
     if let Some(refusal) = validate::refusal_by_pod_security(cluster, &plan).await {

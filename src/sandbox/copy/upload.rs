@@ -26,7 +26,10 @@ use super::{
 };
 use crate::{
     k8s::names::random_suffix,
-    sandbox::runner::{Runner, expand_home, read_script, run_script},
+    sandbox::{
+        file_type::{FILE, FOLDER, LINK, type_of},
+        runner::{Runner, expand_home, read_script, run_script},
+    },
     sys::digest::Hashing,
 };
 
@@ -40,11 +43,6 @@ const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const END_OF_LINE: &[u8] = b"//\n";
 /// What `stat` prints beside a name is shorter.
 const STAT_BYTES: usize = 64;
-/// The bits of a mode that tell a file's type, and three of their values.
-const TYPE: u32 = 0o170_000;
-const FOLDER: u32 = 0o040_000;
-const FILE: u32 = 0o100_000;
-const LINK: u32 = 0o120_000;
 
 /// Returns a note for each entry that it left out. With a `record`, it learns what was sent. A cancelled copy fails as `Cancelled`, unless it is in its last step.
 pub(crate) async fn upload(
@@ -175,7 +173,7 @@ impl Existing {
     fn parse(line: &[u8], own: &[u8]) -> Option<(Vec<u8>, Self)> {
         let [mode, links, owner, name] = Vec::from_iter(line.splitn(4, |byte| *byte == b' '))[..] else { return None };
         let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 16).ok()?;
-        Some((name.into(), Self { mode, is_plain: mode & TYPE == FILE && links == b"1" && owner == own }))
+        Some((name.into(), Self { mode, is_plain: type_of(mode) == FILE && links == b"1" && owner == own }))
     }
 }
 
@@ -185,7 +183,7 @@ fn fit(mut entries: Vec<Entry>, existing: &HashMap<Vec<u8>, Existing>) -> Result
     for entry in &mut entries {
         let name = listed_name(entry);
         let Some(old) = existing.get(&name) else { continue };
-        match (entry.kind, old.mode & TYPE) {
+        match (entry.kind, type_of(old.mode)) {
             (FOLDER, FOLDER) => plan.extend(call("folder", &name[1..])),
             (FILE, FILE) if old.is_plain => {
                 let becomes_a_program = entry.mode & !old.mode & 0o100 != 0;
@@ -248,7 +246,7 @@ fn list(local: &Path) -> Result<Vec<Entry>> {
         // The sandbox's user is not root, and needs these rights to fill a folder and to move its files into place.
         let owners_rights = if metadata.is_dir() { 0o700 } else { 0o400 };
         let mode = metadata.mode() & 0o755 | owners_rights;
-        entries.push(Entry { path, name, kind: metadata.mode() & TYPE, mode, size: metadata.len() });
+        entries.push(Entry { path, name, kind: type_of(metadata.mode()), mode, size: metadata.len() });
     }
     Ok(entries)
 }

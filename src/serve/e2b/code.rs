@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     call,
     call::{Sender, answer},
-    refusal::{invalid, not_found, unsupported},
+    refusal::{missing_cwd, not_found, unknown_call, unsupported},
     sandbox::{Sandbox, check_variables},
 };
 use crate::{
@@ -95,10 +95,7 @@ impl Contexts {
             ("POST", ["contexts"]) => {
                 let cwd = self.sandbox.account(None)?.path(call.cwd.as_deref().unwrap_or_default())?;
                 let can_enter = self.sandbox.script(r#"! cd "$1" 2>/dev/null || echo yes"#, &[&cwd]).await?;
-                ensure!(
-                    !can_enter.is_empty(),
-                    invalid(format!("cwd {cwd} does not exist, or cannot be entered; make it first"))
-                );
+                ensure!(!can_enter.is_empty(), missing_cwd(&cwd));
                 self.add(random_suffix(12), cwd)
             }
             // The default one is always there.
@@ -107,7 +104,7 @@ impl Contexts {
                 self.add(old.id.clone(), old.cwd.clone())
             }
             ("DELETE", ["contexts", id]) => self.remove(id)?.describe(),
-            _ => bail!(unsupported(&format!("serve {method} {path:.200}"), "its manual lists what it serves")),
+            _ => bail!(unknown_call(&format!("{method} {path}"))),
         }))
     }
 

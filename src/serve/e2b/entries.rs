@@ -9,8 +9,12 @@ use serde_json::{Value, json};
 
 use super::{
     call,
-    refusal::{invalid, not_found, unsupported},
+    refusal::{invalid, not_found, unknown_call},
     sandbox::{Sandbox, USER},
+};
+use crate::{
+    api::SANDBOX_GROUP,
+    sandbox::file_type::{FOLDER, type_of},
 };
 
 /// Prints a record for each path after `$1`, and two more for each that is a link or has metadata. No path has two slashes,
@@ -39,8 +43,6 @@ for path in sys.argv[1:]:
     try: found = [(it[9:], posix.getxattr(path, it)) for it in posix.listxattr(path) if it.startswith('user.e2b.')]
     except OSError: continue
     if found: print('metadata//%s//\\n%s//' % (path, __import__('json').dumps(dict((k, v.decode(errors='replace')) for k, v in found))))";
-const TYPE: u32 = 0o170_000;
-const FOLDER: u32 = 0o040_000;
 pub(super) const IS_FOLDER: &str = "FILE_TYPE_DIRECTORY";
 
 #[derive(Default, Deserialize)]
@@ -73,12 +75,13 @@ pub(super) async fn route(sandbox: &Sandbox, name: &str, request: Request) -> Re
             entry_at(sandbox, &path).await?
         }
         "Move" => {
+            ensure!(!call.destination.is_empty(), invalid("the new path is empty"));
             let destination = account.path(&call.destination)?;
             sandbox.script(MOVE, &[&path, &destination]).await?;
             entry_at(sandbox, &destination).await?
         }
         "Remove" => return sandbox.script(r#"rm -rf "$1""#, &[&path]).await.map(|_| json!({})),
-        _ => bail!(unsupported(&format!("serve the call {name:.80}"), "its manual lists what it serves")),
+        _ => bail!(unknown_call(name)),
     };
     Ok(json!({"entry": entry}))
 }
@@ -115,7 +118,7 @@ fn parse(printed: &str, own_id: u32) -> Vec<Value> {
 
 fn type_and_mode(hex: &str) -> Option<Value> {
     let mode = u32::from_str_radix(hex, 16).ok()?;
-    Some(json!({"type": if mode & TYPE == FOLDER { IS_FOLDER } else { "FILE_TYPE_FILE" }, "mode": mode & 0o777}))
+    Some(json!({"type": if type_of(mode) == FOLDER { IS_FOLDER } else { "FILE_TYPE_FILE" }, "mode": mode & 0o777}))
 }
 
 fn entry_of(record: &str, own_id: u32) -> Option<(&Path, Value)> {
@@ -125,7 +128,7 @@ fn entry_of(record: &str, own_id: u32) -> Option<(&Path, Value)> {
         return None;
     };
     // A sandbox's user has a group of its own, and one that all sandboxes share.
-    let is_own = |id: &str| own_id != 0 && id.parse().is_ok_and(|id| [own_id, crate::api::SANDBOX_GROUP].contains(&id));
+    let is_own = |id: &str| own_id != 0 && id.parse().is_ok_and(|id| [own_id, SANDBOX_GROUP].contains(&id));
     let mut entry = json!({
         "name": path.rsplit('/').next(),
         "path": path,

@@ -23,7 +23,7 @@ use tokio_util::{io::ReaderStream, sync::CancellationToken};
 use super::{
     call,
     call::{Sender, answer, deadline_exceeded},
-    refusal::{Refusal, invalid, not_found, unsupported},
+    refusal::{Refusal, invalid, missing_cwd, not_found, unknown_call},
     sandbox::{AFTER_LOGIN, Sandbox, check_variables},
 };
 use crate::{
@@ -165,7 +165,7 @@ impl Processes {
             "SendInput" => self.get(&call.process)?.write(&call.input).await?,
             "CloseStdin" => self.get(&call.process)?.close_input().await?,
             "Update" => self.resize(&*self.get(&call.process)?, call.pty).await?,
-            _ => bail!(unsupported(&format!("serve the call {name:.80}"), "its manual lists what it serves")),
+            _ => bail!(unknown_call(name)),
         }
         Ok(answer(json!({})))
     }
@@ -240,7 +240,7 @@ impl Processes {
         let end = outcome.and_then(|result| end_of(result, job));
         if let Ok(end) = &end {
             process.tell(json!({"end": end})).await;
-        } else if self.sandbox.find().await.is_err() && self.sandbox.ended.is_cancelled() {
+        } else if self.sandbox.is_gone().await {
             return;
         }
         let refusal = end.err().map(|error| Refusal::of(&error));
@@ -362,10 +362,7 @@ fn end_of(result: JobResult, job: &Job) -> Result<Value> {
     }
     match (result.reason, result.error) {
         (EndReason::Timeout, _) => bail!(deadline_exceeded()),
-        (EndReason::NotStarted, _) => {
-            let folder = job.workdir.as_deref().unwrap_or_default();
-            bail!(invalid(format!("cwd {folder} does not exist, or cannot be entered; make it first")))
-        }
+        (EndReason::NotStarted, _) => bail!(missing_cwd(job.workdir.as_deref().unwrap_or_default())),
         (_, Some(error)) => Err(error),
         (EndReason::Interrupted, None) => {
             Ok(json!({"exitCode": -1, "exited": false, "status": "signal: killed", "error": "signal: killed"}))

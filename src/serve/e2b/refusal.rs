@@ -29,6 +29,14 @@ pub(super) fn unsupported(what: &str, our_way: &str) -> Refusal {
     Refusal(StatusCode::NOT_IMPLEMENTED, format!("k3d-gpu cannot {what}; {our_way}"))
 }
 
+pub(super) fn unknown_call(name: &str) -> Refusal {
+    unsupported(&format!("serve {name:.200}"), "its manual lists what it serves")
+}
+
+pub(super) fn missing_cwd(folder: &str) -> Refusal {
+    invalid(format!("cwd {folder} does not exist, or cannot be entered; make it first"))
+}
+
 /// The SDKs look for these words.
 pub(super) fn gone(id: &str) -> Refusal {
     Refusal(StatusCode::BAD_GATEWAY, format!("sandbox {id:.80} was not found"))

@@ -141,6 +141,11 @@ impl Sandbox {
         found
     }
 
+    /// It asks the cluster.
+    pub(super) async fn is_gone(&self) -> bool {
+        self.find().await.is_err() && self.ended.is_cancelled()
+    }
+
     pub(super) async fn in_shell<T>(&self, work: impl AsyncFnOnce(&Shell) -> Result<T>) -> Result<T> {
         self.claimed.shells.lend(self.find(), work).await?
     }

@@ -28,7 +28,6 @@ use crate::{
     api,
     api::abilities::DISK,
     k8s::{Connection, amount},
-    ownership::US,
     pool::{description, description::ListedPool},
     sandbox::{
         claim::{Claim, ClaimOptions, MadeBy},
@@ -124,13 +123,10 @@ impl Sandboxes {
         } else {
             template.into()
         };
-        let mut pools = description::list(&cluster).await?;
-        let Some(position) = pools.iter().position(|pool| pool.name == name) else {
+        let Some(pool) = description::list(&cluster).await?.into_iter().find(|pool| pool.name == name) else {
             bail!(invalid(format!("{} has no pool {name:.80}; {TEMPLATES_WAY}", cluster.name)));
         };
-        let pool = pools.swap_remove(position);
-        let is_offered = pool.owner.as_deref() == Some(US) && pool.is_offered;
-        if !is_offered && self.pool.as_ref() != Some(&name) {
+        if !pool.is_offered && self.pool.as_ref() != Some(&name) {
             bail!(invalid(format!(
                 "pool {name} is someone else's; to use it all the same, run `k3d-gpu e2b --pool {name}`"
             )));
@@ -230,7 +226,7 @@ impl Sandboxes {
             not_found(format!("this server has no sandbox {id:.80}; it serves those that it made, until their timeout"))
         };
         let served = self.get(id).ok_or_else(missing)?;
-        if served.sandbox.find().await.is_err() && served.sandbox.ended.is_cancelled() {
+        if served.sandbox.is_gone().await {
             bail!(missing());
         }
         Ok(served)

@@ -21,7 +21,7 @@ use super::{
     call::{answer, header, parameter},
     entries, files,
     options::{NETWORK_WAY, VOLUMES_WAY},
-    refusal::{Refusal, gone, invalid, unauthorized, unsupported},
+    refusal::{Refusal, gone, invalid, unauthorized, unknown_call, unsupported},
     sandbox::Secret,
     sandboxes::{DEFAULT_TIMEOUT, Sandboxes, Served, TEMPLATES_WAY},
 };
@@ -187,7 +187,7 @@ fn refusal_of(method: &Method, segments: &[&str]) -> Refusal {
         ),
         [.., "network"] => unsupported("change a sandbox's network", NETWORK_WAY),
         [.., "metrics" | "logs"] => unsupported("report metrics or logs", "run a command that reads /sys/fs/cgroup"),
-        _ => unsupported(&format!("serve {method} /{:.200}", segments.join("/")), "its manual lists what it serves"),
+        _ => unknown_call(&format!("{method} /{}", segments.join("/"))),
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     call,
     call::{Sender, answer},
     entries::{IS_FOLDER, entry_at},
-    refusal::{Refusal, invalid, not_found, unsupported},
+    refusal::{Refusal, invalid, not_found, unknown_call},
     sandbox::Sandbox,
 };
 use crate::{k8s::names::random_suffix, sandbox::job::Job, serve::python::Python};
@@ -80,7 +80,7 @@ impl Watchers {
             "RemoveWatcher" => {
                 self.polled.borrow_mut().remove(&call.watcher_id).map(|_| json!({})).ok_or_else(missing)?
             }
-            _ => bail!(unsupported(&format!("serve the call {name:.80}"), "its manual lists what it serves")),
+            _ => bail!(unknown_call(name)),
         }))
     }
 }

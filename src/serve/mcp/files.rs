@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::answer::{LARGEST_SIZE, USUAL_SIZE, size_of};
 use crate::sandbox::{
     copy::transfer::anchored,
+    file_type::{FOLDER, LINK, type_of},
     files::{Encoding, NewFile},
     handle::Handle,
     runner::{expand_home, read_script},
@@ -150,9 +151,9 @@ fn text_in(bytes: &[u8], is_cut: bool, room: usize) -> Option<&str> {
 
 fn entry(printed: &str) -> Option<Value> {
     let [size, time, mode, name] = Vec::from_iter(printed.splitn(4, ' '))[..] else { return None };
-    let kind = match u32::from_str_radix(mode, 16).ok()? & 0o170_000 {
-        0o040_000 => "directory",
-        0o120_000 => "symlink",
+    let kind = match type_of(u32::from_str_radix(mode, 16).ok()?) {
+        FOLDER => "directory",
+        LINK => "symlink",
         _ => "file",
     };
     let size: u64 = size.parse().ok()?;

@@ -17,7 +17,6 @@ use crate::{
     api,
     daemons::node::requests::TimeLimits,
     k8s::Connection,
-    ownership::US,
     pool::{description, description::ListedPool},
     sandbox::{
         capped::Capped,
@@ -145,7 +144,7 @@ impl<'a> Session<'a> {
         let mut pools = description::list(cluster).await?;
         pools.retain(|pool| match self.only_pool {
             Some(name) => pool.name == name,
-            None => pool.owner.as_deref() == Some(US) && pool.is_offered,
+            None => pool.is_offered,
         });
         Ok(pools)
     }

@@ -97,6 +97,11 @@ impl Bundle {
         items(&self.spec["linux"]["namespaces"]).iter().any(|namespace| namespace["type"] == "user")
     }
 
+    /// Whom it runs as, by the container's own id.
+    pub(super) fn user_id(&self) -> u32 {
+        self.spec["process"]["user"]["uid"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0)
+    }
+
     /// The node's id for the container's root, which is not 0 in a user namespace. kubelet maps users and groups alike.
     pub(super) fn first_id(&self) -> u32 {
         self.spec["linux"]["uidMappings"][0]["hostID"].as_u64().and_then(|id| id.try_into().ok()).unwrap_or(0)

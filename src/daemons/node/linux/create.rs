@@ -59,7 +59,7 @@ pub(super) fn mount_overlay(layers: &[&Path], folder: &Path, target: &Path, more
 
 /// As in `/tmp`, a user may add to `/` and cannot replace what is root's. No image can set this mode.
 pub(super) fn prepare_root(bundle: &Bundle, root: &Path) -> Result<()> {
-    let is_root = bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0) == 0;
+    let is_root = bundle.user_id() == 0;
     chown(root, Some(bundle.first_id()), Some(bundle.first_id()))?;
     Ok(fs::set_permissions(root, fs::Permissions::from_mode(if is_root { 0o755 } else { 0o1777 }))?)
 }
@@ -67,7 +67,7 @@ pub(super) fn prepare_root(bundle: &Bundle, root: &Path) -> Result<()> {
 /// Where only root could make it. What the image or the sandbox has there stays, and no link is followed.
 fn make_home(bundle: &Bundle, root: &Path) -> Result<()> {
     const OTHERS_WRITE: u32 = 0o002;
-    let user = u32::try_from(bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0))?;
+    let user = bundle.user_id();
     let home = root.join(E2B_HOME.trim_start_matches('/'));
     let parent = home.parent().and_then(|parent| parent.symlink_metadata().ok());
     let is_closed = parent.is_some_and(|parent| parent.is_dir() && parent.permissions().mode() & OTHERS_WRITE == 0);

@@ -133,8 +133,9 @@ impl Slot {
         if let Some((name, script)) = &start.script {
             let name = Path::new(name).file_name().context("the script has no name")?;
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(shared_memory().join(name))?;
-            let user = self.bundle.spec["process"]["user"]["uid"].as_u64().unwrap_or(0);
-            fchown(&file, Some((user + u64::from(self.sandbox.first_id())).try_into()?), None)?;
+            let owner =
+                self.sandbox.first_id().checked_add(self.bundle.user_id()).context("the user has no id on the node")?;
+            fchown(&file, Some(owner), None)?;
             file.write_all(script.as_bytes())?;
         }
         let name = format!("job-{}", random_suffix(10));
