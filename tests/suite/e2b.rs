@@ -1,6 +1,10 @@
 //! `e2b`, driven by E2B's own SDKs. Most of the programs are in `support/e2b_program.py`.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    process::Command,
+};
 
 use nix::sys::signal::Signal;
 
@@ -111,6 +115,19 @@ fn it_passes_on_signals_and_the_exit_code_and_keeps_its_key_to_its_user() {
         program.finish().exits(code);
         assert_eq!(claims(&cluster), 0);
     }
+
+    // The kernel lets no Ctrl-Z stop a process group that no shell could continue.
+    let mut program = Background::start(waiting.process_group(0));
+    let name: String = serde_json::from_str(&program.first_line()).unwrap();
+    program.signal(Signal::SIGTSTP);
+    let status = format!("/proc/{}/status", program.child().id());
+    eventually("its stop", || fs::read_to_string(&status).unwrap().contains("stopped"));
+    let claim = cluster.get(&format!("sandboxclaim {name} -n {PROFILE}"));
+    let expiry: jiff::Timestamp = text(&claim["spec"]["lifecycle"]["shutdownTime"]).parse().unwrap();
+    program.signal(Signal::SIGCONT);
+    program.signal(Signal::SIGINT);
+    program.finish().exits(7);
+    assert!(expiry.duration_since(jiff::Timestamp::now()).as_mins() > 50, "{expiry}");
 
     let file = cluster.write("e2b.env", "");
     let mut server = cluster.command("e2b");

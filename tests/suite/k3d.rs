@@ -24,6 +24,10 @@ fn creates_finds_starts_and_deletes_its_own_cluster() {
         0o600
     );
     assert_eq!(k3d.run("sandbox owner").ok().stdout, "none\n");
+    assert_eq!(
+        k3d.run("kubeconfig --path").ok().stdout,
+        format!("{}\n", cluster.path("state/kubeconfig-gpu").display())
+    );
 
     k3d.run("up").ok().says(&["already up"]);
     k3d.run("up --driver local").exits(1).says(&["other driver"]);
@@ -161,6 +165,7 @@ fn only_evidence_of_this_very_cluster_makes_it_ours() {
             k3d.run(line).exits(code).says(&[if code == 0 { "is kept" } else { "not made by k3d-gpu" }]);
             assert_eq!(k3d.changing_calls(), [""; 0], "{line}");
         }
+        assert_eq!(k3d.run("kubeconfig --path").exits(1).stdout, "");
     }
 
     // As the shell k3d-gpu leaves it.

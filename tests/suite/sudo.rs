@@ -26,6 +26,7 @@ fn the_caller_of_sudo_uses_the_cluster_and_no_other_user_does() {
     assert_eq!(user.home.path().read_dir().unwrap().count(), 1);
 
     let kubeconfig = text(&user.k3d(name, "up -o json").ok().json()["kubeconfig"]).to_owned();
+    assert_eq!(user.k3d(name, "kubeconfig --path").ok().stdout.trim_end(), kubeconfig);
     run(&mut other.command("cat", &kubeconfig)).exits(1).says(&["Permission denied"]);
     other.k3d(name, "sandbox ls").exits(1).says(&["there is no context"]);
 

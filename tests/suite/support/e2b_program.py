@@ -5,9 +5,9 @@ import base64
 import http.client
 import json
 import os
+import socket
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +18,16 @@ import e2b_code_interpreter
 from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery
 
 ADDRESS = urlsplit(os.environ["E2B_API_URL"]).netloc
+# It switches protocols as a WebSocket server does, and answers one line.
+UPGRADING_SERVER = r"""import socket
+server = socket.create_server(("127.0.0.1", 8002))
+print("listening")
+stream = server.accept()[0]
+lines = stream.makefile("rb")
+assert b"upgrade: websocket" in b"".join(iter(lines.readline, b"\r\n")).lower()
+stream.sendall(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+stream.sendall(lines.readline().upper())
+"""
 
 
 @contextmanager
@@ -85,7 +95,9 @@ def commands():
     sh(sandbox, "for name in late left talker; do cp /bin/sleep $name; done; cp /bin/bash talker")
     with raises(e2b.TimeoutException):
         sh(sandbox, "./late 100; true", timeout=1)
-    eventually(lambda: not is_alive(sandbox, "late"))
+    # The client hears of the timeout first, and the kill follows.
+    eventually(lambda: not sandbox.commands.list())
+    assert not is_alive(sandbox, "late")
 
     # It outlives its stream, under the sandbox's own process id.
     handle = sandbox.commands.run("echo $$ >pid; ./left 100 & until [ -e go ]; do sleep 0.1; done; echo on; wait", background=True)
@@ -96,6 +108,16 @@ def commands():
     sh(sandbox, "touch go")
     same(next(iter(again))[0], "on\n")
     same((again.kill(), again.kill(), is_alive(sandbox, "left"), sandbox.commands.list()), (True, False, False, []))
+
+    # No SDK has a call for SIGTERM, so it goes by the daemon's own route.
+    polite = sandbox.commands.run("trap 'exit 9' TERM; echo set; while :; do sleep 0.1; done", background=True)
+    next(iter(polite))
+    headers = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": sandbox._envd_access_token}
+    body = json.dumps({"process": {"pid": polite.pid}, "signal": "SIGNAL_SIGTERM"})
+    ending = sandbox.commands.connect(polite.pid)
+    same(request("/process.Process/SendSignal", headers, "POST", body), (200, b"{}"))
+    with raises(e2b.CommandExitException, "code 9"):
+        ending.wait()
 
     # What a command leaves running may go on writing, and no later command gets that.
     sh(sandbox, "./talker -ec 'for n in {1..200}; do printf %09999d 0; sleep 0.01; done; touch talked' &")
@@ -156,6 +178,8 @@ def files():
     for call, path in (files.read, "/tmp"), (files.read, "/tmp/fifo"), (files.list, "plain"), (files.make_dir, "plain"), (files.remove, ""):
         with raises(e2b.InvalidArgumentException):
             call(path)
+    with raises(e2b.InvalidArgumentException, "empty"):
+        files.rename("plain", "")
     with raises(e2b.SandboxException, "Permission denied"):
         files.write("/etc/new", "")
 
@@ -224,6 +248,14 @@ def sandboxes():
     eventually(lambda: request("/", private) == (200, ids[1].encode()))
     hosts = second.get_host(8000), first.get_host(8888), first.get_host(49983), first.get_host(8001)
     same([request("/health", {"Host": host})[0] for host in hosts], [403, 403, 401, 502])
+    first.files.write("upgrade.py", UPGRADING_SERVER)
+    next(iter(first.commands.run("python3 -u upgrade.py", background=True)))
+    with socket.create_connection(ADDRESS.split(":")) as stream:
+        stream.sendall(f"GET / HTTP/1.1\r\nHost: {first.get_host(8002)}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n".encode())
+        lines = stream.makefile("rb")
+        assert b" 101 " in b"".join(iter(lines.readline, b"\r\n"))
+        stream.sendall(b"both ways\n")
+        same(lines.read(), b"BOTH WAYS\n")
     os.seteuid(65534)
     same(request("/", {"Host": first.get_host(8000)})[0], 403)
     os.seteuid(0)
@@ -295,9 +327,8 @@ def code():
 
     assert "variables and imports are gone" in run("os._exit(1)").error.value
     same(run("x").error.name, "NameError")
-    threading.Timer(2, sandbox.kill).start()
     with raises(e2b.TimeoutException, "killed"):
-        run("import time\ntime.sleep(100)")
+        run("import time\nprint('now')\ntime.sleep(100)", on_stdout=lambda _: sandbox.kill())
 
 
 def images():
