@@ -142,7 +142,8 @@ pub fn compare(table: &mut Table) {
 pub fn from_nothing(table: &mut Table) {
     const ROW: &str = "`up`, `sandbox up` and `run` / a first ready pod, ms";
     let template = write_peers_files(&Cluster::up());
-    let pod = object("v1", "Pod", "default", "first", json!({"spec": template["spec"]["podTemplate"]["spec"]}));
+    // With its labels, since the firewall goes by those, and the runtime does not start with an open network.
+    let pod = object("v1", "Pod", "default", "first", template["spec"]["podTemplate"].clone());
     for _ in 0..STARTS {
         let cluster = Cluster::planned();
         let up = milliseconds(|| drop(cluster.k3d("up --driver local").ok()));
