@@ -138,12 +138,16 @@ pub fn compare(table: &mut Table) {
     }
 }
 
+/// A pool's pod with no Sandbox. The firewall goes by its labels, and the runtime does not start with an open network.
+pub fn bare_pod(template: &Value, name: &str) -> Value {
+    object("v1", "Pod", "default", name, template["spec"]["podTemplate"].clone())
+}
+
 /// The peer is the same services with no agent-sandbox: the cluster, and one pod of the profile made directly.
 pub fn from_nothing(table: &mut Table) {
     const ROW: &str = "`up`, `sandbox up` and `run` / a first ready pod, ms";
     let template = write_peers_files(&Cluster::up());
-    // With its labels, since the firewall goes by those, and the runtime does not start with an open network.
-    let pod = object("v1", "Pod", "default", "first", template["spec"]["podTemplate"].clone());
+    let pod = bare_pod(&template, "first");
     for _ in 0..STARTS {
         let cluster = Cluster::planned();
         let up = milliseconds(|| drop(cluster.k3d("up --driver local").ok()));

@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, runtime::wait::await_condition};
 
 use crate::{
+    commands::bare_pod,
     engine::{Engine, WORK, await_calm, busy_milliseconds, time_each},
-    support::{fixtures::object, *},
+    support::*,
     table::{Side, Table, milliseconds, percentile},
     usage::{self, Usage},
 };
@@ -60,9 +61,9 @@ fn idle_cpu(cluster: &Cluster) -> Usage {
 }
 
 /// The least that a fresh sandbox can cost on Kubernetes: its pod comes and goes, with no claim, no Sandbox and no command.
-fn start_and_end(pods: &Api<Pod>, spec: &Value) {
+fn start_and_end(pods: &Api<Pod>, template: &Value) {
     let name = format!("bare-{}", random_suffix(8));
-    let pod = serde_json::from_value(object("v1", "Pod", "default", &name, json!({"spec": spec}))).unwrap();
+    let pod = serde_json::from_value(bare_pod(template, &name)).unwrap();
     let is_ready = |pod: Option<&Pod>| fixtures::is_ready(&json!(pod));
     block_on(async {
         pods.create(&Default::default(), &pod).await.unwrap();
@@ -87,8 +88,8 @@ pub fn compare(table: &mut Table, engine: &Path) {
     cluster.k3d("sandbox up --replicas 0").ok();
     cluster.up_pools("p.yaml", json!({"p": {"replicas": WARM, "cpuRequest": "50m"}}), "").ok();
     let pods = Api::namespaced(cluster.api().client, "default");
-    let spec = &cluster.get("sandboxtemplate p -n agent-sandbox")["spec"]["podTemplate"]["spec"];
-    let of_bare_pods = |runs, at_once| time_each(runs, at_once, || start_and_end(&pods, spec));
+    let template = &cluster.get("sandboxtemplate p -n agent-sandbox");
+    let of_bare_pods = |runs, at_once| time_each(runs, at_once, || start_and_end(&pods, template));
     let (mut of_a_run, mut of_a_pod) = (Usage::default(), Usage::default());
     for _ in 0..ROUNDS {
         measure_few(table, Side::Ours, of_pool);
